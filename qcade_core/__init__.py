@@ -1,0 +1,1 @@
+"""What both learners stand on: settings, the run folder, checkpoints, evaluation and progress."""

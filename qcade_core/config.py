@@ -1,0 +1,49 @@
+"""The settings that every run has, whatever it learns with."""
+
+import dataclasses
+from typing import Any, Literal
+
+from qcade_core.errors import UserError
+from qcade_core.settings import Settings, setting
+
+MOST_STEPS = 1e12
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig(Settings):
+    env: str = setting("", "an Atari game, a Gymnasium id, module:Id, a built-in model or a CSV file")
+    env_kwargs: dict[str, Any] = setting({}, "arguments for the environment, as NAME=VALUE")
+    algo: Literal["dqn", "q-learning", "model-based"] = setting(
+        "dqn", "the learner (default: chosen from the environment's spaces)"
+    )
+    preset: str = setting("", "named settings (default: chosen by environment and device)")
+    seed: int = setting(0, "fixes every random choice", 0, 2**32 - 1)
+    device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", "where a network trains", resumable=True)
+
+    steps: int | None = setting(None, "stop after so many agent steps", 1, MOST_STEPS, resumable=True)
+    minutes: float | None = setting(
+        None, "stop after so many minutes; alone, it lifts the preset's steps", 1e-4, resumable=True
+    )
+    stop_at_score: float | None = setting(None, "stop once an evaluation scores this", resumable=True)
+    max_episode_steps: int | None = setting(
+        None, "cut episodes off here (default: the environment's own limit)", 1, 1e8
+    )
+
+    gamma: float = setting(0.99, "the discount", 0, 1)
+    epsilon_start: float = setting(1.0, "the share of exploring steps at first", 0, 1)
+    epsilon_end: float = setting(0.05, "the share of exploring steps in the end", 0, 1)
+    epsilon_steps: int = setting(10_000, "steps over which ε falls in a straight line", 0, MOST_STEPS)
+
+    eval_episodes: int = setting(30, "episodes in the final evaluation; 0: no evaluation", 0, 1e6, resumable=True)
+    eval_epsilon: float = setting(0.0, "ε in evaluation", 0, 1)
+    eval_every: int = setting(10_000, "steps between periodic evaluations", 1, MOST_STEPS, resumable=True)
+    periodic_episodes: int = setting(10, "most episodes in a periodic evaluation", 1, 1e6, resumable=True)
+    best_margin: float = setting(
+        0.0, "a newer policy is `best` unless it trails the top score by more standard errors than this", 0
+    )
+    log_every: int = setting(1_000, "steps between logged points", 1, MOST_STEPS, resumable=True)
+    checkpoint_minutes: float = setting(2.0, "most minutes between checkpoints", 0, resumable=True)
+
+    def check(self) -> None:
+        if self.stop_at_score is not None and self.eval_episodes == 0:
+            raise UserError("--stop-at-score is judged by evaluation. Set --eval-episodes above 0.")

@@ -1,0 +1,58 @@
+"""Puts a Gymnasium environment back where it was, by replaying its episode's seed and actions."""
+
+import hashlib
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from qcade_core.seeds import derive_seed
+
+
+class RestorableEnv:
+    """Seeds every episode, and remembers the current one. `observation` and `info` are the latest."""
+
+    def __init__(self, env: gym.Env, seed: int) -> None:
+        self.env, self.seed = env, seed
+        self.episode = -1
+        self.reset()
+
+    def reset(self) -> None:
+        self.episode += 1
+        self.observation, self.info = self.env.reset(seed=derive_seed(self.seed, "episode", self.episode))
+        self.actions: list[int] = []
+        self.score, self.over = 0.0, False
+
+    def step(self, action: int) -> tuple[float, bool, bool]:
+        """Returns the reward, terminated and truncated."""
+        self.observation, reward, terminated, truncated, self.info = self.env.step(action)
+        self.actions.append(action)
+        self.score += float(reward)
+        self.over = bool(terminated or truncated)
+        return float(reward), bool(terminated), bool(truncated)
+
+    def state(self) -> dict[str, Any]:
+        actions = np.array(self.actions, np.int64)
+        return {"episode": self.episode, "actions": actions, "fingerprint": self._fingerprint()}
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        """Whether the replay led to the same place. If it did not, a new episode has begun."""
+        self.episode = state["episode"] - 1
+        self.reset()
+        for action in state["actions"].tolist():
+            mask = self.info.get("action_mask")
+            if self.over or (mask is not None and not mask[action - self._first_action]):
+                break
+            self.step(action)
+        if self._fingerprint() == state["fingerprint"]:
+            return True
+        self.reset()
+        return False
+
+    @property
+    def _first_action(self) -> int:
+        return int(getattr(self.env.action_space, "start", 0))
+
+    def _fingerprint(self) -> str:
+        seen = np.asarray(self.observation, np.float64).tobytes()
+        return hashlib.sha256(seen + repr((len(self.actions), self.score, self.over)).encode()).hexdigest()
