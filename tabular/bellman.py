@@ -1,0 +1,83 @@
+"""The Bellman backup that every planner is built on, and what one backup proves about the error."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+EPSILON = float(np.finfo(float).eps)
+SMALL = 100_000  # pairs and transitions: below this, NumPy is done before Numba has loaded
+
+
+class Estimate(NamedTuple):
+    values: np.ndarray
+    error_bound: float
+    rounding: float  # the part of the bound that no further iteration can remove
+
+
+class Bellman:
+    """Q = R + γ P V. A row of `moves` [S * A, S] falls short of 1 by the chance that the episode ends."""
+
+    def __init__(
+        self, moves: sparse.csr_array, rewards: np.ndarray, offered: np.ndarray, gamma: float
+    ) -> None:
+        self.moves, self.gamma = moves, gamma
+        self.states, self.actions = rewards.shape
+        self.rewards = rewards
+        if not offered.all():
+            self.rewards = np.where(offered, rewards, -np.inf)
+            self.rewards[~offered.any(axis=1), 0] = 0  # a terminal state's one way on: to end, unpaid
+        self.large = moves.nnz + rewards.size > SMALL
+
+    def q(self, values: np.ndarray) -> np.ndarray:
+        q = (self.moves @ (self.gamma * values)).reshape(self.rewards.shape)
+        q += self.rewards
+        return q
+
+    def backup(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each state's best Q-value, and the first action that has it."""
+        q = self.q(values)
+        if self.large:
+            from tabular.sweeps import best_of_each_row
+
+            return best_of_each_row(q)
+        return q.max(axis=1), q.argmax(axis=1)
+
+    def following(self, policy: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        """The moves [S, S] and rewards [S] of the chain that a policy leaves."""
+        pairs = np.arange(self.states) * self.actions + policy
+        return self.moves[pairs], self.rewards.ravel()[pairs]
+
+    @functools.cached_property
+    def relative_rounding(self) -> float:
+        """The most that rounding can change one Q-value, as a share of the size of its terms."""
+        return (int(np.diff(self.moves.indptr).max()) + 4) * EPSILON
+
+    @functools.cached_property
+    def contraction(self) -> tuple[float, float]:
+        """The least and the most that an action passes on of a change common to all values."""
+        kept = (self.moves @ np.ones(self.states))[np.isfinite(self.rewards).ravel()]
+        return self.gamma * kept.min(), self.gamma * min(kept.max(), 1)
+
+    def estimate(self, before: np.ndarray, after: np.ndarray) -> Estimate:
+        """The middle of the interval that must hold V*, given one backup (Puterman 1994, §6.6.3).
+
+        Each later backup moves every value by between the least and the greatest change of the one before,
+        times the contraction. Summing both series brackets V*.
+        """
+        change = after - before
+        least, most = change.min(), change.max()
+        tails = [rate / (1 - rate) for rate in self.contraction]
+        low, high = min(least * tail for tail in tails), max(most * tail for tail in tails)
+        values = after + (low + high) / 2
+        size = max(abs(values).max(), abs(after).max()) + max(-least, most)
+        rounding = self.relative_rounding * size * (1 + tails[1])
+        return Estimate(values, float((high - low) / 2 + rounding), float(rounding))
+
+
+def chain_values(moves: sparse.csr_array, rewards: np.ndarray, gamma: float) -> np.ndarray:
+    """Solves V = R + γ P V, for one column of rewards or several."""
+    system = sparse.eye_array(moves.shape[0], format="csr") - gamma * moves
+    return np.reshape(spsolve(system, rewards), rewards.shape)

@@ -1,0 +1,205 @@
+"""Exact answers for a known model: the optimum, and the value of a given policy."""
+
+import dataclasses
+import math
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from qcade_core.errors import UserError, did_you_mean
+from tabular.bellman import Bellman, Estimate
+from tabular.given_policy import action_probabilities
+from tabular.mdp import MDP
+from tabular.methods import METHODS, Goal, Result
+from tabular.undiscounted import solve_undiscounted
+
+MAX_ITERATIONS = 100_000
+MOST_HORIZON = 100_000
+MOST_POLICY_ENTRIES = 100_000_000  # horizon × states
+_SHORT_NAMES = {
+    "vi": "value-iteration",
+    "value": "value-iteration",
+    "iteration": "value-iteration",
+    "pi": "policy-iteration",
+    "policy": "policy-iteration",
+    "linear": "policy-iteration",
+    "mpi": "modified-policy-iteration",
+    "modified": "modified-policy-iteration",
+}
+_EVALUATION_NAMES = {
+    "policy-iteration": "linear",
+    "value-iteration": "iteration",
+    "modified-policy-iteration": "iteration",
+}
+
+
+class NotConverged(RuntimeWarning):
+    """The values are not known to be within `tol`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Solution:
+    """For a model of costs, values are expected costs, and the best is the least."""
+
+    mdp: MDP
+    values: np.ndarray  # [S]
+    q: np.ndarray  # [S, A]; infinitely bad for an action that is not on offer
+    policy: np.ndarray  # [S]; −1 in a terminal state. Of a stochastic policy, the likeliest action
+    error_bound: float  # no entry of `values` or `q` is further than this from the truth
+    converged: bool
+    method: str
+    iterations: int
+    policies: np.ndarray | None = None  # [H, S] with a horizon; row t is for step t, with H − t steps to go
+    probabilities: np.ndarray | None = None  # [S, A], of a policy that was given
+
+    @property
+    def start_value(self) -> float:
+        return float(self.mdp.start @ self.values)
+
+    @property
+    def chosen(self) -> np.ndarray:
+        """[S, A]: the actions that a given policy uses, or all that tie for best within the error bound."""
+        if self.probabilities is not None:
+            return self.probabilities > 0
+        q = -self.q if self.mdp.costs else self.q
+        margin = 2 * self.error_bound if self.converged else 0
+        return self.mdp.offered & (q >= q.max(axis=1, keepdims=True) - margin)
+
+
+def solve(
+    mdp: MDP,
+    *,
+    method: str = "auto",
+    tol: float | None = None,
+    horizon: int | None = None,
+    max_iterations: int = MAX_ITERATIONS,
+) -> Solution:
+    """The optimal values and policy, over `horizon` steps or for ever.
+
+    The values are within `tol` of the truth, or `converged` is False and a NotConverged warning says why.
+    By default `tol` is 1e-6, or more where the values are too large for float64 to resolve that.
+    """
+    return _plan(mdp, None, method, Goal(tol, max_iterations), horizon)
+
+
+def evaluate(
+    mdp: MDP,
+    policy: Any,
+    *,
+    method: str = "auto",
+    tol: float | None = None,
+    horizon: int | None = None,
+    max_iterations: int = MAX_ITERATIONS,
+) -> Solution:
+    """The values of `policy`: one action for all states, one each [S], probabilities [S, A], or a mapping.
+
+    `method` may also be "linear" or "iteration". The rest is as for `solve`.
+    """
+    return _plan(mdp, action_probabilities(mdp, policy), method, Goal(tol, max_iterations), horizon)
+
+
+def _plan(mdp: MDP, given: np.ndarray | None, method: str, goal: Goal, horizon: int | None) -> Solution:
+    method = _checked(mdp, method, goal, horizon)
+    full = bellman = Bellman(mdp.continuation, mdp.rewards, mdp.offered, mdp.gamma)
+    if given is not None:  # a policy leaves a model with one action, whose optimum is the policy's value
+        mixing = _mixing(given)
+        rewards = (mixing @ mdp.rewards.ravel())[:, None]
+        bellman = Bellman(mixing @ mdp.continuation, rewards, np.ones_like(rewards, bool), mdp.gamma)
+
+    policies = policy = None
+    if horizon is not None:
+        result, following, policies = _backward_induction(bellman, horizon)
+        policy = policies[0]
+    elif mdp.gamma == 1:
+        ends = np.repeat(mdp.terminal, mdp.n_actions)
+        ends[mdp.transitions.pair[mdp.transitions.done]] = True
+        if given is not None:
+            ends = (mixing @ ends > 0) | mdp.terminal
+        result, policy = solve_undiscounted(bellman, ends, goal, mdp.states)
+        following = result.values
+    else:
+        result = METHODS[method](bellman, goal, np.zeros(mdp.n_states))
+        following = result.values
+
+    q = full.q(following)
+    if given is not None:
+        policy, policies = (
+            given.argmax(axis=1),
+            None if horizon is None else np.tile(given.argmax(axis=1), (horizon, 1)),
+        )
+    elif policy is None:
+        policy = q.argmax(axis=1)
+    q[mdp.terminal] = -np.inf
+    values = np.where(mdp.terminal, 0, result.values)
+    return Solution(
+        mdp=mdp,
+        values=0.0 - values if mdp.costs else values,
+        q=0.0 - q if mdp.costs else q,
+        policy=np.where(mdp.terminal, -1, policy),
+        error_bound=result.error_bound,
+        converged=_converged(result, goal),
+        method=result.method if given is None else _EVALUATION_NAMES.get(result.method, result.method),
+        iterations=result.iterations,
+        policies=None if policies is None else np.where(mdp.terminal, -1, policies),
+        probabilities=given,
+    )
+
+
+def _mixing(probabilities: np.ndarray) -> sparse.csr_array:
+    """[S, S * A]: averages over each state's pairs."""
+    pairs = np.flatnonzero(probabilities)
+    states, actions = probabilities.shape
+    return sparse.csr_array(
+        (probabilities.ravel()[pairs], (pairs // actions, pairs)), (states, states * actions)
+    )
+
+
+def _backward_induction(bellman: Bellman, horizon: int) -> tuple[Result, np.ndarray, np.ndarray]:
+    """Also returns the values with one step fewer to go, and each step's policy."""
+    values, rounding = np.zeros(bellman.states), 0.0
+    policies = np.empty((horizon, bellman.states), np.int32)
+    for step in reversed(range(horizon)):
+        following, (values, policies[step]) = values, bellman.backup(values)
+        size = abs(values).max() + abs(following).max()
+        rounding = float(bellman.gamma * rounding + bellman.relative_rounding * size)
+    return Result(values, rounding, rounding, horizon, "backward-induction"), following, policies
+
+
+def _converged(result: Result, goal: Goal) -> bool:
+    tol = goal.tolerance(Estimate(*result[:3]))
+    if result.error_bound <= tol:
+        return True
+    if result.iterations >= goal.max_iterations:
+        cure = "Raise --max-iterations, or try --method policy-iteration."
+    elif math.isinf(result.error_bound):
+        cure = "Some loop's rewards cancel out, or episodes can last almost for ever. Use --gamma below 1."
+    else:
+        cure = "float64 can prove no more for this model: raise --tol."
+    message = (
+        f"Not converged after {result.iterations:,} iterations: the values may be off by "
+        f"{result.error_bound:.3g}, and tol is {tol:.3g}. {cure}"
+    )
+    warnings.warn(message, NotConverged, stacklevel=4)
+    return False
+
+
+def _checked(mdp: MDP, method: str, goal: Goal, horizon: int | None) -> str:
+    """Returns the method's full name."""
+    name = str(method).lower().replace("_", "-").replace(" ", "-")
+    name = _SHORT_NAMES.get(name, name)
+    if name not in METHODS:
+        hint = did_you_mean(name, METHODS) or f" Choose from {', '.join(METHODS)}."
+        raise UserError(f"Unknown method {method!r}.{hint}")
+    if goal.tol is not None and not 0 < goal.tol < math.inf:
+        raise UserError(f"tol must be a number above 0, not {goal.tol}.")
+    if not goal.max_iterations >= 1:
+        raise UserError(f"max_iterations must be at least 1, not {goal.max_iterations}.")
+    longest = min(MOST_HORIZON, MOST_POLICY_ENTRIES // mdp.n_states)
+    if horizon is not None and not (isinstance(horizon, numbers.Integral) and 1 <= horizon <= longest):
+        raise UserError(
+            f"horizon must be a whole number from 1 to {longest:,} for this model, not {horizon}."
+        )
+    return name

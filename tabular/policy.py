@@ -1,0 +1,34 @@
+"""A table of Q-values as a policy."""
+
+import numpy as np
+
+from qcade_core.errors import UserError
+from qcade_core.policy import Policy
+from qcade_core.task import Spaces
+
+
+class TablePolicy(Policy):
+    """`table` is [states, actions], with −inf for an action known not to be on offer."""
+
+    def __init__(self, spaces: Spaces, arrays: dict[str, np.ndarray]) -> None:
+        super().__init__(spaces)
+        table, shape = arrays.get("q"), (spaces.states, spaces.actions)
+        if spaces.kind != "discrete" or table is None or table.shape != shape or table.dtype.kind != "f":
+            raise UserError(
+                f"The checkpoint holds no table of {shape[0]:,} states by {shape[1]:,} actions, as its "
+                "environment needs. Restore it from a copy of the run."
+            )
+        self.table = table
+
+    def q_batch(self, observations: np.ndarray) -> np.ndarray:
+        try:
+            return self.table[self.spaces.state_index(observations)]
+        except (ValueError, TypeError):
+            ranges = zip(self.spaces.starts, self.spaces.sizes, strict=True)
+            known = ", ".join(f"{start} to {start + size - 1}" for start, size in ranges)
+            raise UserError(
+                f"This table takes observations of whole numbers ({known}), not {observations.squeeze()}."
+            ) from None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"q": self.table}
