@@ -16,6 +16,25 @@ def make_env(mdp: MDP, max_episode_steps: int, render_mode: str | None) -> gym.E
     return gym.make(dataclasses.replace(spec, disable_env_checker=True), mdp=mdp, render_mode=render_mode)
 
 
+class OfferedActions(gym.spaces.Discrete):
+    """`sample()` keeps to what is on offer, so that random play and `check_env` take no forbidden action."""
+
+    def __init__(self, at_start: np.ndarray) -> None:
+        super().__init__(len(at_start))
+        self.at_start = self.offered = at_start
+
+    def seed(self, seed: int | None = None) -> int:
+        # Seeding announces a new episode: `check_env` draws its first action before it resets.
+        if seed is not None and self.at_start.any():
+            self.offered = self.at_start
+        return super().seed(seed)
+
+    def sample(self, mask: Any = None, probability: Any = None) -> np.int64:
+        if mask is None and probability is None:
+            mask = (self.offered if self.offered.any() else self.at_start).astype(np.int8)
+        return super().sample(mask, probability)
+
+
 class ModelEnv(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
 
@@ -28,7 +47,7 @@ class ModelEnv(gym.Env):
             )
         self.mdp, self.render_mode = mdp, render_mode
         self.observation_space = gym.spaces.Discrete(mdp.n_states)
-        self.action_space = gym.spaces.Discrete(mdp.n_actions)
+        self.action_space = self._actions = OfferedActions(mdp.offered[mdp.start > 0].all(axis=0))
         self._start_states = np.flatnonzero(mdp.start)
         self._start_cumulative = mdp.start[self._start_states].cumsum()
         self.state = int(self._start_states[0])
@@ -62,4 +81,5 @@ class ModelEnv(gym.Env):
         return int(cumulative[:-1].searchsorted(self.np_random.random(), "right"))
 
     def _info(self) -> dict[str, np.ndarray]:
-        return {"action_mask": self.mdp.offered[self.state].astype(np.int8)}
+        self._actions.offered = offered = self.mdp.offered[self.state]
+        return {"action_mask": offered.astype(np.int8)}

@@ -61,17 +61,20 @@ def choose(agent: Agent, rules: Rules, state: int, step: int) -> int:
     epsilon = rules.epsilon_end
     if step < rules.epsilon_steps:
         epsilon = rules.epsilon_start + (epsilon - rules.epsilon_start) * step / rules.epsilon_steps
-    explore = uniform(random) < epsilon
-    last = len(q) - 1
-    chosen, best, ties = NO_ACTION, -np.inf, 0
-    for action in range(offered.shape[1]):
-        if offered[state, action]:
-            value = 0.0 if explore else q[0, state, action] + q[last, state, action]
-            if value > best or ties == 0:
-                chosen, best, ties = action, value, 1
-            elif value == best:
-                ties += 1
-                chosen = action if uniform(random) * ties < 1 else chosen
+    actions, last = offered.shape[1], len(q) - 1
+    bar = -np.inf  # exploring, every offered action is good enough
+    if uniform(random) >= epsilon:
+        for action in range(actions):
+            bar = max(bar, q[0, state, action] + q[last, state, action] if offered[state, action] else bar)
+
+    # The pick is found by counting, as a branch that depends on chance would be mispredicted.
+    good = chosen = 0
+    for action in range(actions):
+        good += offered[state, action] & (not q[0, state, action] + q[last, state, action] < bar)
+    to_pass = int(uniform(random) * good)
+    for action in range(actions - 1):
+        to_pass -= offered[state, action] & (not q[0, state, action] + q[last, state, action] < bar)
+        chosen += to_pass >= 0
     return chosen
 
 
@@ -99,8 +102,9 @@ def learn(
     elif not ended:
         best = -np.inf
         for candidate in range(offered.shape[1]):
-            if offered[next_state, candidate] and q[updated, next_state, candidate] > best:
-                best, future = q[updated, next_state, candidate], q[judge, next_state, candidate]
+            value, judged = q[updated, next_state, candidate], q[judge, next_state, candidate]
+            better = offered[next_state, candidate] & (value > best)
+            best, future = (value if better else best), (judged if better else future)
     alpha = rules.lr
     if rules.lr_halving:
         alpha *= rules.lr_halving / (rules.lr_halving + visits[updated, state, action])
@@ -148,7 +152,7 @@ def play(
         outcome, chance = np.int64(world.offsets[pair]), uniform(world.random)
         for candidate in range(outcome, world.offsets[pair + 1] - 1):
             chance -= world.probability[candidate]
-            outcome += chance >= 0  # counted, as a branch on chance would be mispredicted
+            outcome += chance >= 0
         next_state, reward, ended = world.next_state[outcome], world.reward[outcome], world.done[outcome]
         outcomes[offset] = outcome
 

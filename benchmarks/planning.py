@@ -1,0 +1,124 @@
+"""Times tabular.solve beside QuantEcon's methods on large sparse models, at equal accuracy.
+
+    python benchmarks/planning.py [--states 100000] [--scale 10]
+
+Each time is the least of several solves after a warm-up, so no compiling is counted on either side.
+"""
+
+import argparse
+import math
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from quantecon.markov import DiscreteDP
+from scipy import sparse
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+import tabular
+
+ACTIONS, GAMMA, TOL = 4, 0.99, 1e-6
+Arrays = tuple[sparse.csr_array, np.ndarray]
+
+
+def random_model(states: int, successors: int = 5) -> Arrays:
+    random, pairs = np.random.default_rng(0), states * ACTIONS
+    chances = random.dirichlet(np.ones(successors), pairs).ravel()
+    return _matrix(chances, random.integers(states, size=(pairs, successors))), random.random(
+        (states, ACTIONS)
+    )
+
+
+def slippery_grid(side: int) -> Arrays:
+    """Moves go ahead with 0.8 and to each side with 0.1. Each costs 1, until the far corner absorbs."""
+    row, column = np.divmod(np.arange(side * side), side)
+    steps = [(-1, 0), (0, 1), (1, 0), (0, -1)]
+    landing = np.stack(
+        [(row + r).clip(0, side - 1) * side + (column + c).clip(0, side - 1) for r, c in steps], 1
+    )
+    landing[-1] = side * side - 1
+    successors = landing[:, [[a, (a + 1) % 4, (a - 1) % 4] for a in range(ACTIONS)]].reshape(-1, 3)
+    rewards = np.full((side * side, ACTIONS), -1.0)
+    rewards[-1] = 0
+    return _matrix(np.tile([0.8, 0.1, 0.1], len(successors)), successors), rewards
+
+
+def _matrix(chances: np.ndarray, successors: np.ndarray) -> sparse.csr_array:
+    pairs, each = successors.shape
+    where = np.arange(pairs, dtype=np.int32).repeat(each), successors.ravel().astype(np.int32)
+    return sparse.csr_array((chances, where), (pairs, pairs // ACTIONS))
+
+
+def timed(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - began)
+    return min(seconds), result
+
+
+def peer_model(P: sparse.csr_array, R: np.ndarray) -> DiscreteDP:
+    state, action = np.divmod(np.arange(R.size), ACTIONS)
+    return DiscreteDP(R.ravel(), sparse.csr_matrix(P), GAMMA, state, action)
+
+
+def peer_solve(peer: DiscreteDP, method: str, **options: int) -> np.ndarray:
+    """QuantEcon promises values within epsilon / 2."""
+    return peer.solve(method, epsilon=2 * TOL, max_iter=10**6, **options).v
+
+
+def compare(name: str, P: sparse.csr_array, R: np.ndarray, slow_methods: bool) -> None:
+    building, mdp = timed(lambda: tabular.MDP(P, R, GAMMA), 3)
+    peer_building, peer = timed(lambda: peer_model(P, R), 3)
+    truth = tabular.solve(mdp, tol=1e-9).values
+    ours, solution = timed(lambda: tabular.solve(mdp, tol=TOL), 5)
+    print(f"\n{name}: {len(R):,} states, {P.nnz:,} transitions")
+    print(f"  building: qcade {building:.3f} s, QuantEcon {peer_building:.3f} s")
+    print(f"  {'qcade, ' + solution.method:36} {ours:8.3f} s  error {abs(solution.values - truth).max():.1e}")
+    contenders = {f"mpi, k = {k}": ("mpi", {"k": k}, 3) for k in (5, 10, 20, 50, 100)}
+    if slow_methods:
+        contenders["value iteration"] = ("vi", {}, 1)
+    for label, (method, options, repeats) in contenders.items():
+        seconds, values = timed(lambda: peer_solve(peer, method, **options), repeats)  # noqa: B023
+        error = abs(values - truth).max()
+        print(
+            f"  {'QuantEcon, ' + label:36} {seconds:8.3f} s  error {error:.1e}  {seconds / ours:5.1f}× ours"
+        )
+
+
+def time_and_memory(P: sparse.csr_array, R: np.ndarray) -> tuple[float, float]:
+    """Seconds to solve, and the peak of megabytes to build and solve."""
+    tracemalloc.start()
+    tabular.solve(mdp := tabular.MDP(P, R, GAMMA), tol=TOL)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return timed(lambda: tabular.solve(mdp, tol=TOL), 2)[0], peak / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--states", type=int, default=100_000, help="the grid has nine tenths as many")
+    parser.add_argument("--scale", type=int, default=10, help="also solve models this much larger; 0: don't")
+    parser.add_argument("--quick", action="store_true", help="leave out QuantEcon's value iteration")
+    args = parser.parse_args()
+    models: dict[str, Callable[[int], Arrays]] = {
+        "random": random_model,
+        "slippery grid": lambda states: slippery_grid(round(math.sqrt(0.9 * states))),
+    }
+    for method in ("mpi", "vi"):
+        peer_solve(peer_model(*random_model(100)), method)
+    for name, make in models.items():
+        compare(name, *make(args.states), slow_methods=not args.quick)
+        for states in (args.states, args.states * args.scale) if args.scale else ():
+            P, R = make(states)
+            seconds, megabytes = time_and_memory(P, R)
+            print(f"  qcade at {len(R):>9,} states: {seconds:.3f} s, peak {megabytes:,.0f} MB")
+
+
+if __name__ == "__main__":
+    main()

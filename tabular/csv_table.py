@@ -1,0 +1,192 @@
+"""CSV files as spreadsheets save them and people type them: rows under named columns, and their numbers."""
+
+import csv
+import dataclasses
+import difflib
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from qcade_core.errors import UserError
+
+LARGEST_FILE = 200_000_000
+LINES_SEARCHED_FOR_HEADER = 50
+SEPARATORS = ",;\t|"
+_SYNONYMS = {"nextstate": "next_state", "prob": "probability", "terminal": "done", "terminated": "done"}
+_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: dict[str, list[str]]  # only those that were asked for, and that the file has
+    lines: list[int]
+    separator: str
+
+    def fault(self, row: int, text: str) -> UserError:
+        place = "".join(
+            f", {name} {self.columns[name][row][:60]!r}"
+            for name in ("state", "action")
+            if self.columns[name][row]
+        )
+        return UserError(f"{self.path}, line {self.lines[row]}{place}: {text}")
+
+    def names(self, column: str) -> list[str]:
+        if "" in (cells := self.columns[column]):
+            raise self.fault(cells.index(""), f"the {column} is empty. Fill it in on every row.")
+        return cells
+
+    def numbers(self, column: str) -> list[float]:
+        cells, mark, known = self.columns[column], self._decimal_mark(), {}
+        for cell in dict.fromkeys(cells):
+            try:
+                known[cell] = _number(cell, mark)
+            except _Ambiguous:
+                cure = "Type it without a thousands separator, or with another number of decimals."
+                raise self.fault(
+                    cells.index(cell), f"the {column} {cell!r} can be read in two ways. {cure}"
+                ) from None
+            except (ValueError, ZeroDivisionError):
+                cure = (
+                    "Type it as 0.8, 80% or 4/5."
+                    if column == "probability"
+                    else "Type one, such as 0 or -2.5."
+                )
+                raise self.fault(
+                    cells.index(cell), f"the {column} {cell[:40]!r} is not a number. {cure}"
+                ) from None
+        return [known[cell] for cell in cells]
+
+    def _decimal_mark(self) -> str | None:
+        """Needed only for the likes of 1,250. The file's other numbers tell, or else its separator."""
+        cells = set().union(*(self.columns.get(name, ()) for name in ("probability", "reward", "cost")))
+        marks = {
+            max(".,", key=cell.rfind)
+            for cell in cells
+            if re.search("[.,]", cell) and not any(form.fullmatch(cell) for form in _GROUPED.values())
+        }
+        if self.separator == "," and not marks:
+            return "."
+        return marks.pop() if len(marks) == 1 else None
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> Table:
+    """Skips what is above the header, empty rows and columns of notes. A required "a|b" is either one."""
+    try:
+        if not path.is_file():
+            raise UserError(f"There is no file {path}. Check the path.")
+        if path.stat().st_size > LARGEST_FILE:
+            raise UserError(
+                f"{path} is over {LARGEST_FILE // 10**6} MB. Give tabular.MDP a sparse matrix instead."
+            )
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            top = list(itertools.islice(file, LINES_SEARCHED_FOR_HEADER))
+            above, separator, header = _find_header(path, top, required, optional)
+            rows = _rows(path, itertools.chain(top[above:], file), separator, above)
+            return _collect(path, rows, header, "|".join([*required, *optional]).split("|"), separator)
+    except UnicodeDecodeError:
+        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _find_header(
+    path: Path, top: list[str], required: Sequence[str], optional: Sequence[str]
+) -> tuple[int, str, list[str]]:
+    """The header's line number, its separator, and its column names."""
+
+    def missing(header: list[str]) -> list[str]:
+        return [name for name in required if not set(name.split("|")) & set(header)]
+
+    readings = [
+        (number, separator, [_column_name(cell) for cell in line[:10_000].split(separator)])
+        for number, line in enumerate(top, 1)
+        for separator in SEPARATORS
+    ]
+    number, separator, header = min(
+        readings, key=lambda reading: len(missing(reading[2])), default=(0, "", [])
+    )
+    expected = ",".join(name.split("|")[0] for name in required)
+    if len(lacking := missing(header)) == len(required):
+        raise UserError(f"{path} has no header. Begin it with the line: {expected}")
+    if lacking:
+        raise UserError(
+            f"{path}, line {number}: there is no {lacking[0].split('|')[0]} column. The header is: {expected}"
+        )
+    for name in "|".join([*required, *optional]).split("|"):
+        if header.count(name) > 1:
+            raise UserError(f"{path}, line {number}: two columns are called {name}. Delete one.")
+    for name in set(optional) - set(header):  # misspelt, it would pass for a column of notes
+        if close := difflib.get_close_matches(name, header, 1, cutoff=0.7):
+            raise UserError(f"{path}, line {number}: unknown column {close[0]!r}. Did you mean {name}?")
+    return number, separator, header
+
+
+def _column_name(cell: str) -> str:
+    name = re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+    return _SYNONYMS.get(name, name)
+
+
+def _rows(path: Path, lines: Iterator[str], separator: str, above: int) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield above + reader.line_num, cells
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {above + reader.line_num}: {error}. Look for an unclosed quote."
+        ) from None
+
+
+def _collect(
+    path: Path, rows: Iterator[tuple[int, list[str]]], header: list[str], wanted: list[str], separator: str
+) -> Table:
+    width = max(place for place, name in enumerate(header) if name) + 1
+    columns: dict[str, list[str]] = {name: [] for name in wanted if name in header}
+    places = [(header.index(name), column) for name, column in columns.items()]
+    lines, shared = [], {"": ""}  # one string for each spelling: a large file repeats itself
+    for line, cells in rows:
+        if len(cells) != width:
+            if any(cells[width:]):
+                raise UserError(
+                    f"{path}, line {line}: there are more cells than the header's {width}. "
+                    f"Put quotes round a name or number that has {separator!r} in it."
+                )
+            cells += [""] * (width - len(cells))
+        lines.append(line)
+        for place, column in places:
+            column.append(shared.setdefault(cells[place], cells[place]))
+    if not lines:
+        raise UserError(f"{path} has no rows under its header. Add some.")
+    return Table(path, columns, lines, separator)
+
+
+class _Ambiguous(Exception):
+    """1,250 or 1.250, with nothing to tell a decimal mark from a thousands separator."""
+
+
+def _number(cell: str, decimal_mark: str | None) -> float:
+    text = cell.replace("−", "-").strip()
+    if text.count("/") == 1:
+        above, below = (_number(part, decimal_mark) for part in text.split("/"))
+        return above / below
+    if text.endswith("%") and text.count("%") == 1:
+        return float(f"{_number(text[:-1], decimal_mark) / 100:.15g}")  # so that 0.7% is exactly 0.007
+    text = re.sub(r"^\((\d.*)\)$", r"-\1", text)  # an accountant's minus
+    text = re.sub(r"(?<=\d)[\s'’](?=\d{3}(\D|$))", "", text)
+    if any(form.fullmatch(text) for form in _GROUPED.values()):
+        if text.count(".") + text.count(",") > 1:
+            decimal_mark = "," if "." in text else "."
+        elif decimal_mark is None:
+            raise _Ambiguous
+    else:
+        decimal_mark = max(".,", key=text.rfind)
+    whole, mark, decimals = text.partition(decimal_mark)
+    if _GROUPED[grouping := "," if decimal_mark == "." else "."].fullmatch(whole):
+        whole = whole.replace(grouping, "")
+    if not math.isfinite(number := float(whole + "." * len(mark) + decimals)):
+        raise ValueError(cell)
+    return number
