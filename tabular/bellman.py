@@ -8,7 +8,6 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 EPSILON = float(np.finfo(float).eps)
-SMALL = 100_000  # pairs and transitions: below this, NumPy is done before Numba has loaded
 
 
 class Estimate(NamedTuple):
@@ -20,34 +19,29 @@ class Estimate(NamedTuple):
 class Bellman:
     """Q = R + γ P V. A row of `moves` [S * A, S] falls short of 1 by the chance that the episode ends."""
 
-    def __init__(
-        self, moves: sparse.csr_array, rewards: np.ndarray, offered: np.ndarray, gamma: float
-    ) -> None:
-        self.moves, self.gamma = moves, gamma
+    def __init__(self, moves: sparse.csr_array, rewards: np.ndarray, offered: np.ndarray, gamma: float, *, never_ends: bool = False) -> None:
+        self.moves, self.gamma, self._never_ends = moves, gamma, never_ends
         self.states, self.actions = rewards.shape
         self.rewards = rewards
         if not offered.all():
             self.rewards = np.where(offered, rewards, -np.inf)
             self.rewards[~offered.any(axis=1), 0] = 0  # a terminal state's one way on: to end, unpaid
-        self.large = moves.nnz + rewards.size > SMALL
 
     def q(self, values: np.ndarray) -> np.ndarray:
+        if not values.any():
+            return self.rewards.copy()
         q = (self.moves @ (self.gamma * values)).reshape(self.rewards.shape)
         q += self.rewards
         return q
 
     def backup(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each state's best Q-value, and the first action that has it."""
-        q = self.q(values)
-        if self.large:
-            from tabular.sweeps import best_of_each_row
+        return best_of(self.q(values))
 
-            return best_of_each_row(q)
-        return q.max(axis=1), q.argmax(axis=1)
+    def pairs(self, policy: np.ndarray) -> np.ndarray:
+        return np.arange(self.states) * self.actions + policy
 
-    def following(self, policy: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-        """The moves [S, S] and rewards [S] of the chain that a policy leaves."""
-        pairs = np.arange(self.states) * self.actions + policy
+    def rows(self, pairs: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        """The moves and rewards of these pairs alone."""
         return self.moves[pairs], self.rewards.ravel()[pairs]
 
     @functools.cached_property
@@ -58,6 +52,8 @@ class Bellman:
     @functools.cached_property
     def contraction(self) -> tuple[float, float]:
         """The least and the most that an action passes on of a change common to all values."""
+        if self._never_ends:
+            return self.gamma, self.gamma
         kept = (self.moves @ np.ones(self.states))[np.isfinite(self.rewards).ravel()]
         return self.gamma * kept.min(), self.gamma * min(kept.max(), 1)
 
@@ -75,6 +71,17 @@ class Bellman:
         size = max(abs(values).max(), abs(after).max()) + max(-least, most)
         rounding = self.relative_rounding * size * (1 + tails[1])
         return Estimate(values, float((high - low) / 2 + rounding), float(rounding))
+
+
+def best_of(q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's best Q-value, and the first action that has it."""
+    if len(q) < 1_000 or q.shape[1] > 16:
+        return q.max(axis=1), q.argmax(axis=1)
+    best, policy = q[:, 0].copy(), np.zeros(len(q), np.int8)
+    for action in range(1, q.shape[1]):  # by columns, as NumPy is slow along many short rows
+        np.maximum(policy, (q[:, action] > best) * np.int8(action), out=policy)
+        np.maximum(best, q[:, action], out=best)
+    return best, policy.astype(np.int64)
 
 
 def chain_values(moves: sparse.csr_array, rewards: np.ndarray, gamma: float) -> np.ndarray:

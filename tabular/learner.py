@@ -84,6 +84,7 @@ class QLearner:
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
         saved = state["agent"]
         fits = all(np.shape(saved[name]) == array.shape for name, array in self.agent._asdict().items())
+        fits = fits and np.isfinite(saved["q"]).all()
         if not fits or (self._truth and not np.array_equal(saved["offered"], self.agent.offered)):
             raise UserError(
                 "The checkpoint does not fit this environment. Resume with the one it trained on."

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from qcade_core.errors import UserError, did_you_mean
-from tabular.transitions import Transitions, as_numbers, from_arrays, require_within_limits
+from tabular.transitions import Outcomes, Transitions, as_numbers, from_arrays, require_within_limits
 
 DEFAULT_GAMMA = 0.99
 SUM_TOLERANCE = 1e-5  # lets in float32 and 0.333333; sums are then scaled to exactly 1
@@ -42,24 +42,27 @@ class MDP:
         costs: bool = False,
         grid: tuple[int, int] | None = None,
     ) -> None:
-        transitions, *shape = from_arrays(P, R, done)
+        outcomes, *shape = from_arrays(P, R, done)
         offered = np.ones(shape, bool) if offered is None else as_numbers("offered", offered) != 0
         if list(offered.shape) != shape:
             raise UserError(f"offered must have the shape {shape}, not {list(offered.shape)}.")
         if not offered.all():
-            transitions = transitions.select(offered.ravel()[transitions.pair])
-        self._build(transitions, offered, gamma, states, actions, start, costs, grid)
+            listed = outcomes.listed()
+            outcomes = Outcomes.grouping(listed.select(offered.ravel()[listed.pair]), *shape)
+        self._build(outcomes, offered, gamma, states, actions, start, costs, grid)
 
     @classmethod
     def from_transitions(
-        cls, transitions: Transitions, shape: tuple[int, int], gamma: float = DEFAULT_GAMMA, **options: Any
+        cls, transitions: Transitions, shape: tuple[int, int], gamma: float = DEFAULT_GAMMA, *, lines: np.ndarray | None = None, **options: Any
     ) -> Self:
         """A state offers the actions that it has transitions for. `lines` numbers them, for messages."""
         require_within_limits(*shape, len(transitions.pair))
         offered = np.zeros(shape, bool)
         offered.flat[transitions.pair] = True
+        order = np.argsort(transitions.pair, kind="stable")
+        outcomes = Outcomes.grouping(transitions.select(order), *shape)
         mdp = object.__new__(cls)
-        mdp._build(transitions, offered, gamma, **options)
+        mdp._build(outcomes, offered, gamma, lines=None if lines is None else lines[order], **options)
         return mdp
 
     @staticmethod
@@ -85,6 +88,11 @@ class MDP:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), gamma=self.gamma if gamma is None else _discount(gamma))
         return twin
+
+    @functools.cached_property
+    def transitions(self) -> Transitions:
+        """Sorted by pair. Planning needs only `continuation` and `rewards`."""
+        return self._outcomes.listed()
 
     @functools.cached_property
     def states(self) -> list[str]:
@@ -117,7 +125,7 @@ class MDP:
 
     def _build(
         self,
-        transitions: Transitions,
+        outcomes: Outcomes,
         offered: np.ndarray,
         gamma: float,
         states: Sequence[Any] | None = None,
@@ -135,69 +143,46 @@ class MDP:
             raise UserError(f"grid must be (rows, columns) with {self.n_states:,} cells, not {grid}.")
         self.terminal = np.zeros(self.n_states, bool) if offered.all() else ~offered.any(axis=1)
         self.start = self._start_distribution(start)
-        self._check_each(transitions, lines)
+        self._check_each(outcomes, lines)
+        totals = outcomes.sum_by_pair(outcomes.P.data)
+        self._check_totals(totals, outcomes.P.indptr, lines)
 
-        kept = transitions
-        if not kept.probability.all():
-            kept = kept.select(kept.probability > 0)
-        if (kept.pair[1:] < kept.pair[:-1]).any():
-            kept = kept.select(np.argsort(kept.pair, kind="stable"))
-        # Pair p has the transitions from offsets[p] up to offsets[p + 1].
-        self.offsets = np.append(0, np.bincount(kept.pair, minlength=offered.size).cumsum()).astype(np.int32)
-        totals = self._sum_by_pair(kept.probability)
-        self._check_totals(totals, transitions, lines)
-        self.transitions = kept = Transitions(
-            kept.pair.astype(np.int32, copy=False),
-            kept.next_state.astype(np.int32),
-            kept.probability / totals[kept.pair],
-            0.0 - kept.reward if costs else kept.reward,
-            kept.done | self.terminal[kept.next_state] if self.terminal.any() else kept.done,
-        )
-        self.rewards = self._sum_by_pair(kept.probability * kept.reward).reshape(offered.shape)
-        self.continuation = self._continuation()
+        if not outcomes.P.data.all():
+            listed = outcomes.listed()
+            outcomes = Outcomes.grouping(listed.select(listed.probability > 0), *offered.shape)
+        P, reward, done = outcomes
+        if np.max(abs(totals - 1), where=offered.ravel(), initial=0) > 2 * np.finfo(float).eps:
+            P.data /= totals.repeat(np.diff(P.indptr))
+        if self.terminal.any():
+            done = self.terminal[P.indices] | (False if done is None else done)
+        reward = 0.0 - reward if costs else reward
+        self._outcomes = outcomes = Outcomes(P, reward, done)
+        self.offsets = P.indptr  # pair p has the transitions from offsets[p] up to offsets[p + 1]
+        self.rewards = reward if reward.ndim == 2 else outcomes.sum_by_pair(P.data * reward).reshape(offered.shape)
+        self.continuation = outcomes.continuation()
+        self.never_ends = not (self.terminal.any() or (done is not None and done.any()))
 
-    def _sum_by_pair(self, values: np.ndarray) -> np.ndarray:
-        one_column = np.zeros(len(values), np.int32)
-        return sparse.csr_array((values, one_column, self.offsets), (self.offered.size, 1)) @ np.ones(1)
-
-    def _continuation(self) -> sparse.csr_array:
-        """P [S * A, S] without the transitions that end the episode, so a row may sum to less than 1."""
-        _, next_state, probability, _, done = self.transitions
-        offsets = self.offsets
-        if done.any():
-            offsets = np.append(0, np.cumsum(~done)).astype(np.int32)[offsets]
-            next_state, probability = next_state[~done], probability[~done]
-        matrix = sparse.csr_array((probability, next_state, offsets), (self.offered.size, self.n_states))
-        # SciPy puts a matrix in order in place, which would scramble the arrays shared with `transitions`.
-        if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        return matrix
-
-    def _check_each(self, given: Transitions, lines: np.ndarray | None) -> None:
-        paid = "cost" if self.costs else "reward"
+    def _check_each(self, given: Outcomes, lines: np.ndarray | None) -> None:
         rules = (
-            ("next state", given.next_state, 0, self.n_states - 1),
-            ("probability", given.probability, 0, 1 + SUM_TOLERANCE),
-            (paid, given.reward, -1e100, 1e100),
+            ("next state", given.P.indices, 0, self.n_states - 1),
+            ("probability", given.P.data, 0, 1 + SUM_TOLERANCE),
+            ("cost" if self.costs else "reward", given.reward, -1e100, 1e100),
         )
         for name, column, low, high in rules:
-            if len(column) and not low <= column.min() <= column.max() <= high:
+            if column.size and not low <= column.min() <= column.max() <= high:
                 fault = int(np.argmin((column >= low) & (column <= high)))
-                place = self._place(given.pair[fault], None if lines is None else lines[[fault]])
-                raise UserError(
-                    f"{place}: the {name} is {column[fault]:g}. It must be from {low:g} to {high:.5g}."
-                )
+                pair = fault if column.ndim == 2 else given.listed().pair[fault]
+                place = self._place(pair, None if lines is None else lines[[fault]])
+                limits = f"{low:g} to {round(high):.9g}"
+                raise UserError(f"{place}: the {name} is {column.flat[fault]:.9g}. It must be from {limits}.")
 
-    def _check_totals(self, totals: np.ndarray, given: Transitions, lines: np.ndarray | None) -> None:
+    def _check_totals(self, totals: np.ndarray, offsets: np.ndarray, lines: np.ndarray | None) -> None:
         if (wrong := self.offered.ravel() & (abs(totals - 1) > SUM_TOLERANCE)).any():
             pair = int(wrong.argmax())
-            place = self._place(pair, None if lines is None else lines[given.pair == pair])
+            place = self._place(pair, None if lines is None else lines[offsets[pair] : offsets[pair + 1]])
             cure = "Look for a missing or repeated row, and type thirds as 1/3."
             if lines is None:
-                cure = (
-                    "Correct them." if totals[pair] else "If the state lacks this action, say so in offered."
-                )
+                cure = "Correct them." if totals[pair] else "If the state lacks this action, say so in offered."
             raise UserError(f"{place}: the probabilities sum to {totals[pair]:.6g}, not 1. {cure}")
 
     def _place(self, pair: int, lines: np.ndarray | None) -> str:

@@ -1,14 +1,19 @@
 """Ways to find V* under a discount. Each ends on a backup, from which `Bellman.estimate` bounds the error."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tabular.bellman import Bellman, Estimate, chain_values
+from tabular.bellman import Bellman, Estimate, best_of, chain_values
 
 DEFAULT_TOL = 1e-6
 MOST_STATES_FOR_A_LINEAR_SOLVE = 1_000  # beyond, the factors of a well-connected model fill in
-MOST_EVALUATION_SWEEPS = 50
+MOST_SWEEPS = 50
+SWEEPS_IN_PLACE = 10
+RIVAL_MARGIN = 0.25  # of the spread of the last backup's changes
+MOST_DOUBT = 0.5  # rivals a state; with more, a full backup is the better buy
+FEWEST_TRANSITIONS_TO_COMPILE_FOR = 50_000  # with fewer, NumPy is done before Numba has loaded
 
 
 class Goal(NamedTuple):
@@ -28,6 +33,7 @@ class Result(NamedTuple):
     values: np.ndarray
     error_bound: float
     rounding: float
+    policy: np.ndarray
     iterations: int
     method: str
 
@@ -36,92 +42,93 @@ def value_iteration(bellman: Bellman, goal: Goal, values: np.ndarray) -> Result:
     iterations = 0
     while True:
         iterations += 1
-        before, (values, _) = values, bellman.backup(values)
+        before, (values, policy) = values, bellman.backup(values)
         if goal.ends_at(estimate := bellman.estimate(before, values), iterations):
-            return Result(*estimate, iterations, "value-iteration")
+            return Result(*estimate, policy, iterations, "value-iteration")
 
 
 def policy_iteration(bellman: Bellman, goal: Goal, values: np.ndarray) -> Result:
     policy, iterations = bellman.backup(values)[1], 0
     while True:
         iterations += 1
-        values = chain_values(*bellman.following(policy), bellman.gamma)
+        values = chain_values(*bellman.rows(bellman.pairs(policy)), bellman.gamma)
         improved, greedy = bellman.backup(values)
         # Only a gain above rounding counts, or equal actions could take turns for ever.
         better = (greedy != policy) & (improved > values + bellman.relative_rounding * abs(values).max())
         if not better.any() or iterations >= goal.max_iterations:
-            return Result(*bellman.estimate(values, improved), iterations, "policy-iteration")
+            return Result(*bellman.estimate(values, improved), greedy, iterations, "policy-iteration")
         policy = np.where(better, greedy, policy)
 
 
-def modified_policy_iteration(
-    bellman: Bellman, goal: Goal, values: np.ndarray, *, while_quick: bool = False
-) -> Result:
-    """Between backups, sweeps of the greedy policy alone, for as long as they are worth their lower cost."""
-    iterations, policy = 0, np.full(bellman.states, -1)
+def modified_policy_iteration(bellman: Bellman, goal: Goal, values: np.ndarray, *, may_switch: bool = False) -> Result:
+    """Between full backups, cheap ones: of each state's best action, and the few that might overtake it."""
+    tail = bellman.contraction[1] / (1 - bellman.contraction[1])
+    iterations = 0
     while True:
         iterations += 1
-        before, earlier = values, policy
-        values, policy = bellman.backup(values)
+        q = bellman.q(before := values)
+        values, policy = best_of(q)
         if goal.ends_at(estimate := bellman.estimate(before, values), iterations):
-            return Result(*estimate, iterations, "modified-policy-iteration")
-        # The more of the policy has just changed, the less it pays to know its value well.
-        changed = np.count_nonzero(policy != earlier) / bellman.states
-        enough = max(estimate.error_bound * min(changed, 0.1), goal.tolerance(estimate) / 2)
-        values, settled = _sweep_policy(bellman, policy, values, enough, while_quick)
-        if while_quick and not settled:
-            return Result(*estimate, iterations, "")
+            return Result(*estimate, policy, iterations, "modified-policy-iteration")
+
+        close = q.ravel() > (values - RIVAL_MARGIN * np.ptp(values - before)).repeat(bellman.actions)
+        close[pairs := bellman.pairs(policy)] = False
+        doubt = np.count_nonzero(close) / bellman.states
+        rivals = np.flatnonzero(close) if doubt < MOST_DOUBT else pairs[:0]
+        # The less settled the policy, the less it pays to know its values well.
+        enough = max(estimate.error_bound * min(doubt**4, 0.1), goal.tolerance(estimate) / 2)
+        cheap_backup, spreads = _restricted(bellman, pairs, rivals), []
+        for _ in range(MOST_SWEEPS // 2):
+            values = cheap_backup(before := cheap_backup(values))
+            spreads.append(np.ptp(values - before))
+            if spreads[-1] * tail / 2 <= enough:
+                break
+            if may_switch and len(spreads) > 3 and spreads[-1] > 0.75 * spreads[-4]:  # the model mixes slowly
+                return gauss_seidel(bellman, goal, values)
 
 
-def gauss_seidel(bellman: Bellman, goal: Goal, values: np.ndarray) -> Result:
-    """Value iteration in place, forwards and backwards in turn, so one sweep carries news across the model."""
-    from tabular.sweeps import sweep_in_place
+def _restricted(bellman: Bellman, pairs: np.ndarray, rivals: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The backup over one pair for each state, and rivals for some."""
+    (moves, rewards), contested = bellman.rows(np.append(pairs, rivals)), rivals // bellman.actions
+    moves.data *= bellman.gamma
 
-    moves, horizon = bellman.moves, 1 / (1 - bellman.contraction[1])
+    def backup(values: np.ndarray) -> np.ndarray:
+        q = moves @ values
+        q += rewards
+        best = q[: len(pairs)]
+        np.maximum.at(best, contested, q[len(pairs) :].copy())  # on a view, NumPy would copy all of `best`
+        return best
+
+    return backup
+
+
+def gauss_seidel(bellman: Bellman, goal: Goal, _: np.ndarray) -> Result:
+    """Modified policy iteration in place, so that one sweep can carry news across the whole model."""
+    from tabular import sweeps
+
+    rows, horizon = sweeps.Rows.of(bellman.moves, bellman.rewards), 1 / (1 - bellman.contraction[1])
     # From below: a value that is too high would draw its neighbours' choices, and wear off slowly.
-    values = np.full(bellman.states, min(bellman.rewards.max(axis=1).min(), 0) * horizon)
-    iterations, check_below = 0, np.inf
+    best_rewards, policy = bellman.backup(np.zeros(bellman.states))
+    values = np.full(bellman.states, min(best_rewards.min(), 0) * horizon)
+    iterations = 0
     while True:
         iterations += 1
-        change = sweep_in_place(
-            moves.indptr,
-            moves.indices,
-            moves.data,
-            bellman.rewards,
-            bellman.gamma,
-            values,
-            iterations % 2 == 1,
-        )
-        if change <= check_below or iterations % 64 == 0 or iterations >= goal.max_iterations:
-            if goal.ends_at(estimate := bellman.estimate(values, bellman.backup(values)[0]), iterations):
-                return Result(*estimate, iterations, "gauss-seidel")
-            check_below = change * goal.tolerance(estimate) / estimate.error_bound
+        sweeps.sweep_downstream_first(rows, bellman.gamma, values, policy, SWEEPS_IN_PLACE)
+        before = values.copy()
+        sweeps.back_up_in_place(rows, bellman.gamma, values, policy, iterations % 2 == 1)
+        # Only a plain backup proves a bound, so one is made when this sweep's changes promise enough.
+        if goal.ends_at(bellman.estimate(before, values), iterations):
+            improved, greedy = bellman.backup(values)
+            if goal.ends_at(estimate := bellman.estimate(values, improved), iterations):
+                return Result(*estimate, greedy, iterations, "gauss-seidel")
 
 
 def fastest(bellman: Bellman, goal: Goal, values: np.ndarray) -> Result:
     """Linear solves for a small model. A large one shows by its first sweeps whether it mixes quickly."""
     if bellman.states <= MOST_STATES_FOR_A_LINEAR_SOLVE:
         return policy_iteration(bellman, goal, values)
-    result = modified_policy_iteration(bellman, goal, values, while_quick=bellman.large)
-    return result if result.method else gauss_seidel(bellman, goal, result.values)
-
-
-def _sweep_policy(
-    bellman: Bellman, policy: np.ndarray, values: np.ndarray, enough: float, while_quick: bool
-) -> tuple[np.ndarray, bool]:
-    """Also returns whether the error bound was falling quickly."""
-    moves, rewards = bellman.following(policy)
-    tail = bellman.contraction[1] / (1 - bellman.contraction[1])
-    spreads = []
-    for _ in range(MOST_EVALUATION_SWEEPS):
-        before, values = values, moves @ (bellman.gamma * values)
-        values += rewards
-        spreads.append(np.ptp(values - before))
-        if spreads[-1] * tail / 2 <= enough:
-            break
-        if while_quick and len(spreads) > 5 and spreads[-1] > 0.8 * spreads[-6]:
-            return values, False
-    return values, True
+    large = bellman.moves.nnz >= FEWEST_TRANSITIONS_TO_COMPILE_FOR
+    return modified_policy_iteration(bellman, goal, values, may_switch=large)
 
 
 METHODS = {

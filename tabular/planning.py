@@ -1,6 +1,7 @@
 """Exact answers for a known model: the optimum, and the value of a given policy."""
 
 import dataclasses
+import functools
 import math
 import numbers
 import warnings
@@ -46,14 +47,21 @@ class Solution:
 
     mdp: MDP
     values: np.ndarray  # [S]
-    q: np.ndarray  # [S, A]; infinitely bad for an action that is not on offer
     policy: np.ndarray  # [S]; −1 in a terminal state. Of a stochastic policy, the likeliest action
-    error_bound: float  # no entry of `values` or `q` is further than this from the truth
+    error_bound: float  # no entry of `values` is further than this from the truth
     converged: bool
     method: str
     iterations: int
+    values_next: np.ndarray  # [S], a step later: they differ from `values` only with a horizon
     policies: np.ndarray | None = None  # [H, S] with a horizon; row t is for step t, with H − t steps to go
     probabilities: np.ndarray | None = None  # [S, A], of a policy that was given
+
+    @functools.cached_property
+    def q(self) -> np.ndarray:
+        """[S, A]; infinitely bad for an action that is not on offer."""
+        mdp, sign = self.mdp, -1 if self.mdp.costs else 1
+        future = (mdp.continuation @ self.values_next).reshape(mdp.offered.shape)
+        return np.where(mdp.offered, sign * mdp.rewards + mdp.gamma * future, sign * -np.inf)
 
     @property
     def start_value(self) -> float:
@@ -103,46 +111,39 @@ def evaluate(
 
 def _plan(mdp: MDP, given: np.ndarray | None, method: str, goal: Goal, horizon: int | None) -> Solution:
     method = _checked(mdp, method, goal, horizon)
-    full = bellman = Bellman(mdp.continuation, mdp.rewards, mdp.offered, mdp.gamma)
+    bellman = Bellman(mdp.continuation, mdp.rewards, mdp.offered, mdp.gamma, never_ends=mdp.never_ends)
     if given is not None:  # a policy leaves a model with one action, whose optimum is the policy's value
         mixing = _mixing(given)
         rewards = (mixing @ mdp.rewards.ravel())[:, None]
         bellman = Bellman(mixing @ mdp.continuation, rewards, np.ones_like(rewards, bool), mdp.gamma)
 
-    policies = policy = None
+    policies = values_next = None
     if horizon is not None:
-        result, following, policies = _backward_induction(bellman, horizon)
-        policy = policies[0]
+        result, values_next, policies = _backward_induction(bellman, horizon)
     elif mdp.gamma == 1:
         ends = np.repeat(mdp.terminal, mdp.n_actions)
         ends[mdp.transitions.pair[mdp.transitions.done]] = True
-        if given is not None:
-            ends = (mixing @ ends > 0) | mdp.terminal
-        result, policy = solve_undiscounted(bellman, ends, goal, mdp.states)
-        following = result.values
+        ends = ends if given is None else (mixing @ ends > 0) | mdp.terminal
+        result = solve_undiscounted(bellman, ends, goal, mdp.states)
     else:
         result = METHODS[method](bellman, goal, np.zeros(mdp.n_states))
-        following = result.values
 
-    q = full.q(following)
+    def as_reported(values: np.ndarray) -> np.ndarray:
+        return np.where(mdp.terminal, 0, 0.0 - values if mdp.costs else values)
+
     if given is not None:
-        policy, policies = (
-            given.argmax(axis=1),
-            None if horizon is None else np.tile(given.argmax(axis=1), (horizon, 1)),
-        )
-    elif policy is None:
-        policy = q.argmax(axis=1)
-    q[mdp.terminal] = -np.inf
-    values = np.where(mdp.terminal, 0, result.values)
+        name = _EVALUATION_NAMES.get(result.method, result.method)
+        result = result._replace(policy=given.argmax(axis=1), method=name)
+        policies = None if policies is None else np.broadcast_to(result.policy, policies.shape)
     return Solution(
         mdp=mdp,
-        values=0.0 - values if mdp.costs else values,
-        q=0.0 - q if mdp.costs else q,
-        policy=np.where(mdp.terminal, -1, policy),
+        values=as_reported(result.values),
+        policy=np.where(mdp.terminal, -1, result.policy),
         error_bound=result.error_bound,
         converged=_converged(result, goal),
-        method=result.method if given is None else _EVALUATION_NAMES.get(result.method, result.method),
+        method=result.method,
         iterations=result.iterations,
+        values_next=as_reported(result.values if values_next is None else values_next),
         policies=None if policies is None else np.where(mdp.terminal, -1, policies),
         probabilities=given,
     )
@@ -165,7 +166,7 @@ def _backward_induction(bellman: Bellman, horizon: int) -> tuple[Result, np.ndar
         following, (values, policies[step]) = values, bellman.backup(values)
         size = abs(values).max() + abs(following).max()
         rounding = float(bellman.gamma * rounding + bellman.relative_rounding * size)
-    return Result(values, rounding, rounding, horizon, "backward-induction"), following, policies
+    return Result(values, rounding, rounding, policies[0], horizon, "backward-induction"), following, policies
 
 
 def _converged(result: Result, goal: Goal) -> bool:

@@ -61,20 +61,17 @@ def choose(agent: Agent, rules: Rules, state: int, step: int) -> int:
     epsilon = rules.epsilon_end
     if step < rules.epsilon_steps:
         epsilon = rules.epsilon_start + (epsilon - rules.epsilon_start) * step / rules.epsilon_steps
-    actions, last = offered.shape[1], len(q) - 1
-    bar = -np.inf  # exploring, every offered action is good enough
-    if uniform(random) >= epsilon:
-        for action in range(actions):
-            bar = max(bar, q[0, state, action] + q[last, state, action] if offered[state, action] else bar)
-
-    # The pick is found by counting, as a branch that depends on chance would be mispredicted.
-    good = chosen = 0
-    for action in range(actions):
-        good += offered[state, action] & (not q[0, state, action] + q[last, state, action] < bar)
-    to_pass = int(uniform(random) * good)
-    for action in range(actions - 1):
-        to_pass -= offered[state, action] & (not q[0, state, action] + q[last, state, action] < bar)
-        chosen += to_pass >= 0
+    at = np.uint64(state)  # unsigned, which spares each lookup a test for a negative index
+    first, second, on_offer = q[0, at], q[len(q) - 1, at], offered[at]
+    explore, best, ties, chosen = uniform(random) < epsilon, -np.inf, 0, 0
+    if not explore:
+        for action in range(len(on_offer)):  # selects, as branches on the values would be mispredicted
+            value = first[action] + second[action] if on_offer[action] else -np.inf
+            ties = 1 if value > best else ties + (value == best)
+            best, chosen = (value if value > best else best), (action if value > best else chosen)
+    while ties != 1:  # draw until the action is offered and as good as any
+        chosen = int(uniform(random) * len(on_offer))
+        ties = int(on_offer[chosen] and not first[chosen] + second[chosen] < best)
     return chosen
 
 
@@ -95,21 +92,19 @@ def learn(
     if len(q) == 2:
         updated = int(uniform(random) < 0.5)
         judge = 1 - updated
-    next_action, future = NO_ACTION, 0.0
+    next_action, future, onward = NO_ACTION, 0.0, np.uint64(next_state)
     if rules.sarsa and not ended:
         next_action = choose(agent, rules, next_state, step + 1)
-        future = q[judge, next_state, next_action]
+        future = q[judge, onward, next_action]
     elif not ended:
-        best = -np.inf
-        for candidate in range(offered.shape[1]):
-            value, judged = q[updated, next_state, candidate], q[judge, next_state, candidate]
-            better = offered[next_state, candidate] & (value > best)
-            best, future = (value if better else best), (judged if better else future)
-    alpha = rules.lr
-    if rules.lr_halving:
-        alpha *= rules.lr_halving / (rules.lr_halving + visits[updated, state, action])
-    visits[updated, state, action] += 1
-    q[updated, state, action] += alpha * (reward + rules.gamma * future - q[updated, state, action])
+        best, choosing, judging, on_offer = -np.inf, q[updated, onward], q[judge, onward], offered[onward]
+        for candidate in range(len(on_offer)):
+            value, judged = choosing[candidate] if on_offer[candidate] else -np.inf, judging[candidate]
+            best, future = (value if value > best else best), (judged if value > best else future)
+    entry = updated, np.uint64(state), np.uint64(action)
+    alpha = rules.lr * rules.lr_halving / (rules.lr_halving + visits[entry]) if rules.lr_halving else rules.lr
+    visits[entry] += 1
+    q[entry] += alpha * (reward + rules.gamma * future - q[entry])
     return next_action
 
 
@@ -148,11 +143,11 @@ def play(
         if action == NO_ACTION:
             action = choose(agent, rules, state, step)
 
-        pair = state * agent.offered.shape[1] + action
-        outcome, chance = np.int64(world.offsets[pair]), uniform(world.random)
-        for candidate in range(outcome, world.offsets[pair + 1] - 1):
+        pair, chance = np.uint64(state * agent.offered.shape[1] + action), uniform(world.random)
+        outcome, last = np.uint64(world.offsets[pair]), np.uint64(world.offsets[pair + np.uint64(1)] - 1)
+        for candidate in range(outcome, last):
             chance -= world.probability[candidate]
-            outcome += chance >= 0
+            outcome += np.uint64(chance >= 0)
         next_state, reward, ended = world.next_state[outcome], world.reward[outcome], world.done[outcome]
         outcomes[offset] = outcome
 

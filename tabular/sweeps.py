@@ -1,51 +1,96 @@
-"""The planners' inner loops for large models, compiled by Numba."""
+"""Gauss-Seidel sweeps, which NumPy cannot express, compiled by Numba."""
+
+from typing import NamedTuple, Self
 
 import numba
 import numpy as np
+from scipy import sparse
+
+ONE = np.uint64(1)
+
+
+class Rows(NamedTuple):
+    """A CSR matrix of moves, with each row's reward. Unsigned indices spare a test for negative ones."""
+
+    offsets: np.ndarray
+    next_states: np.ndarray
+    probabilities: np.ndarray
+    rewards: np.ndarray
+
+    @classmethod
+    def of(cls, moves: sparse.csr_array, rewards: np.ndarray) -> Self:
+        offsets, next_states = (a.astype(np.int32, copy=False).view(np.uint32) for a in (moves.indptr, moves.indices))
+        return cls(offsets, next_states, moves.data, rewards.ravel())
+
+
+@numba.njit(cache=True, inline="always")
+def _expected(rows: Rows, row: int, values: np.ndarray) -> float:
+    total, at = 0.0, np.uint64(row)
+    for entry in range(rows.offsets[at], rows.offsets[at + ONE]):
+        total += rows.probabilities[np.uint64(entry)] * values[rows.next_states[np.uint64(entry)]]
+    return total
+
+
+@numba.njit(cache=True, _nrt=False)
+def back_up_in_place(rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, backwards: bool) -> None:
+    """A greedy backup of each state in turn, which sees those before it."""
+    states = len(values)
+    actions = len(rows.rewards) // states
+    for turn in range(states):
+        state = np.uint64(states - 1 - turn if backwards else turn)
+        top, chosen = -np.inf, 0
+        for action in range(actions):
+            pair = state * np.uint64(actions) + np.uint64(action)
+            q = rows.rewards[pair] + gamma * _expected(rows, pair, values)
+            top, chosen = max(top, q), (action if q > top else chosen)
+        values[state], policy[state] = top, chosen
 
 
 @numba.njit(cache=True)
-def best_of_each_row(q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`max` and `argmax` in one pass. NumPy's are slow on short rows."""
-    values, policy = np.empty(len(q)), np.empty(len(q), np.int64)
-    for state in range(len(q)):
-        best, chosen = q[state, 0], 0
-        for action in range(1, q.shape[1]):
-            better = q[state, action] > best
-            best, chosen = (q[state, action] if better else best), (action if better else chosen)
-        values[state], policy[state] = best, chosen
-    return values, policy
+def _take_rows(rows: Rows, pairs: np.ndarray) -> Rows:
+    """A policy's rows side by side, so that sweeping them reads no others from memory."""
+    offsets = np.zeros(len(pairs) + 1, np.uint32)
+    for row, pair in enumerate(pairs):
+        offsets[row + 1] = offsets[row] + rows.offsets[pair + 1] - rows.offsets[pair]
+    next_states, probabilities = np.empty(offsets[-1], np.uint32), np.empty(offsets[-1])
+    filled = np.uint64(0)
+    for pair in pairs:
+        entry, end = np.uint64(rows.offsets[pair]), np.uint64(rows.offsets[pair + 1])
+        while entry < end:
+            next_states[filled], probabilities[filled] = rows.next_states[entry], rows.probabilities[entry]
+            entry, filled = entry + ONE, filled + ONE
+    return Rows(offsets, next_states, probabilities, rows.rewards[pairs])
 
 
 @numba.njit(cache=True, error_model="numpy")
-def sweep_in_place(
-    offsets: np.ndarray,
-    next_states: np.ndarray,
-    probabilities: np.ndarray,
-    rewards: np.ndarray,
-    gamma: float,
-    values: np.ndarray,
-    backwards: bool,
-) -> float:
-    """A Gauss-Seidel sweep: each backup sees those before it. Returns the largest change.
+def sweep_downstream_first(rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, sweeps: int) -> None:
+    """Sweeps of a policy in place, in an order that mostly reaches a state after those it leads to."""
+    states = len(values)
+    pairs = np.arange(states) * (len(rows.rewards) // states) + policy
+    leads_up = np.empty(states, np.bool_)
+    for state, pair in enumerate(pairs):
+        lean = 0.0
+        for entry in range(rows.offsets[pair], rows.offsets[pair + 1]):
+            lean += rows.probabilities[entry] * np.sign(np.int64(rows.next_states[entry]) - state)
+        leads_up[state] = lean > 0
+    order = np.concatenate((np.flatnonzero(leads_up)[::-1], np.flatnonzero(~leads_up)))
+    chain = _take_rows(rows, pairs[order])
 
-    An action's return to its own state is solved for, so a state that absorbs is right at once.
-    """
-    states, actions = rewards.shape
-    largest = 0.0
-    for turn in range(states):
-        state = states - 1 - turn if backwards else turn
-        best = -np.inf
-        for action in range(actions):
-            pair = state * actions + action
-            onward = staying = 0.0
-            for entry in range(np.uint64(offsets[pair]), np.uint64(offsets[pair + 1])):
-                if next_states[entry] == state:
-                    staying += probabilities[entry]
-                else:
-                    onward += probabilities[entry] * values[np.uint64(next_states[entry])]
-            q = rewards[state, action] + gamma * onward
-            best = max(best, q / (1 - gamma * staying) if staying else q)
-        largest = max(largest, abs(best - values[state]))
-        values[state] = best
-    return largest
+    # Solve for each state's return to itself, so that one which absorbs is right at once.
+    for row, state in enumerate(order):
+        entries, staying = range(chain.offsets[row], chain.offsets[row + 1]), 0.0
+        for entry in entries:
+            if chain.next_states[entry] == state:
+                staying, chain.probabilities[entry] = chain.probabilities[entry], 0
+        scale = 1 / (1 - gamma * staying)
+        chain.rewards[row] *= scale
+        for entry in entries:
+            chain.probabilities[entry] *= gamma * scale
+    for _ in range(sweeps):
+        _sweep_in_order(chain, order, values)
+
+
+@numba.njit(cache=True, _nrt=False)
+def _sweep_in_order(chain: Rows, order: np.ndarray, values: np.ndarray) -> None:
+    for row in range(len(order)):
+        values[np.uint64(order[row])] = chain.rewards[row] + _expected(chain, row, values)

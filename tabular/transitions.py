@@ -1,4 +1,4 @@
-"""A model's transitions as parallel arrays: the one form that arrays, tables and files are read into."""
+"""A model's transitions as parallel arrays, from rows or from matrices."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -25,13 +25,49 @@ class Transitions(NamedTuple):
         return Transitions(*(column[index] for column in self))
 
 
+class Outcomes(NamedTuple):
+    """Transitions grouped by pair. What a large model does not need is not spelt out."""
+
+    P: sparse.csr_array  # [S * A, S]; a row may name a next state twice
+    reward: np.ndarray  # [S, A], or one for each entry of P
+    done: np.ndarray | None  # one for each entry of P
+
+    @classmethod
+    def grouping(cls, given: Transitions, states: int, actions: int) -> "Outcomes":
+        """`given` must be sorted by pair."""
+        offsets = np.append(0, np.bincount(given.pair, minlength=states * actions).cumsum()).astype(np.int32)
+        P = sparse.csr_array((given.probability, given.next_state.astype(np.int32), offsets), (states * actions, states))
+        return cls(P, given.reward, given.done)
+
+    def listed(self) -> Transitions:
+        pair = np.arange(self.P.shape[0], dtype=np.int32).repeat(np.diff(self.P.indptr))
+        reward = self.reward if self.reward.ndim == 1 else self.reward.ravel()[pair]
+        done = np.zeros(len(pair), bool) if self.done is None else self.done
+        return Transitions(pair, self.P.indices, self.P.data, reward, done)
+
+    def sum_by_pair(self, each: np.ndarray) -> np.ndarray:
+        return sparse.csr_array((each, self.P.indices, self.P.indptr), self.P.shape) @ np.ones(self.P.shape[1])
+
+    def continuation(self) -> sparse.csr_array:
+        """P without the transitions that end the episode, so a row may sum to less than 1."""
+        P = self.P
+        if self.done is not None and self.done.any():
+            offsets = np.append(0, np.cumsum(~self.done)).astype(np.int32)[P.indptr]
+            P = sparse.csr_array((P.data[~self.done], P.indices[~self.done], offsets), P.shape)
+        if not P.has_canonical_format:  # SciPy would sort it in place, out of step with the rewards
+            P = P.copy()
+            P.sum_duplicates()
+        return P
+
+
 def require_within_limits(states: int, actions: int, transitions: int) -> None:
     if states < 1 or actions < 1:
         raise UserError("A model needs at least one state and one action.")
     if states * actions > MOST_PAIRS or transitions > MOST_TRANSITIONS:
         raise UserError(
-            f"This model has {states:,} states × {actions:,} actions and {transitions:,} transitions. The limits "
-            f"are {MOST_PAIRS:,} pairs and {MOST_TRANSITIONS:,} transitions: merge states, or share action names."
+            f"This model has {states:,} states × {actions:,} actions and {transitions:,} transitions. "
+            f"The limits are {MOST_PAIRS:,} pairs and {MOST_TRANSITIONS:,} transitions: "
+            "merge states, or share action names."
         )
 
 
@@ -42,7 +78,7 @@ def from_rows(rows: Iterable[tuple[int, int, int, float, float, bool]], actions:
     return Transitions(state * actions + action, *rest)
 
 
-def from_arrays(P: Any, R: Any, done: Any) -> tuple[Transitions, int, int]:
+def from_arrays(P: Any, R: Any, done: Any) -> tuple[Outcomes, int, int]:
     """Also returns the numbers of states and actions."""
     if not sparse.issparse(P):
         P = as_numbers("P", P)
@@ -53,22 +89,24 @@ def from_arrays(P: Any, R: Any, done: Any) -> tuple[Transitions, int, int]:
         raise UserError(f"A sparse P must have the shape [states * actions, states], not {list(P.shape)}.")
     states, actions = P.shape[1], P.shape[0] // max(P.shape[1], 1)
     require_within_limits(states, actions, P.nnz if sparse.issparse(P) else int(np.count_nonzero(P)))
-    P = sparse.csr_array(P, dtype=float)
-    pair = np.repeat(np.arange(states * actions, dtype=np.int32), np.diff(P.indptr))
+    P = sparse.csr_array(P)
+    P = sparse.csr_array((P.data.astype(float), P.indices.astype(np.int32), P.indptr.astype(np.int32)), P.shape)
 
-    def for_each_transition(name: str, given: Any) -> np.ndarray:
+    def by_pair_or_transition(name: str, given: Any) -> np.ndarray:
         given = sparse.csr_array(given, dtype=float) if sparse.issparse(given) else as_numbers(name, given)
         if given.shape == (states, actions):
-            return (given.toarray() if sparse.issparse(given) else given).ravel()[pair]
+            return given.toarray() if sparse.issparse(given) else given.copy()
         if given.shape in ((states, actions, states), P.shape):
-            return given.reshape(P.shape)[pair, P.indices]
+            return given.reshape(P.shape)[P.tocoo().coords]
         raise UserError(
             f"{name} must have the shape [{states}, {actions}] (states, actions) or that of P, "
             f"not {list(given.shape)}."
         )
 
-    ends = np.zeros(P.nnz, bool) if done is None else for_each_transition("done", done) != 0
-    return Transitions(pair, P.indices, P.data, for_each_transition("R", R), ends), states, actions
+    if done is not None:
+        done = by_pair_or_transition("done", done) != 0
+        done = done if done.ndim == 1 else done.ravel().repeat(np.diff(P.indptr))
+    return Outcomes(P, by_pair_or_transition("R", R), done), states, actions
 
 
 def as_numbers(name: str, given: Any) -> np.ndarray:

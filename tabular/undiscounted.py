@@ -57,7 +57,7 @@ class _Choices:
 
 def solve_undiscounted(
     bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequence[str]
-) -> tuple[Result, np.ndarray]:
+) -> Result:
     """V*, and a policy that earns it: at γ = 1, a greedy one may put off its reward for ever."""
     pairs = np.flatnonzero(np.isfinite(bellman.rewards))
     rewards = bellman.rewards.ravel()[pairs]
@@ -87,8 +87,8 @@ def solve_undiscounted(
     stops = ~np.isin(node_of[model.node[usable]], node_of[model.node[leaving]])
     walk = dataclasses.replace(model.select(usable), ends=~idle[usable] | stops).route_to_an_end()
     walk[model.node[leaving]] = np.arange(len(leaving))
-    result = Result(values[node_of], error_bound, rounding, iterations, "policy-iteration")
-    return result, pairs[usable[walk]] % bellman.actions
+    actions = pairs[usable[walk]] % bellman.actions
+    return Result(values[node_of], error_bound, rounding, actions, iterations, "policy-iteration")
 
 
 def _idle_loops(model: _Choices, unpaid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
