@@ -3,6 +3,7 @@
 docs/run-folder.md gives the format.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -56,6 +57,24 @@ class Checkpoint:
     policy: dict[str, np.ndarray]
     training: State  # empty unless asked for
 
+    @contextlib.contextmanager
+    def being_read(self) -> Iterator[None]:
+        """Checksums catch damage, but a stranger can write nonsense with a right checksum."""
+        try:
+            yield
+        except UserError:
+            raise
+        except (
+            LookupError,
+            ValueError,
+            TypeError,
+            AttributeError,
+            RuntimeError,
+            zstandard.ZstdError,
+        ) as error:
+            reason = f"{type(error).__name__}: {str(error).splitlines()[0][:100] if str(error) else ''}"
+            raise UserError(f"{self.path} is not a checkpoint that qcade wrote ({reason}).") from error
+
 
 class Damaged(UserError):
     def __init__(self, path: Path, fault: str = "is truncated or altered") -> None:
@@ -79,7 +98,9 @@ class CheckpointStore:
             leaves = dict(_flatten(training))
             arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
             pieces = {
-                name: self._write_pieces(name, leaf) for name, leaf in leaves.items() if isinstance(leaf, Pieces)
+                name: self._write_pieces(name, leaf)
+                for name, leaf in leaves.items()
+                if isinstance(leaf, Pieces)
             }
             content = {
                 **about,
@@ -125,10 +146,14 @@ class CheckpointStore:
                 faults.append(str(fault))
             else:
                 if faults:
-                    warn(f"{'; '.join(faults)}. Falling back to {path.name}, at step {checkpoint.about['step']:,}.")
+                    warn(
+                        f"{'; '.join(faults)}. Falling back to {path.name}, at step {checkpoint.about['step']:,}."
+                    )
                 return checkpoint
         if faults:
-            raise UserError(f"{faults[0]}, and no earlier checkpoint is whole. Restore it from a copy of the run.")
+            raise UserError(
+                f"{faults[0]}, and no earlier checkpoint is whole. Restore it from a copy of the run."
+            )
         return None
 
     def _read(self, path: Path, kind: Kind, training: bool) -> Checkpoint:
@@ -213,7 +238,10 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         newer, content = manifest["format"] > FORMAT, manifest["content"]
         whole = manifest["format"] == FORMAT and manifest["sha256"] == _digest_of_json(content)
-        whole = whole and all(isinstance(content[key], dict) for key in ("files", "values", "pieces", "config"))
+        whole = whole and all(
+            isinstance(content[key], dict) for key in ("files", "values", "pieces", "config")
+        )
+        whole = whole and isinstance(content["step"], int)
     except Damaged:
         raise
     except FileNotFoundError:
@@ -221,7 +249,9 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, RecursionError):
         raise Damaged(path) from None
     if newer:
-        raise UserError(f"{path} has format {manifest['format']}, and this qcade reads {FORMAT}. Upgrade qcade.")
+        raise UserError(
+            f"{path} has format {manifest['format']}, and this qcade reads {FORMAT}. Upgrade qcade."
+        )
     if not whole:
         raise Damaged(path)
     return content

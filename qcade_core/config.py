@@ -34,7 +34,9 @@ class RunConfig(Settings):
     epsilon_end: float = setting(0.05, "the share of exploring steps in the end", 0, 1)
     epsilon_steps: int = setting(10_000, "steps over which ε falls in a straight line", 0, MOST_STEPS)
 
-    eval_episodes: int = setting(30, "episodes in the final evaluation; 0: no evaluation", 0, 1e6, resumable=True)
+    eval_episodes: int = setting(
+        30, "episodes in the final evaluation; 0: no evaluation", 0, 1e6, resumable=True
+    )
     eval_epsilon: float = setting(0.0, "ε in evaluation", 0, 1)
     eval_every: int = setting(10_000, "steps between periodic evaluations", 1, MOST_STEPS, resumable=True)
     periodic_episodes: int = setting(10, "most episodes in a periodic evaluation", 1, 1e6, resumable=True)

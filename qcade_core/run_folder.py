@@ -64,11 +64,15 @@ class RunFolder:
                 with contextlib.suppress(FileNotFoundError):  # a live run deletes old checkpoints
                     mode = entry.lstat().st_mode
                     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-                        raise UserError(f"{entry} is a link or a special file. Put a plain copy in its place.")
+                        raise UserError(
+                            f"{entry} is a link or a special file. Put a plain copy in its place."
+                        )
         return folder
 
     def holds_run(self) -> bool:
-        return self.config_file.exists() or bool(self.checkpoints.paths("last") or self.checkpoints.paths("best"))
+        return self.config_file.exists() or bool(
+            self.checkpoints.paths("last") or self.checkpoints.paths("best")
+        )
 
     def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -91,6 +95,12 @@ class RunFolder:
             raise UserError(f"Cannot write in {self.path}: {error.strerror}. Use another folder.") from None
         with held:
             yield
+
+    def keep_model(self, content: bytes) -> None:
+        """A run carries its CSV file with it, so that it can move."""
+        if self.model_file.exists() and self.model_file.read_bytes() != content:
+            raise UserError(f"{self.model_file} would be overwritten. Choose another --out.")
+        write_atomically(self.model_file, content)
 
     def read_config(self) -> dict[str, Any]:
         return read_toml(self.config_file)

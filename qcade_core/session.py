@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import math
 import time
 from collections.abc import Callable
@@ -46,7 +47,9 @@ class Tally:
 def limits_reached(config: RunConfig, steps: int, tally: Tally) -> list[str]:
     used = {"steps": steps, "minutes": tally.seconds / 60, "stop_at_score": tally.evaluated_score}
     limits = {name: getattr(config, name) for name in used}
-    return [name for name, value in used.items() if None not in (value, limits[name]) and value >= limits[name]]
+    return [
+        name for name, value in used.items() if None not in (value, limits[name]) and value >= limits[name]
+    ]
 
 
 @dataclasses.dataclass
@@ -70,19 +73,23 @@ class Session:
         self._interrupts = Interrupts()
         self._top: dict[str, float] | None = None
 
-    def run(self) -> dict[str, Any]:
+    def run(self, announce: Callable[["Session"], None]) -> dict[str, Any]:
         """Returns the summary. After a signal, saves and raises Interrupted."""
         try:
             with self._interrupts:
+                self.folder.write_config(self.config.to_dict())
+                announce(self)
                 best = self.folder.checkpoints.load("best", self.display.say)
                 self._top = best.about["top"] if best else None
                 self.folder.summary_file.unlink(missing_ok=True)
                 with contextlib.closing(Curves(self.folder, self.tally.logged_step)) as self._curves:
                     return self._train_and_judge()
         except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO):
+                raise
             raise RunError(
-                f"Cannot write in {self.folder.path}: {error.strerror or error}. "
-                "The last checkpoint is intact: make room, then resume."
+                f"Cannot write in {self.folder.path}: {error.strerror}. "
+                "The last checkpoint is intact: free some disk space, then go on with --resume."
             ) from error
 
     def _train_and_judge(self) -> dict[str, Any]:
@@ -142,7 +149,9 @@ class Session:
             share, left = steps / config.steps, (config.steps - steps) / max(speed, 1e-9)
         if config.minutes:
             share, left = max(share, seconds / 60 / config.minutes), min(left, 60 * config.minutes - seconds)
-        self.display.progress(min(share, 1), steps, _mean(self.tally.recent_scores[-20:]), speed, max(left, 0))
+        self.display.progress(
+            min(share, 1), steps, _mean(self.tally.recent_scores[-20:]), speed, max(left, 0)
+        )
 
     def _record(self, judge: bool) -> None:
         """Log one point. Evaluation comes first: a signal during it leaves the point due."""
@@ -209,11 +218,17 @@ class Session:
         policy, step = self.learner.policy().arrays(), self.learner.steps
         if any(np.isnan(array).any() for array in policy.values()):
             raise RunError(f"The values became NaN by step {step:,}. Train again with a lower --lr.")
-        about = {"step": step, "config": self.config.to_dict(), "spaces": dataclasses.asdict(self.task.spaces)}
+        about = {
+            "step": step,
+            "config": self.config.to_dict(),
+            "spaces": dataclasses.asdict(self.task.spaces),
+        }
         self.folder.checkpoints.save(kind, about | self.notes | more, policy, training)
 
     def _speed(self) -> float | None:
-        return self.tally.learning_steps / self.tally.learning_seconds if self.tally.learning_seconds else None
+        return (
+            self.tally.learning_steps / self.tally.learning_seconds if self.tally.learning_seconds else None
+        )
 
     def _summarise(self, **outcome: Any) -> dict[str, Any]:
         steps = self.learner.steps

@@ -1,0 +1,1 @@
+"""Deep Q-learning: one loop and one agent, whose variants are settings."""

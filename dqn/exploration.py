@@ -1,0 +1,47 @@
+"""ε-greedy, in which an exploring action may be held for a while (εz-greedy; Dabney et al. 2021)."""
+
+import numpy as np
+
+from qcade_core.learner import State
+
+
+class Explorer:
+    def __init__(self, envs: int, actions: int, longest_run: int, seed: int) -> None:
+        self._random = np.random.default_rng(seed)
+        self._shape = (envs, actions)
+        weights = np.arange(1.0, longest_run + 1) ** -2  # the paper's zeta distribution of run lengths
+        self._cumulative = weights.cumsum() / weights.sum()
+        self._mean_run = float(weights @ np.arange(1, longest_run + 1) / weights.sum())
+        self._held, self._steps_left = np.zeros(envs, np.int64), np.zeros(envs, np.int64)
+
+    def choose(self, q: np.ndarray | None, masks: np.ndarray | None, epsilon: float) -> np.ndarray:
+        """ε is the share of steps that explore, however long the runs are. Without `q`, all of them do."""
+        envs = np.arange(self._shape[0])
+        lots = self._random.random(self._shape)
+        start, length = self._random.random((2, len(envs)))
+        if masks is not None:
+            lots[~masks] = -1
+            self._steps_left[~masks[envs, self._held]] = 0
+        chance = 1 if q is None else epsilon / (epsilon + self._mean_run * (1 - epsilon))
+        starting = (self._steps_left == 0) & (start < chance)
+        self._held = np.where(starting, lots.argmax(1), self._held)
+        self._steps_left = np.where(starting, np.searchsorted(self._cumulative, length) + 1, self._steps_left)
+        exploring = self._steps_left > 0
+        self._steps_left -= exploring
+        if q is None:
+            return self._held
+        if masks is not None:
+            q = np.where(masks, q, -np.inf)
+        greedy = (lots + 2 * (q == q.max(1, keepdims=True))).argmax(1)  # the lots break ties
+        return np.where(exploring, self._held, greedy)
+
+    def state(self) -> State:
+        return {
+            "random": self._random.bit_generator.state,
+            "held": self._held,
+            "steps_left": self._steps_left,
+        }
+
+    def restore(self, state: State) -> None:
+        self._random.bit_generator.state = state["random"]
+        self._held, self._steps_left = state["held"].copy(), state["steps_left"].copy()

@@ -1,0 +1,80 @@
+"""Where things run: the device, its precision, the threads, and room for replay."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from dqn.config import DQNConfig
+from qcade_core.errors import UserError
+from qcade_core.machine import available_memory, gigabytes, usable_cores
+from qcade_core.task import Task
+
+ACCELERATOR_RESERVE = 2.5e9  # for activations, graphs and cuDNN
+HOST_SHARE = 0.9
+
+
+def choose_device(name: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, found in present.items() if found)
+    if not present[name]:
+        raise UserError(
+            f"torch finds no {name} device here. Use --device auto, or install a torch built for it."
+        )
+    return torch.device(name)
+
+
+def uses_bfloat16(config: DQNConfig, task: Task, device: torch.device) -> bool:
+    if config.precision != "auto":
+        return config.precision == "bfloat16"
+    if task.spaces.kind != "image":  # small matrices gain nothing
+        return False
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    abilities = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+
+
+def split_threads(config: DQNConfig, task: Task, device: torch.device) -> tuple[int, int]:
+    """Threads for torch and for the emulator. torch's threads slow tenfold when they must share a core."""
+    cores = config.cores or usable_cores()
+    if device.type != "cpu" or task.spaces.kind != "image":
+        wanted = 1
+    else:
+        wanted = min(cores - min(cores // 2, config.num_envs) if task.atari_rom else cores, 8)
+    for_torch = config.torch_threads or wanted
+    return for_torch, max(1, min(config.num_envs, cores - for_torch))
+
+
+@contextlib.contextmanager
+def tuned_torch(threads: int) -> Iterator[None]:
+    """These switches are global, so a caller gets its own back."""
+    before = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark = True
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.benchmark = before[1]
+
+
+def place_replay(size: int, network_size: int, device: torch.device) -> torch.device:
+    """The training device if replay fits there beside the networks, else the CPU. Sizes are in bytes."""
+    host = HOST_SHARE * available_memory()
+    room = torch.cuda.mem_get_info()[0] if device.type == "cuda" else host
+    if network_size > room:
+        raise UserError(
+            f"Training this network needs {gigabytes(network_size)}, and {gigabytes(room)} is free. "
+            "Lower --batch-size, --hidden or --width, or use --pool."
+        )
+    if device.type == "mps":
+        room = min(room, torch.mps.recommended_max_memory())
+    if device.type != "cpu" and size + network_size + ACCELERATOR_RESERVE <= room:
+        return device
+    if size + network_size * (device.type != "cuda") > host:
+        raise UserError(
+            f"Replay needs {gigabytes(size)}, and {gigabytes(host)} of memory is free. Lower --replay-size."
+        )
+    return torch.device("cpu")

@@ -1,0 +1,55 @@
+"""A network as a `Policy`: in float32, without noise."""
+
+from typing import Self
+
+import numpy as np
+import torch
+
+from dqn.config import DQNConfig
+from dqn.network import QNetwork, blueprint
+from dqn.tensors import load_into, require_fit, to_arrays
+from dqn.torsos import TorsoFactory
+from qcade_core.errors import UserError
+from qcade_core.policy import Policy
+from qcade_core.task import Spaces
+
+
+class NetworkPolicy(Policy):
+    def __init__(self, spaces: Spaces, network: QNetwork, offered: np.ndarray | None) -> None:
+        """`offered` [states, actions] is what the masks of a discrete environment have shown."""
+        super().__init__(spaces)
+        self.network, self.offered = network, offered
+
+    @classmethod
+    def from_arrays(
+        cls,
+        config: DQNConfig,
+        spaces: Spaces,
+        arrays: dict[str, np.ndarray],
+        torso: TorsoFactory | None = None,
+    ) -> Self:
+        if config.torso != "custom":
+            require_fit(blueprint(config, spaces), arrays)  # before anything of the stated size is allocated
+        offered = arrays.get("offered")
+        if offered is not None and offered.shape != (spaces.states, spaces.actions):
+            raise UserError("The checkpoint's action masks do not fit its spaces. Restore it from a copy.")
+        with torch.random.fork_rng([]):
+            network = QNetwork(config, spaces, torso)
+        load_into(network.state_dict(), arrays)
+        network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return cls(spaces, network.eval().requires_grad_(False), offered)
+
+    @torch.no_grad()
+    def q_batch(self, observations: np.ndarray) -> np.ndarray:
+        raw = torch.from_numpy(np.array(observations, self.spaces.dtype))
+        q = self.network(raw.to(self.network.hidden.weight.device)).q.cpu().numpy()
+        return (
+            q
+            if self.offered is None
+            else np.where(self.offered[self.spaces.state_index(observations)], q, -np.inf)
+        )
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return to_arrays(self.network.state_dict()) | (
+            {} if self.offered is None else {"offered": self.offered}
+        )

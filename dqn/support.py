@@ -1,0 +1,64 @@
+"""Keeps C51's support around the returns that the task really pays."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from dqn.config import DQNConfig
+from dqn.network import QNetwork
+from dqn.replay import CONTINUED, UNACTED, Replay
+
+CHECK_EVERY_ROWS = 250
+ROWS_READ = 1_000
+MARGIN = 0.25  # of the range, since a better policy will earn more than any seen so far
+
+
+def return_range(rewards: np.ndarray, fates: np.ndarray, gamma: float) -> tuple[float, float]:
+    """The least and greatest discounted return in [time, env] of replay.
+
+    Where the record breaks off, at a time limit or at the newest row, an average future stands in.
+    """
+    acted, continued = fates != UNACTED, fates == CONTINUED
+    if not acted.any():
+        return 0.0, 0.0
+    horizon = 1 / max(1 - gamma * continued[acted].mean(), 1 / acted.sum())
+    future = rewards[acted].mean() * horizon
+    returns = np.full((len(rewards) + 1, rewards.shape[1]), future)
+    for time in reversed(range(len(rewards))):
+        returns[time] = np.where(
+            acted[time], rewards[time] + gamma * continued[time] * returns[time + 1], future
+        )
+    return float(returns.min()), float(returns.max())
+
+
+class SupportKeeper:
+    def __init__(self, config: DQNConfig, networks: list[QNetwork], say: Callable[[str], None]) -> None:
+        self._config, self._networks, self._say = config, networks, say
+        self._warned = False
+
+    def check(self, replay: Replay, first: bool) -> None:
+        if not first and replay.rows_written % CHECK_EVERY_ROWS:
+            return
+        config, support = self._config, self._networks[0].support
+        rows = replay.rows_written if first else ROWS_READ
+        least, most = return_range(*replay.recent_outcomes(rows), config.gamma)
+        if config.munchausen:
+            least += config.munchausen_alpha * config.munchausen_floor
+        fitting = first and config.v_min is None
+        low, high = (math.inf, -math.inf) if fitting else support[[0, -1]].tolist()
+        if low <= least and most <= high:
+            return
+        if fitting or config.grow_support:
+            margin = MARGIN * (max(most, high) - min(least, low) or abs(most) or 1)
+            low, high = least - margin if least < low else low, most + margin if most > high else high
+            for network in self._networks:
+                network.support.copy_(torch.linspace(low, high, len(support)))
+            self._say(f"C51's support is now [{low:.4g}, {high:.4g}], to hold the returns seen.")
+        elif not self._warned:
+            self._warned = True
+            self._say(
+                f"Warning: returns from {least:.4g} to {most:.4g} are cut off by C51's support "
+                f"[{low:.4g}, {high:.4g}]. Widen --v-min and --v-max, or use --grow-support."
+            )

@@ -1,0 +1,37 @@
+"""Moves values between NumPy and tensors in place, since a captured graph holds on to their addresses."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qcade_core.errors import UserError
+
+
+def upload(tensor: Tensor, array: np.ndarray) -> None:
+    source = torch.from_numpy(array)
+    if tensor.is_cuda:  # from pinned memory, the host does not wait for the copy
+        tensor.copy_(source.to(tensor.dtype).pin_memory(), non_blocking=True)
+    else:
+        tensor.copy_(source)
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def require_fit(tensors: Mapping[str, Tensor], arrays: Mapping[str, np.ndarray]) -> None:
+    for name, tensor in tensors.items():
+        if name not in arrays or arrays[name].shape != tensor.shape:
+            raise UserError(
+                f"The checkpoint has no {name} of shape {tuple(tensor.shape)}, which its settings call for. "
+                "Use the environment and torso that the run was trained with."
+            )
+
+
+@torch.no_grad()
+def load_into(tensors: Mapping[str, Tensor], arrays: Mapping[str, np.ndarray]) -> None:
+    require_fit(tensors, arrays)
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.tensor(arrays[name]))

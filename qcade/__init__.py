@@ -1,0 +1,21 @@
+"""Q-learning from a 3×3 grid to Atari pixels: `qcade.train` and `qcade.load`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from qcade_core.errors import RunError, UserError
+
+if TYPE_CHECKING:
+    from qcade.loading import load
+    from qcade.training import train
+
+__all__ = ["RunError", "UserError", "load", "train"]
+
+_HOMES = {"load": "qcade.loading", "train": "qcade.training"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that each command loads only what it needs."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'qcade' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

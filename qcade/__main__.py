@@ -1,0 +1,5 @@
+import sys
+
+from qcade.cli import main
+
+sys.exit(main())

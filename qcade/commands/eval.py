@@ -1,0 +1,59 @@
+"""Score a run's policy on whole episodes, under the rules that its checkpoint holds."""
+
+import argparse
+import dataclasses
+import json
+
+from qcade.loading import load
+from qcade_core.config import RunConfig
+from qcade_core.errors import UserError
+from qcade_core.evaluation import evaluate
+from qcade_core.progress import printable
+
+DEFAULT_EPISODES = 10  # for a run that was trained without evaluation
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", help="a run's folder")
+    parser.add_argument(
+        "--episodes", type=int, metavar="N", help="default: as many as the run's final evaluation"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="episode i is seeded with S + i")
+    parser.add_argument("--epsilon", type=float, metavar="E", help="default: the run's --eval-epsilon")
+    parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, where there is one")
+    parser.add_argument(
+        "--env", metavar="NAME", help="the run's own module:Id, or another environment like it"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    seed = RunConfig.parse("seed", args.seed)
+    if args.episodes is not None and not 1 <= args.episodes <= 10**6:
+        raise UserError(f"--episodes must be from 1 to 1,000,000, not {args.episodes}.")
+    if args.epsilon is not None and not 0 <= args.epsilon <= 1:
+        raise UserError(f"--epsilon must be from 0 to 1, not {args.epsilon}.")
+    policy = load(args.run, args.checkpoint, env=args.env)
+    episodes = args.episodes or policy.config.eval_episodes or DEFAULT_EPISODES
+    epsilon = policy.config.eval_epsilon if args.epsilon is None else args.epsilon
+    task = policy.task
+    result = evaluate(policy, task, episodes, seed, epsilon)
+    if args.json:
+        about = {
+            "env": task.name,
+            "protocol": task.protocol,
+            "checkpoint": policy.checkpoint,
+            "step": policy.step,
+        }
+        scores = {"mean": result.mean, "std": result.std, **dataclasses.asdict(result)}
+        print(json.dumps(about | {"seed": seed, "epsilon": epsilon} | scores))
+        return 0
+    cut = sum(result.truncated)
+    print(printable(f"{task.name} ({task.protocol}), ε = {epsilon:g}"))
+    print(f"The {policy.checkpoint} checkpoint, from step {policy.step:,}")
+    print(
+        f"Score {result.mean:,.6g} ± {result.std:,.3g} over {episodes} episodes, "
+        f"from {min(result.returns):,.6g} to {max(result.returns):,.6g}"
+        + (f"; {cut} truncated at the time limit" if cut else "")
+    )
+    return 0
