@@ -6,7 +6,10 @@ Each time is the least of several solves after a warm-up, so no compiling is cou
 """
 
 import argparse
+import functools
+import itertools
 import math
+import multiprocessing
 import sys
 import time
 import tracemalloc
@@ -22,6 +25,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import tabular
 
 ACTIONS, GAMMA, TOL = 4, 0.99, 1e-6
+PATIENCE = 20  # seconds
 Arrays = tuple[sparse.csr_array, np.ndarray]
 
 
@@ -53,13 +57,14 @@ def _matrix(chances: np.ndarray, successors: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((chances, where), (pairs, pairs // ACTIONS))
 
 
-def timed(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    seconds = []
-    for _ in range(repeats):
+def race(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, tuple[float, Any]]:
+    """Each one's least seconds, and its result. They take turns, so a busy spell slows all alike."""
+    best: dict[str, tuple[float, Any]] = {}
+    for _, (name, work) in itertools.product(range(rounds), contenders.items()):
         began = time.perf_counter()
         result = work()
-        seconds.append(time.perf_counter() - began)
-    return min(seconds), result
+        best[name] = min(time.perf_counter() - began, best.get(name, (math.inf,))[0]), result
+    return best
 
 
 def peer_model(P: sparse.csr_array, R: np.ndarray) -> DiscreteDP:
@@ -72,23 +77,35 @@ def peer_solve(peer: DiscreteDP, method: str, **options: int) -> np.ndarray:
     return peer.solve(method, epsilon=2 * TOL, max_iter=10**6, **options).v
 
 
-def compare(name: str, P: sparse.csr_array, R: np.ndarray, slow_methods: bool) -> None:
-    building, mdp = timed(lambda: tabular.MDP(P, R, GAMMA), 3)
-    peer_building, peer = timed(lambda: peer_model(P, R), 3)
-    truth = tabular.solve(mdp, tol=1e-9).values
-    ours, solution = timed(lambda: tabular.solve(mdp, tol=TOL), 5)
-    print(f"\n{name}: {len(R):,} states, {P.nnz:,} transitions")
-    print(f"  building: qcade {building:.3f} s, QuantEcon {peer_building:.3f} s")
-    print(f"  {'qcade, ' + solution.method:36} {ours:8.3f} s  error {abs(solution.values - truth).max():.1e}")
-    contenders = {f"mpi, k = {k}": ("mpi", {"k": k}, 3) for k in (5, 10, 20, 50, 100)}
+def peer_policy_iteration(peer: DiscreteDP) -> str:
+    """In a process of its own, as its linear solves cannot be interrupted."""
+    process = multiprocessing.get_context("fork").Process(target=peer_solve, args=(peer, "pi"))
+    began = time.perf_counter()
+    process.start()
+    process.join(PATIENCE)
+    unfinished = process.is_alive()
+    process.kill()
+    return f"stopped after {PATIENCE} s" if unfinished else f"{time.perf_counter() - began:.3f} s"
+
+
+def compare(P: sparse.csr_array, R: np.ndarray, slow_methods: bool) -> None:
+    built = race({"qcade": lambda: tabular.MDP(P, R, GAMMA), "QuantEcon": lambda: peer_model(P, R)}, 3)
+    print(
+        "  building the model:", ", ".join(f"{name} {seconds:.3f} s" for name, (seconds, _) in built.items())
+    )
+    mdp, peer = built["qcade"][1], built["QuantEcon"][1]
+    truth = peer.solve("mpi", epsilon=1e-10, max_iter=10**6).v
+    contenders = {"qcade": lambda: tabular.solve(mdp, tol=TOL).values}
+    for k in (5, 10, 20, 50):
+        contenders[f"QuantEcon mpi, k = {k}"] = functools.partial(peer_solve, peer, "mpi", k=k)
+    results = race(contenders, 7)
     if slow_methods:
-        contenders["value iteration"] = ("vi", {}, 1)
-    for label, (method, options, repeats) in contenders.items():
-        seconds, values = timed(lambda: peer_solve(peer, method, **options), repeats)  # noqa: B023
-        error = abs(values - truth).max()
-        print(
-            f"  {'QuantEcon, ' + label:36} {seconds:8.3f} s  error {error:.1e}  {seconds / ours:5.1f}× ours"
-        )
+        results |= race({"QuantEcon vi": lambda: peer_solve(peer, "vi")}, 1)
+    for name, (seconds, values) in results.items():
+        error, ratio = abs(values - truth).max(), seconds / results["qcade"][0]
+        print(f"  {name:22} {seconds:7.3f} s  error {error:.1e}  {ratio:6.2f}× qcade's time")
+    if slow_methods:
+        print(f"  {'QuantEcon pi':24} {peer_policy_iteration(peer)}")
 
 
 def time_and_memory(P: sparse.csr_array, R: np.ndarray) -> tuple[float, float]:
@@ -97,14 +114,14 @@ def time_and_memory(P: sparse.csr_array, R: np.ndarray) -> tuple[float, float]:
     tabular.solve(mdp := tabular.MDP(P, R, GAMMA), tol=TOL)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return timed(lambda: tabular.solve(mdp, tol=TOL), 2)[0], peak / 1e6
+    return race({"qcade": lambda: tabular.solve(mdp, tol=TOL)}, 3)["qcade"][0], peak / 1e6
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--states", type=int, default=100_000, help="the grid has nine tenths as many")
     parser.add_argument("--scale", type=int, default=10, help="also solve models this much larger; 0: don't")
-    parser.add_argument("--quick", action="store_true", help="leave out QuantEcon's value iteration")
+    parser.add_argument("--quick", action="store_true", help="leave out QuantEcon's vi and pi")
     args = parser.parse_args()
     models: dict[str, Callable[[int], Arrays]] = {
         "random": random_model,
@@ -113,7 +130,8 @@ def main() -> None:
     for method in ("mpi", "vi"):
         peer_solve(peer_model(*random_model(100)), method)
     for name, make in models.items():
-        compare(name, *make(args.states), slow_methods=not args.quick)
+        print(name)
+        compare(*make(args.states), slow_methods=not args.quick)
         for states in (args.states, args.states * args.scale) if args.scale else ():
             P, R = make(states)
             seconds, megabytes = time_and_memory(P, R)

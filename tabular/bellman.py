@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import bicgstab, spsolve
 
 EPSILON = float(np.finfo(float).eps)
+MOST_STATES_TO_FACTOR = 1_000  # up to here, a direct solve is quick whatever the chain
 
 
 class Estimate(NamedTuple):
@@ -19,7 +20,15 @@ class Estimate(NamedTuple):
 class Bellman:
     """Q = R + γ P V. A row of `moves` [S * A, S] falls short of 1 by the chance that the episode ends."""
 
-    def __init__(self, moves: sparse.csr_array, rewards: np.ndarray, offered: np.ndarray, gamma: float, *, never_ends: bool = False) -> None:
+    def __init__(
+        self,
+        moves: sparse.csr_array,
+        rewards: np.ndarray,
+        offered: np.ndarray,
+        gamma: float,
+        *,
+        never_ends: bool = False,
+    ) -> None:
         self.moves, self.gamma, self._never_ends = moves, gamma, never_ends
         self.states, self.actions = rewards.shape
         self.rewards = rewards
@@ -85,6 +94,23 @@ def best_of(q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def chain_values(moves: sparse.csr_array, rewards: np.ndarray, gamma: float) -> np.ndarray:
-    """Solves V = R + γ P V, for one column of rewards or several."""
-    system = sparse.eye_array(moves.shape[0], format="csr") - gamma * moves
-    return np.reshape(spsolve(system, rewards), rewards.shape)
+    """Solves V = R + γ P V, to the precision of float64.
+
+    The factors of a large, well-connected chain fill in, but there a Krylov method is quick. Where that is
+    slow, the chain is more like a corridor or a grid, and those factor well.
+    """
+    system = sparse.eye_array(len(rewards), format="csr") - gamma * moves
+    if len(rewards) > MOST_STATES_TO_FACTOR:
+        values = np.zeros(len(rewards))
+        for _ in range(3):  # each round solves for what the last one left
+            residual = rewards - system @ values
+            size = abs(residual).max() or 1  # BiCGSTAB takes tiny numbers for a breakdown
+            with np.errstate(all="ignore"):
+                correction, failed = bicgstab(system, residual / size, rtol=1e-6, maxiter=100)
+            values += size * correction
+            if failed:
+                break
+        else:
+            if abs(rewards - system @ values).max() <= 16 * EPSILON * abs(values).max():
+                return values
+    return np.atleast_1d(spsolve(system, rewards))

@@ -5,6 +5,7 @@ import dataclasses
 from qcade_core.config import MOST_STEPS, RunConfig
 from qcade_core.errors import UserError
 from qcade_core.settings import flag, setting
+from qcade_core.task import Task
 
 _Q_LEARNING_ONLY = ("lr", "lr_halving", "double", "sarsa")
 
@@ -13,7 +14,7 @@ _Q_LEARNING_ONLY = ("lr", "lr_halving", "double", "sarsa")
 class TabularConfig(RunConfig):
     lr: float = setting(1.0, "α, the step size of a pair's first update", 1e-12, 1)
     lr_halving: int = setting(
-        100, "after n visits to a pair, α is lr / (1 + n / this); 0: α is constant", 0, MOST_STEPS
+        30, "after n visits to a pair, α is lr / (1 + n / this); 0: α is constant", 0, MOST_STEPS
     )
     double: bool = setting(False, "Double Q-learning: one table chooses the next action, another values it")
     sarsa: bool = setting(False, "SARSA: learn the value of the ε-greedy policy itself")
@@ -36,3 +37,12 @@ class TabularConfig(RunConfig):
         for name in idle:
             if getattr(self, name) != self.fields()[name].default:
                 raise UserError(f"{flag(name)} has no effect on --algo {self.algo}. Drop one of them.")
+
+
+def default_preset(algo: str, task: Task, compiled: bool = True) -> str:
+    """A smaller budget where each step goes through Gymnasium, which is hundreds of times slower."""
+    from tabular.gymnasium_tables import has_full_table
+
+    with task.make() as env:
+        suffix = "" if compiled and has_full_table(env) else "-stepped"
+    return ("tabular" if algo == "q-learning" else algo) + suffix

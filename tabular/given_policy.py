@@ -18,8 +18,8 @@ def action_probabilities(mdp: MDP, policy: Any) -> np.ndarray:
     if (stray := (chances != 0) & ~mdp.offered).any():
         state, action = np.argwhere(stray)[0]
         raise UserError(
-            f"The policy takes {mdp.actions[action]!r} in state {mdp.states[state]!r}, which does not offer it. "
-            "Give each state one of its own actions."
+            f"The policy takes {mdp.actions[action]!r} in state {mdp.states[state]!r}, "
+            "which does not offer it. Give each state one of its own actions."
         )
     totals = np.where(mdp.terminal, 1, chances.sum(axis=1))
     if (wrong := ~(abs(totals - 1) <= SUM_TOLERANCE) | (chances < 0).any(axis=1)).any():
@@ -50,7 +50,7 @@ def _as_table(mdp: MDP, policy: Any) -> np.ndarray:
         table[acting, actions] = 1
     else:
         raise UserError(
-            f"A policy is one action, {mdp.n_states:,} actions, or probabilities of shape {list(table.shape)}. "
+            f"A policy is one action, {mdp.n_states:,} actions, or probabilities {list(table.shape)}. "
             f"This one has the shape {list(np.shape(policy))}."
         )
     return table

@@ -65,25 +65,30 @@ def read_table(env: gym.Env, gamma: float | None) -> MDP:
     )
 
 
+def has_full_table(env: gym.Env) -> bool:
+    """Only where the table is certain to be the whole story: any code of the user's might change it."""
+    *wrappers, core = _layers(env)
+    return (
+        all(type(wrapper) in _TRANSPARENT_WRAPPERS for wrapper in wrappers)
+        and any(_plays_as(core, kind) for kind in (ModelEnv, *_ACTION_NAMES))
+        and not getattr(core, "fickle_passenger", False)
+    )
+
+
 def describe_fully(env: gym.Env, gamma: float) -> Description | None:
-    """None unless the table is certain to be the whole story: any code of the user's might change it."""
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if type(env) not in _TRANSPARENT_WRAPPERS:
-            return None
-        if isinstance(env, TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    if not any(_plays_as(env, kind) for kind in (ModelEnv, *_ACTION_NAMES)):
+    if not has_full_table(env):
         return None
-    if getattr(env, "fickle_passenger", False):
-        return None
-    mdp = read_table(env, gamma)
-    if isinstance(env, TaxiEnv):
-        masks = np.array([env.action_mask(state) for state in range(mdp.n_states)], bool)
+    mdp, core = read_table(env, gamma), env.unwrapped
+    if isinstance(core, TaxiEnv):
+        masks = np.array([core.action_mask(state) for state in range(mdp.n_states)], bool)
         offered = mdp.transitions.select(masks.ravel()[mdp.transitions.pair])
         mdp = MDP.from_transitions(offered, masks.shape, gamma, actions=mdp.actions, start=mdp.start)
+    limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)]
     return Description(mdp, min(limits, default=None))
+
+
+def _layers(env: gym.Env) -> list[gym.Env]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
 def _plays_as(env: gym.Env, kind: type[gym.Env]) -> bool:

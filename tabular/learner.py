@@ -13,8 +13,8 @@ from tabular.gymnasium_tables import describe_fully
 from tabular.loops import CompiledLoop, SteppedLoop, Stretch, random_state
 from tabular.policy import TablePolicy
 from tabular.q_learning import Agent, Rules
-from tabular.truth import Truth
 from tabular.transitions import MOST_PAIRS
+from tabular.truth import Truth
 
 BYTES_A_PAIR = 80  # a value and a count, with the copies made to evaluate and to save them
 

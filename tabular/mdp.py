@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-from scipy import sparse
 
 from qcade_core.errors import UserError, did_you_mean
 from tabular.transitions import Outcomes, Transitions, as_numbers, from_arrays, require_within_limits
@@ -53,7 +52,13 @@ class MDP:
 
     @classmethod
     def from_transitions(
-        cls, transitions: Transitions, shape: tuple[int, int], gamma: float = DEFAULT_GAMMA, *, lines: np.ndarray | None = None, **options: Any
+        cls,
+        transitions: Transitions,
+        shape: tuple[int, int],
+        gamma: float = DEFAULT_GAMMA,
+        *,
+        lines: np.ndarray | None = None,
+        **options: Any,
     ) -> Self:
         """A state offers the actions that it has transitions for. `lines` numbers them, for messages."""
         require_within_limits(*shape, len(transitions.pair))
@@ -158,7 +163,9 @@ class MDP:
         reward = 0.0 - reward if costs else reward
         self._outcomes = outcomes = Outcomes(P, reward, done)
         self.offsets = P.indptr  # pair p has the transitions from offsets[p] up to offsets[p + 1]
-        self.rewards = reward if reward.ndim == 2 else outcomes.sum_by_pair(P.data * reward).reshape(offered.shape)
+        self.rewards = (
+            reward if reward.ndim == 2 else outcomes.sum_by_pair(P.data * reward).reshape(offered.shape)
+        )
         self.continuation = outcomes.continuation()
         self.never_ends = not (self.terminal.any() or (done is not None and done.any()))
 
@@ -182,7 +189,9 @@ class MDP:
             place = self._place(pair, None if lines is None else lines[offsets[pair] : offsets[pair + 1]])
             cure = "Look for a missing or repeated row, and type thirds as 1/3."
             if lines is None:
-                cure = "Correct them." if totals[pair] else "If the state lacks this action, say so in offered."
+                cure = (
+                    "Correct them." if totals[pair] else "If the state lacks this action, say so in offered."
+                )
             raise UserError(f"{place}: the probabilities sum to {totals[pair]:.6g}, not 1. {cure}")
 
     def _place(self, pair: int, lines: np.ndarray | None) -> str:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabular.bellman import Bellman, Estimate, best_of, chain_values
+from tabular.bellman import MOST_STATES_TO_FACTOR, Bellman, Estimate, best_of, chain_values
 
 DEFAULT_TOL = 1e-6
-MOST_STATES_FOR_A_LINEAR_SOLVE = 1_000  # beyond, the factors of a well-connected model fill in
 MOST_SWEEPS = 50
 SWEEPS_IN_PLACE = 10
+PATIENCE_WITH_SWEEPS = 300  # iterations
 RIVAL_MARGIN = 0.25  # of the spread of the last backup's changes
 MOST_DOUBT = 0.5  # rivals a state; with more, a full backup is the better buy
 FEWEST_TRANSITIONS_TO_COMPILE_FOR = 50_000  # with fewer, NumPy is done before Numba has loaded
@@ -22,7 +22,9 @@ class Goal(NamedTuple):
 
     def tolerance(self, estimate: Estimate) -> float:
         """The default widens where values are so large that float64 cannot resolve it."""
-        return max(DEFAULT_TOL, 100 * estimate.rounding) if self.tol is None else self.tol
+        if self.tol is not None:
+            return self.tol
+        return max(DEFAULT_TOL, min(100 * estimate.rounding, DEFAULT_TOL * float(abs(estimate.values).max())))
 
     def ends_at(self, estimate: Estimate, iterations: int) -> bool:
         reached = estimate.error_bound <= max(self.tolerance(estimate), 1.5 * estimate.rounding)
@@ -38,12 +40,18 @@ class Result(NamedTuple):
     method: str
 
 
+Method = Callable[[Bellman, Goal, np.ndarray], Result]  # the array is a first guess at the values
+
+
 def value_iteration(bellman: Bellman, goal: Goal, values: np.ndarray) -> Result:
+    """As in the textbook: after n iterations the values are those of n backups, so a student can follow."""
     iterations = 0
     while True:
         iterations += 1
         before, (values, policy) = values, bellman.backup(values)
-        if goal.ends_at(estimate := bellman.estimate(before, values), iterations):
+        middle, error_bound, rounding = bellman.estimate(before, values)
+        estimate = Estimate(values, error_bound + float(abs(middle - values).max()), rounding)
+        if goal.ends_at(estimate, iterations):
             return Result(*estimate, policy, iterations, "value-iteration")
 
 
@@ -60,7 +68,9 @@ def policy_iteration(bellman: Bellman, goal: Goal, values: np.ndarray) -> Result
         policy = np.where(better, greedy, policy)
 
 
-def modified_policy_iteration(bellman: Bellman, goal: Goal, values: np.ndarray, *, may_switch: bool = False) -> Result:
+def modified_policy_iteration(
+    bellman: Bellman, goal: Goal, values: np.ndarray, *, if_slow: Method | None = None
+) -> Result:
     """Between full backups, cheap ones: of each state's best action, and the few that might overtake it."""
     tail = bellman.contraction[1] / (1 - bellman.contraction[1])
     iterations = 0
@@ -83,11 +93,13 @@ def modified_policy_iteration(bellman: Bellman, goal: Goal, values: np.ndarray, 
             spreads.append(np.ptp(values - before))
             if spreads[-1] * tail / 2 <= enough:
                 break
-            if may_switch and len(spreads) > 3 and spreads[-1] > 0.75 * spreads[-4]:  # the model mixes slowly
-                return gauss_seidel(bellman, goal, values)
+            if if_slow and len(spreads) > 3 and spreads[-1] > 0.75 * spreads[-4]:
+                return if_slow(bellman, goal, values)
 
 
-def _restricted(bellman: Bellman, pairs: np.ndarray, rivals: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _restricted(
+    bellman: Bellman, pairs: np.ndarray, rivals: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
     """The backup over one pair for each state, and rivals for some."""
     (moves, rewards), contested = bellman.rows(np.append(pairs, rivals)), rivals // bellman.actions
     moves.data *= bellman.gamma
@@ -125,13 +137,23 @@ def gauss_seidel(bellman: Bellman, goal: Goal, _: np.ndarray) -> Result:
 
 def fastest(bellman: Bellman, goal: Goal, values: np.ndarray) -> Result:
     """Linear solves for a small model. A large one shows by its first sweeps whether it mixes quickly."""
-    if bellman.states <= MOST_STATES_FOR_A_LINEAR_SOLVE:
+    if bellman.states <= MOST_STATES_TO_FACTOR:
         return policy_iteration(bellman, goal, values)
-    large = bellman.moves.nnz >= FEWEST_TRANSITIONS_TO_COMPILE_FOR
-    return modified_policy_iteration(bellman, goal, values, may_switch=large)
+    return modified_policy_iteration(bellman, goal, values, if_slow=_for_slow_mixing)
 
 
-METHODS = {
+def _for_slow_mixing(bellman: Bellman, goal: Goal, values: np.ndarray) -> Result:
+    """Sweeps in place, then linear solves, which no γ is too near 1 for."""
+    if bellman.moves.nnz >= FEWEST_TRANSITIONS_TO_COMPILE_FOR:
+        brief = Goal(goal.tol, min(goal.max_iterations, PATIENCE_WITH_SWEEPS))
+        result = gauss_seidel(bellman, brief, values)
+        if goal.ends_at(Estimate(*result[:3]), result.iterations):
+            return result
+        values = result.values
+    return policy_iteration(bellman, goal, values)
+
+
+METHODS: dict[str, Method] = {
     "auto": fastest,
     "value-iteration": value_iteration,
     "policy-iteration": policy_iteration,

@@ -91,7 +91,7 @@ def _heat_map(axes: Axes, solution: Solution) -> AxesImage:
         for state, action in np.argwhere(mdp.offered) if mdp.n_actions <= MOST_LABELLED_SIDE else ():
             value, best = solution.q[state, action], chosen[state, action]
             style = {"color": _inks(image, np.array([value]))[0], "weight": "bold" if best else "normal"}
-            axes.text(action, state, f"{value:z.4g}{'*' * int(best)}", ha="center", va="center", **style)
+            axes.text(action, state, f"{'*' * int(best)}{value:z.4g}", ha="center", va="center", **style)
     return image
 
 

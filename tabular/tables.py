@@ -34,19 +34,14 @@ def values_table(solution: Solution, rows: int) -> Table:
     actions = mdp.actions if mdp.n_actions <= MOST_ACTION_COLUMNS else []
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("state")
-    for heading in ("V", *(f"Q({label(action)}) " for action in actions)):
+    for heading in ("V", *(f"Q({label(action)})" for action in actions)):
         table.add_column(Text(heading), justify="right")
     table.add_column("policy")
     for state in range(min(rows, mdp.n_states)):
         cells = [
-            Text(number(q, places) + "*", "bold")
-            if best
-            else Text(number(q, places) + " " if offered else "- ")
+            Text("*" + number(q, places), "bold") if best else Text(number(q, places) if offered else "-")
             for q, best, offered in zip(solution.q[state], chosen[state], mdp.offered[state], strict=True)
         ]
-        # Rich strips a plain space at the end of a right-aligned cell, and the digits would not line up.
-        for cell in cells:
-            cell.plain = cell.plain.replace(" ", "\N{NO-BREAK SPACE}")
         value, policy = number(solution.values[state], places), _choice(solution, state, chosen[state])
         table.add_row(Text(label(mdp.states[state])), value, *cells[: len(actions)], Text(policy))
     return table

@@ -36,7 +36,9 @@ class Outcomes(NamedTuple):
     def grouping(cls, given: Transitions, states: int, actions: int) -> "Outcomes":
         """`given` must be sorted by pair."""
         offsets = np.append(0, np.bincount(given.pair, minlength=states * actions).cumsum()).astype(np.int32)
-        P = sparse.csr_array((given.probability, given.next_state.astype(np.int32), offsets), (states * actions, states))
+        P = sparse.csr_array(
+            (given.probability, given.next_state.astype(np.int32), offsets), (states * actions, states)
+        )
         return cls(P, given.reward, given.done)
 
     def listed(self) -> Transitions:
@@ -46,7 +48,9 @@ class Outcomes(NamedTuple):
         return Transitions(pair, self.P.indices, self.P.data, reward, done)
 
     def sum_by_pair(self, each: np.ndarray) -> np.ndarray:
-        return sparse.csr_array((each, self.P.indices, self.P.indptr), self.P.shape) @ np.ones(self.P.shape[1])
+        return sparse.csr_array((each, self.P.indices, self.P.indptr), self.P.shape) @ np.ones(
+            self.P.shape[1]
+        )
 
     def continuation(self) -> sparse.csr_array:
         """P without the transitions that end the episode, so a row may sum to less than 1."""
@@ -90,7 +94,9 @@ def from_arrays(P: Any, R: Any, done: Any) -> tuple[Outcomes, int, int]:
     states, actions = P.shape[1], P.shape[0] // max(P.shape[1], 1)
     require_within_limits(states, actions, P.nnz if sparse.issparse(P) else int(np.count_nonzero(P)))
     P = sparse.csr_array(P)
-    P = sparse.csr_array((P.data.astype(float), P.indices.astype(np.int32), P.indptr.astype(np.int32)), P.shape)
+    P = sparse.csr_array(
+        (P.data.astype(float), P.indices.astype(np.int32), P.indptr.astype(np.int32)), P.shape
+    )
 
     def by_pair_or_transition(name: str, given: Any) -> np.ndarray:
         given = sparse.csr_array(given, dtype=float) if sparse.issparse(given) else as_numbers(name, given)

@@ -23,7 +23,8 @@ class Truth:
     def describe(self) -> str:
         if self._best is None:
             return f"not known: the values are not finite at γ = {self._mdp.gamma:g}, or did not converge"
-        return f"{self._sign * self._best.start_value:,.6g} from the start, discounted at γ = {self._mdp.gamma:g}"
+        optimum = self._sign * self._best.start_value
+        return f"{optimum:,.6g} from the start, discounted at γ = {self._mdp.gamma:g}"
 
     def judge(self, q: np.ndarray) -> dict[str, float]:
         if self._best is None:

@@ -55,9 +55,7 @@ class _Choices:
         return at_top[np.unique(self.node[at_top], return_index=True)[1]]
 
 
-def solve_undiscounted(
-    bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequence[str]
-) -> Result:
+def solve_undiscounted(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequence[str]) -> Result:
     """V*, and a policy that earns it: at γ = 1, a greedy one may put off its reward for ever."""
     pairs = np.flatnonzero(np.isfinite(bellman.rewards))
     rewards = bellman.rewards.ravel()[pairs]

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--policy",
         metavar="ACTION|FILE",
-        help="evaluate this policy: one action everywhere, `uniform`, or a CSV file of state,action[,probability]",
+        help="evaluate a policy: one action everywhere, `uniform`, or a CSV file of state,action",
     )
     add("--tol", type=float, help="a guaranteed bound on the error of the values (default: 1e-6)")
     add("--max-iterations", type=whole_number, default=100_000, metavar="N", help="give up after so many")
@@ -94,7 +94,7 @@ def _policy(given: str, mdp: "MDP") -> Any:
         return mdp.offered / mdp.offered.sum(axis=1, keepdims=True).clip(min=1)
     if given.isdecimal() and not any(name.isdecimal() for name in mdp.actions):
         return int(given)  # as Gymnasium numbers them
-    hint = did_you_mean(given, mdp.actions[:1000]) or f" The actions are {', '.join(mdp.actions[:12])}."
+    hint = did_you_mean(given, mdp.actions[:1000]) or f" Actions: {', '.join(mdp.actions[:12])}."
     raise UserError(f"--policy {given!r} is neither an action nor a file.{hint}")
 
 
