@@ -36,7 +36,7 @@ def plain_python_speed(steps: int = 200_000) -> float:
 
 
 def train(name: str, **settings: Any) -> tuple[float, float, float]:
-    """Steps a second, seconds for the whole run, and the loaded policy's shortfall as a share of the optimum."""
+    """Steps a second, the run's seconds, and the loaded policy's shortfall as a share of the optimum."""
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         run = qcade.train(name, out=folder, quiet=True, **settings)
@@ -56,9 +56,7 @@ def main() -> None:
     for seed in seeds:
         plain, ours = plain_python_speed(), train("FrozenLake-v1", seed=seed)[0]
         stepped = train("FrozenLake-v1", seed=seed, compiled=False, steps=100_000)[0]
-        print(
-            f"  plain Python {plain:,.0f}, qcade {ours:,.0f} ({ours / plain:.0f}×), --no-compiled {stepped:,.0f}"
-        )
+        print(f"  Python {plain:,.0f}, qcade {ours:,.0f} ({ours / plain:.0f}×), --no-compiled {stepped:,.0f}")
     for algo in ("q-learning", "model-based"):
         print(f"{algo}: each seed's shortfall from the optimal value, and the longest run")
         for name in ENVIRONMENTS:

@@ -6,6 +6,8 @@ import difflib
 import itertools
 import math
 import re
+import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -147,7 +149,7 @@ def _collect(
     width = max(place for place, name in enumerate(header) if name) + 1
     columns: dict[str, list[str]] = {name: [] for name in wanted if name in header}
     places = [(header.index(name), column) for name, column in columns.items()]
-    lines, shared = [], {"": ""}  # one string for each spelling: a large file repeats itself
+    lines = []
     for line, cells in rows:
         if len(cells) != width:
             if any(cells[width:]):
@@ -158,7 +160,9 @@ def _collect(
             cells += [""] * (width - len(cells))
         lines.append(line)
         for place, column in places:
-            column.append(shared.setdefault(cells[place], cells[place]))
+            column.append(
+                sys.intern(unicodedata.normalize("NFC", cells[place]))
+            )  # a large file repeats itself
     if not lines:
         raise UserError(f"{path} has no rows under its header. Add some.")
     return Table(path, columns, lines, separator)

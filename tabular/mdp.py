@@ -146,7 +146,9 @@ class MDP:
         self._action_names = _names("actions", actions, self.n_actions)
         if grid is not None and (len(grid) != 2 or min(grid) < 1 or grid[0] * grid[1] != self.n_states):
             raise UserError(f"grid must be (rows, columns) with {self.n_states:,} cells, not {grid}.")
-        self.terminal = np.zeros(self.n_states, bool) if offered.all() else ~offered.any(axis=1)
+        self.terminal: np.ndarray = np.zeros(self.n_states, bool)
+        if not offered.all():
+            self.terminal[:] = ~offered.any(axis=1)
         self.start = self._start_distribution(start)
         self._check_each(outcomes, lines)
         totals = outcomes.sum_by_pair(outcomes.P.data)

@@ -47,7 +47,7 @@ class ModelEnv(gym.Env):
             )
         self.mdp, self.render_mode = mdp, render_mode
         self.observation_space = gym.spaces.Discrete(mdp.n_states)
-        self.action_space = self._actions = OfferedActions(mdp.offered[mdp.start > 0].all(axis=0))
+        self.action_space = self._actions = OfferedActions(np.logical_and.reduce(mdp.offered[mdp.start > 0]))
         self._start_states = np.flatnonzero(mdp.start)
         self._start_cumulative = mdp.start[self._start_states].cumsum()
         self.state = int(self._start_states[0])

@@ -1,5 +1,6 @@
 """Models and policies from CSV files."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ def read_model(path: Path, gamma: float) -> MDP:
         shape = len(states), len(actions)
         return MDP.from_transitions(transitions, shape, gamma, lines=np.array(table.lines), **options)
     except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise UserError(f"{path}: {error}{_lookalikes(states, actions)}") from None
 
 
 def read_policy(path: Path, mdp: MDP) -> np.ndarray:
@@ -66,14 +67,23 @@ def _endings(table: Table) -> np.ndarray:
 
 def _refuse_near_misses(table: Table) -> None:
     """A next state that is spelt another way would silently be terminal."""
-
-    def plain(name: str) -> str:
-        return " ".join(name.casefold().split()).removesuffix(".0")
-
     acting = set(table.columns["state"])
-    spellings = {plain(name): name for name in acting}
+    spellings = {_plain(name): name for name in acting}
     for row, name in enumerate(table.columns["next_state"]):
-        if name not in acting and (meant := spellings.get(plain(name))):
-            raise table.fault(
-                row, f"the next_state {name!r} has no rows, but {meant!r} has. Spell them alike."
-            )
+        if name not in acting and (meant := spellings.get(_plain(name))):
+            cure = "Spell them alike, or rename one."
+            raise table.fault(row, f"the next_state {name!r} has no rows, but {meant!r} has. {cure}")
+
+
+def _lookalikes(*groups: Iterable[str]) -> str:
+    """Names such as Aa and aa may be meant, so they are mentioned only once something is wrong."""
+    for names in groups:
+        spellings: dict[str, str] = {}
+        for name in names:
+            if (first := spellings.setdefault(_plain(name), name)) != name:
+                return f" Note that {first!r} and {name!r} count as different names."
+    return ""
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().split()).removesuffix(".0")

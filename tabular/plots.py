@@ -1,6 +1,7 @@
 """A solution as a picture: values and arrows on a grid, and otherwise a heat map of Q."""
 
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -61,7 +62,13 @@ def _grid(axes: Axes, solution: Solution, shape: tuple[int, int]) -> AxesImage:
             right, down = DIRECTIONS[name.lower()]
             tails = columns[here] + right * (0.27 if right else 0), rows[here] + down * 0.18
             lengths = right * 0.2, down * 0.27
-            style = {"angles": "xy", "scale_units": "xy", "units": "xy", "scale": 1, "width": 0.04}
+            style: dict[str, Any] = {
+                "angles": "xy",
+                "scale_units": "xy",
+                "units": "xy",
+                "scale": 1,
+                "width": 0.04,
+            }
             axes.quiver(*tails, *lengths, color=inks[here], headlength=3, headaxislength=3, **style)
     for state in range(mdp.n_states if max(shape) <= MOST_LABELLED_SIDE else 0):
         others = [

@@ -117,8 +117,8 @@ def draw_start(world: World) -> int:
     return world.start_states[low]
 
 
-# Nothing here allocates, and counting references to each array would take longer than the learning.
-@numba.njit(cache=True, error_model="numpy", _nrt=False)
+# Nothing here allocates, and counting references to each array makes the loop five times slower.
+@numba.njit(cache=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 def play(
     agent: Agent,
     rules: Rules,

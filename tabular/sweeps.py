@@ -26,14 +26,14 @@ class Rows(NamedTuple):
 
 
 @numba.njit(cache=True, inline="always")
-def _expected(rows: Rows, row: int, values: np.ndarray) -> float:
+def _expected(rows: Rows, row: int | np.uint64, values: np.ndarray) -> float:
     total, at = 0.0, np.uint64(row)
     for entry in range(rows.offsets[at], rows.offsets[at + ONE]):
         total += rows.probabilities[np.uint64(entry)] * values[rows.next_states[np.uint64(entry)]]
     return total
 
 
-@numba.njit(cache=True, _nrt=False)
+@numba.njit(cache=True)
 def back_up_in_place(
     rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, backwards: bool
 ) -> None:
@@ -96,7 +96,7 @@ def sweep_downstream_first(
         _sweep_in_order(chain, order, values)
 
 
-@numba.njit(cache=True, _nrt=False)
+@numba.njit(cache=True)
 def _sweep_in_order(chain: Rows, order: np.ndarray, values: np.ndarray) -> None:
     for row in range(len(order)):
         values[np.uint64(order[row])] = chain.rewards[row] + _expected(chain, row, values)

@@ -135,6 +135,7 @@ def test_a_cost_column(read):
     ("text", "message"),
     [
         (SHOP.replace("0.8", "0.7"), r"State 'new', action 'use' \(lines 2, 3\).*sum to 0.9"),
+        (SHOP.replace("use,worn", "USE,worn"), "'use' and 'USE' count as different"),
         (SHOP.replace("0.8", "80"), r"\(line 2\): the probability is 80"),
         (SHOP.replace("0.2", "often"), "line 3, state 'new', action 'use'.*'often' is not a number"),
         (SHOP.replace("0.2", "1/0"), "line 3.*not a number"),

@@ -80,7 +80,8 @@ def _load(name: str, pairs: list[str]) -> "MDP":
     if name.lower() in tabular.BUILT_IN or is_file:
         return tabular.load_model(name, **kwargs)
     with make_gymnasium(name, kwargs) as env:
-        return tabular.MDP.from_env(env)
+        mdp = tabular.MDP.from_env(env)
+    return mdp
 
 
 def _policy(given: str, mdp: "MDP") -> Any:
@@ -122,9 +123,7 @@ def _show(solution: "Solution", args: argparse.Namespace) -> None:
         say("\nThe policy at each step:\n")
         say(tables.steps_table(solution, args.rows))
     say(f"\nValue at the start: {solution.start_value:z.8g}")
-    say(
-        f"Error at most {solution.error_bound:.1e}, by {solution.method} (iterations: {solution.iterations:,})"
-    )
+    say(f"Error at most {solution.error_bound:.1e} ({solution.method}, iterations: {solution.iterations:,})")
     if args.plot:
         say(f"Drew {printable(str(args.plot))}")
 
