@@ -108,13 +108,18 @@ def compare(P: sparse.csr_array, R: np.ndarray, slow_methods: bool) -> None:
         print(f"  {'QuantEcon pi':24} {peer_policy_iteration(peer)}")
 
 
-def time_and_memory(P: sparse.csr_array, R: np.ndarray) -> tuple[float, float]:
-    """Seconds to solve, and the peak of megabytes to build and solve."""
+def show_growth(P: sparse.csr_array, R: np.ndarray) -> None:
+    """The time to solve, beside QuantEcon's default, and the peak of memory to build and solve."""
     tracemalloc.start()
-    tabular.solve(mdp := tabular.MDP(P, R, GAMMA), tol=TOL)
-    peak = tracemalloc.get_traced_memory()[1]
+    solution = tabular.solve(mdp := tabular.MDP(P, R, GAMMA), tol=TOL)
+    megabytes = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
-    return race({"qcade": lambda: tabular.solve(mdp, tol=TOL)}, 3)["qcade"][0], peak / 1e6
+    peer = peer_model(P, R)
+    times = race({"qcade": lambda: tabular.solve(mdp, tol=TOL), "peer": lambda: peer_solve(peer, "mpi")}, 2)
+    print(
+        f"  {len(R):>9,} states: qcade {times['qcade'][0]:.3f} s, {solution.iterations} iterations, "
+        f"peak {megabytes:,.0f} MB; QuantEcon mpi {times['peer'][0]:.3f} s"
+    )
 
 
 def main() -> None:
@@ -133,9 +138,7 @@ def main() -> None:
         print(name)
         compare(*make(args.states), slow_methods=not args.quick)
         for states in (args.states, args.states * args.scale) if args.scale else ():
-            P, R = make(states)
-            seconds, megabytes = time_and_memory(P, R)
-            print(f"  qcade at {len(R):>9,} states: {seconds:.3f} s, peak {megabytes:,.0f} MB")
+            show_growth(*make(states))
 
 
 if __name__ == "__main__":

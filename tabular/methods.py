@@ -85,8 +85,8 @@ def modified_policy_iteration(
         close[pairs := bellman.pairs(policy)] = False
         doubt = np.count_nonzero(close) / bellman.states
         rivals = np.flatnonzero(close) if doubt < MOST_DOUBT else pairs[:0]
-        # The less settled the policy, the less it pays to know its values well.
-        enough = max(estimate.error_bound * min(doubt**4, 0.1), goal.tolerance(estimate) / 2)
+        # The less settled the policy, the less it pays to know its values well. The numbers are tuned.
+        enough = max(estimate.error_bound * min(doubt**4, 0.6**iterations), goal.tolerance(estimate) / 2)
         cheap_backup, spreads = _restricted(bellman, pairs, rivals), []
         for _ in range(MOST_SWEEPS // 2):
             values = cheap_backup(before := cheap_backup(values))

@@ -73,6 +73,7 @@ def test_not_converging_prints_the_result_and_fails(command, capsys):
         ("mario --tol 0", "tol"),
         ("mario --plot picture.doc", "png"),
         ("missing.csv", "no file"),
+        ("Pong", "no transition table"),
         ("CartPole-v1", "no transition table"),
     ],
 )

@@ -73,12 +73,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _load(name: str, pairs: list[str]) -> "MDP":
-    from qcade.environments import make_gymnasium, parse_env_kwargs
+    from qcade.environments import find_game, make_gymnasium, parse_env_kwargs
 
     kwargs = parse_env_kwargs(pairs)
     is_file = Path(name).suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx") or Path(name).is_file()
     if name.lower() in tabular.BUILT_IN or is_file:
         return tabular.load_model(name, **kwargs)
+    if find_game(name):
+        raise UserError(f"{name} has no transition table to plan on. Learn it with: qcade train")
     with make_gymnasium(name, kwargs) as env:
         mdp = tabular.MDP.from_env(env)
     return mdp
