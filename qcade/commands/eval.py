@@ -5,9 +5,10 @@ import dataclasses
 import json
 
 from qcade.loading import load
+from qcade.video import film, video_path
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.evaluation import evaluate
+from qcade_core.evaluation import Evaluation, evaluate
 from qcade_core.progress import printable
 
 DEFAULT_EPISODES = 10  # for a run that was trained without evaluation
@@ -24,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--env", metavar="NAME", help="the run's own module:Id, or another environment like it"
     )
+    parser.add_argument("--video", metavar="FILE", help="film the first episode, as .mp4 or .gif")
+    parser.add_argument("--q-panel", action="store_true", help="show the Q-values beside the video")
+    parser.add_argument("--video-seconds", type=float, metavar="T", help="film only the first T seconds")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -33,17 +37,30 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"--episodes must be from 1 to 1,000,000, not {args.episodes}.")
     if args.epsilon is not None and not 0 <= args.epsilon <= 1:
         raise UserError(f"--epsilon must be from 0 to 1, not {args.epsilon}.")
+    if args.video is None and (args.q_panel or args.video_seconds is not None):
+        raise UserError("--q-panel and --video-seconds shape a video. Add --video play.mp4")
+    if args.video_seconds is not None and not 0 < args.video_seconds <= 10**6:
+        raise UserError(f"--video-seconds must be above 0 and at most 1,000,000, not {args.video_seconds}.")
+    video = None if args.video is None else video_path(args.video)
     policy = load(args.run, args.checkpoint, env=args.env)
     episodes = args.episodes or policy.config.eval_episodes or DEFAULT_EPISODES
     epsilon = policy.config.eval_epsilon if args.epsilon is None else args.epsilon
     task = policy.task
-    result = evaluate(policy, task, episodes, seed, epsilon)
+    if video:
+        shown = film(policy, task, video, seed, epsilon, q_panel=args.q_panel, seconds=args.video_seconds)
+        rest = evaluate(policy, task, episodes - 1, seed + 1, epsilon)
+        result = Evaluation(
+            [shown.score, *rest.returns], [shown.length, *rest.lengths], [shown.truncated, *rest.truncated]
+        )
+    else:
+        result = evaluate(policy, task, episodes, seed, epsilon)
     if args.json:
         about = {
             "env": task.name,
             "protocol": task.protocol,
             "checkpoint": policy.checkpoint,
             "step": policy.step,
+            **({"video": str(video)} if video else {}),
         }
         scores = {"mean": result.mean, "std": result.std, **dataclasses.asdict(result)}
         print(json.dumps(about | {"seed": seed, "epsilon": epsilon} | scores))
@@ -56,4 +73,6 @@ def run(args: argparse.Namespace) -> int:
         f"from {min(result.returns):,.6g} to {max(result.returns):,.6g}"
         + (f"; {cut} truncated at the time limit" if cut else "")
     )
+    if video:
+        print(printable(f"{video} shows the first episode, which scored {result.returns[0]:,.6g}."))
     return 0
