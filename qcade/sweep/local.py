@@ -1,0 +1,82 @@
+"""Runs jobs as processes on this machine, as many as fit."""
+
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from dqn.config import DQNConfig
+from qcade.sweep.jobs import Job
+from qcade.sweep.shares import Resources
+from qcade_core.machine import available_memory, usable_cores
+
+
+def this_machine(jobs: list[Job]) -> Resources:
+    gpus = 0
+    if any(isinstance(job.config, DQNConfig) for job in jobs):
+        import torch
+
+        gpus = torch.cuda.device_count()
+    return Resources(usable_cores(), available_memory(), gpus)
+
+
+class _Running(NamedTuple):
+    job: Job
+    share: Resources
+    gpu: int | None
+    process: subprocess.Popen[bytes]
+
+
+class LocalRunner:
+    nodes = 1
+
+    def __init__(self, node: Resources) -> None:
+        self.node = node
+        self._running: list[_Running] = []
+
+    def start(self, job: Job, share: Resources) -> bool:
+        cores = share.cores + sum(other.share.cores for other in self._running)
+        memory = share.memory + sum(other.share.memory for other in self._running)
+        gpu = min(range(int(self.node.gpus)), key=self._gpu_load) if share.gpus else None
+        gpu_load = 0 if gpu is None else round(self._gpu_load(gpu) + share.gpus, 6)
+        if cores > self.node.cores or memory > self.node.memory or gpu_load > 1:
+            return False
+        environment = os.environ | {"OMP_NUM_THREADS": str(share.cores), "PYTHONUNBUFFERED": "1"}
+        if gpu is not None:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+        with job.log_file.open("ab") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "qcade", *job.arguments()],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+            )
+        self._running.append(_Running(job, share, gpu, process))
+        return True
+
+    def ended(self, wait: float) -> list[tuple[Job, str | None]]:
+        time.sleep(wait)
+        over = [running for running in self._running if running.process.poll() is not None]
+        for running in over:
+            self._running.remove(running)
+        return [(running.job, _fault(running.job, running.process.returncode)) for running in over]
+
+    def stop(self) -> None:
+        """A terminal's Ctrl-C has reached them already; a signal to the sweep alone has not."""
+        if os.name == "posix":  # on Windows, terminate() would kill them before they save
+            for running in self._running:
+                running.process.terminate()
+        for running in self._running:
+            running.process.wait()
+
+    def _gpu_load(self, gpu: int) -> float:
+        return sum(running.share.gpus for running in self._running if running.gpu == gpu)
+
+
+def _fault(job: Job, status: int) -> str | None:
+    if status == 0:
+        return None
+    return f"Ended by signal {-status}." if status < 0 else job.last_words()

@@ -1,0 +1,103 @@
+"""Environments × presets × a grid × seeds, as jobs. Every one is checked, and nothing is written."""
+
+import dataclasses
+import itertools
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from dqn.config import DQNConfig
+from qcade.configuration import Plan, plan_run
+from qcade.environments import find_game
+from qcade.flags import GROUPS
+from qcade.published import suites
+from qcade.sweep.jobs import Job
+from qcade_core.config import RunConfig
+from qcade_core.errors import UserError, did_you_mean
+from qcade_core.settings import flag
+
+MOST_JOBS = 10_000
+OWN_FLAGS = {"env": "--envs", "seed": "--seeds", "preset": "--presets", "env_kwargs": "--env-kwargs"}
+
+
+def parse_grid(axes: list[str]) -> dict[str, list[str]]:
+    """From NAME=A,B. A value that is itself a list is written 64x64."""
+    known = [name for settings in GROUPS.values() for name in settings.fields()]
+    grid: dict[str, list[str]] = {}
+    for axis in axes:
+        name, _, text = axis.partition("=")
+        name, values = name.replace("-", "_"), [value.strip() for value in text.split(",")]
+        if not all(values):
+            raise UserError(f"--grid takes NAME=VALUE,VALUE, such as lr=1e-4,3e-4, not {axis!r}.")
+        if name in OWN_FLAGS:
+            raise UserError(f"{name} cannot be in --grid. Use {OWN_FLAGS[name]}.")
+        if name not in known:
+            raise UserError(f"Unknown setting {name!r} in --grid.{did_you_mean(name, known)}")
+        grid.setdefault(name, []).extend(v.replace("x", ",") if name == "mlp_layers" else v for v in values)
+    return grid
+
+
+def plan_jobs(
+    envs: list[str],
+    seeds: list[str],
+    presets: list[str],
+    grid: dict[str, list[str]],
+    flags: dict[str, Any],
+    config_file: str | None,
+    out: Path,
+) -> list[Job]:
+    """In order of seed, so that a sweep cut short has covered everything once."""
+    envs = [env for name in envs for env in suites().get(name.lower(), [name])]
+    axes = ({"preset": presets} if presets else {}) | grid
+    if twice := axes.keys() & flags.keys():
+        raise UserError(f"{flag(min(twice))} is both fixed and swept. Leave one of them out.")
+    if (count := len(envs) * len(seeds) * math.prod(map(len, axes.values()))) > MOST_JOBS:
+        raise UserError(f"That makes {count:,} runs, and a sweep takes {MOST_JOBS:,} at most. Split it.")
+    numbers = dict.fromkeys(RunConfig.parse("seed", seed) for seed in seeds)
+
+    plans: dict[str, Plan] = {}
+    idle = {*flags, *axes}
+    for env, *values in itertools.product(envs, *axes.values()):
+        plan = _plan(env, flags | dict(zip(axes, values, strict=True)), config_file)
+        idle &= set(plan.unused)
+        name = _folder_name(env, plan, [axis for axis in axes if axis not in plan.unused])
+        if not _same_run(plans.setdefault(name, plan), plan):
+            raise UserError(f"{plans[name].config.env} and {env} would share the folder {name}. Rename one.")
+    if idle:
+        raise UserError(f"{flag(min(idle))} applies to none of these runs. Leave it out.")
+    return [
+        Job(f"{name}/seed-{seed}", out, dataclasses.replace(plan.config, seed=seed), plan.task.spaces)
+        for seed in numbers
+        for name, plan in plans.items()
+    ]
+
+
+def _plan(env: str, flags: dict[str, Any], config_file: str | None) -> Plan:
+    try:
+        if flags.get("device") in ("cuda", "mps") and not find_game(env):
+            plan = plan_run(env, flags | {"device": "cpu"}, config_file, strict=False)
+            if not isinstance(plan.config, DQNConfig):  # a table refuses any other device
+                return dataclasses.replace(plan, unused=(*plan.unused, "device"))
+        plan = plan_run(env, flags, config_file, strict=False)
+    except UserError as error:
+        raise UserError(str(error) if env in str(error) else f"{env}: {error}") from None
+    return plan
+
+
+def _folder_name(env: str, plan: Plan, axes: list[str]) -> str:
+    """From resolved values, so that pong with lr=1e-4 finds the folder of Pong with lr=0.0001."""
+    game = find_game(env)
+    parts = [plan.task.name + ("-sticky" if game and game.sticky_actions else "")]
+    for axis in axes:
+        value = getattr(plan.config, axis)
+        text = "x".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
+        parts.append(text if axis == "preset" else f"{axis}={text}")
+    return "/".join(re.sub(r"[^\w.=+-]+", "-", part).lstrip(".-")[:80] or "env" for part in parts)
+
+
+def _same_run(first: Plan, second: Plan) -> bool:
+    """Suites overlap, and an axis that does not apply gives one run several times."""
+    respelled = dataclasses.replace(second.config, env=first.config.env)
+    same_code = first.config.env.rpartition(":")[0] == second.config.env.rpartition(":")[0]
+    return first.config == respelled and first.model_file == second.model_file and same_code

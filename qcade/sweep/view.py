@@ -1,0 +1,80 @@
+"""One view of a whole sweep: live bars on a terminal, plain lines when piped."""
+
+import time
+from collections.abc import Collection
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from qcade.sweep.jobs import Job
+from qcade_core.progress import clock, printable
+
+SECONDS_BETWEEN_FRAMES, SECONDS_BETWEEN_LINES = 1, 60
+
+
+class SweepView:
+    def __init__(self, total: int) -> None:
+        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TextColumn("{task.fields[state]}", markup=False),
+            console=self._console,
+            transient=True,
+            auto_refresh=False,
+        )
+        self._total, self._over = total, 0
+        self._began = self._shown_at = time.time()
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._bars.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print(printable(text))
+
+    def ended(self, job: Job, outcome: str) -> None:
+        self._over += 1
+        self.say(f"[{self._over}/{self._total}] {job.name}: {outcome}")
+
+    def refresh(self, started: Collection[Job]) -> None:
+        live, now = self._console.is_terminal, time.time()
+        if now - self._shown_at < (SECONDS_BETWEEN_FRAMES if live else SECONDS_BETWEEN_LINES):
+            return
+        self._shown_at = now
+        rows = [(job.name, *_progress(job)) for job in started if _is_training(job)]
+        done = self._over + sum(share for _, share, _ in rows)
+        rows.append(
+            ("sweep", done / self._total, f"{self._over} of {self._total} runs  {clock(now - self._began)}")
+        )
+        if not live:
+            self.say("\n".join(f"{share:4.0%}  {name}  {state}" for name, share, state in rows))
+            return
+        for bar in self._bars.task_ids:
+            self._bars.remove_task(bar)
+        for name, share, state in rows[1 - self._console.height :]:
+            self._bars.add_task(printable(name), total=1000, completed=int(1000 * share), state=state)
+
+
+def _is_training(job: Job) -> bool:
+    """Ray holds jobs in a queue of its own; one that has left it has written to its log."""
+    try:
+        return job.log_file.stat().st_mtime > job.plan_file.stat().st_mtime
+    except OSError:
+        return False
+
+
+def _progress(job: Job) -> tuple[float, str]:
+    latest, config = job.latest_metrics(), job.config
+    step, score = latest.get("step", 0), latest.get("rollout/ep_rew_mean")
+    shares = [
+        step / config.steps if config.steps else 0,
+        latest.get("seconds", 0) / 60 / config.minutes if config.minutes else 0,
+    ]
+    return min(max(shares), 1), f"step {step:,}" + ("" if score is None else f"  score {score:,.4g}")
