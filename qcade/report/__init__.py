@@ -1,0 +1,1 @@
+"""Compares runs: groups them by what they share, and shows the groups as text, JSON and a web page."""
