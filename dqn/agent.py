@@ -43,18 +43,18 @@ class Agent:
 
         changing = [*self.tensors().values(), self.totals, *replay.sampler.tensors().values()]
         on_device = functools.partial(OnDevice, device=device, graph=config.cuda_graphs, state=changing)
-        self._q_values: Callable[[], Tensor]
-        self._update: Callable[[], Tensor]
+        self.act: Callable[[], Tensor]  # the Q-values of the newest observations
+        self.update: Callable[[], Tensor]  # sample, learn, reprioritize
         if replay.device == device:
-            self._q_values = on_device(lambda: self.q_values(replay.newest_observations()))
-            self._update = on_device(lambda: self._replay_once(self.learn))
+            self.act = on_device(lambda: self.q_values(replay.newest_observations()))
+            self.update = on_device(lambda: self._replay_once(self.learn))
         else:  # replay is on the host, and each batch is uploaded
             q_values, learn = on_device(self.q_values), on_device(lambda *parts: self.learn(Batch(*parts)))
-            self._q_values = lambda: q_values(replay.newest_observations())
-            self._update = lambda: self._replay_once(lambda batch: learn(*batch))
+            self.act = lambda: q_values(replay.newest_observations())
+            self.update = lambda: self._replay_once(lambda batch: learn(*batch))
 
     def newest_q_values(self) -> np.ndarray:
-        return self._q_values().cpu().numpy()
+        return self.act().cpu().numpy()
 
     @torch.no_grad()
     def q_values(self, observations: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ class Agent:
             linear(config.priority_beta, final_beta, config.priority_beta_steps, step)
         )
         while self.updates < due:
-            self._update()
+            self.update()
             self.updates += 1
             self._move_followers()
 

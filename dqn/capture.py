@@ -29,7 +29,7 @@ class OnDevice:
     def __init__(
         self, function: Callable[..., Tensor], device: torch.device, graph: bool, state: Iterable[Tensor]
     ) -> None:
-        self._function, self._device, self._state = function, device, list(state)
+        self._function, self._device, self.state = function, device, list(state)
         self._graphed = graph and device.type == "cuda"
         self._graph: torch.cuda.CUDAGraph | None = None
 
@@ -50,7 +50,7 @@ class OnDevice:
     def _capture(self, arguments: tuple[Tensor | None, ...]) -> torch.cuda.CUDAGraph:
         self._arguments = [None if moved is None else moved.clone() for moved in self._moved(arguments)]
         side = torch.cuda.Stream()
-        with without_trace(self._state, self._device):  # cuDNN and the allocator settle in the first calls
+        with without_trace(self.state, self._device):  # cuDNN and the allocator settle in the first calls
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
                 for _ in range(WARM_UP_CALLS):

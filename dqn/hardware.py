@@ -1,6 +1,7 @@
 """Where things run: the device, its precision, the threads, and room for replay."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 import torch
@@ -12,6 +13,7 @@ from qcade_core.task import Task
 
 ACCELERATOR_RESERVE = 2.5e9  # for activations, graphs and cuDNN
 HOST_SHARE = 0.9
+SMALL_IMAGE = 5_000  # values; under this, threads cost more than they save
 
 
 def choose_device(name: str) -> torch.device:
@@ -39,7 +41,7 @@ def uses_bfloat16(config: DQNConfig, task: Task, device: torch.device) -> bool:
 def split_threads(config: DQNConfig, task: Task, device: torch.device) -> tuple[int, int]:
     """Threads for torch and for the emulator. torch's threads slow tenfold when they must share a core."""
     cores = config.cores or usable_cores()
-    if device.type != "cpu" or task.spaces.kind != "image":
+    if device.type != "cpu" or task.spaces.kind != "image" or math.prod(task.spaces.shape) < SMALL_IMAGE:
         wanted = 1
     else:
         wanted = min(cores - min(cores // 2, config.num_envs) if task.atari_rom else cores, 8)
@@ -58,6 +60,14 @@ def tuned_torch(threads: int) -> Iterator[None]:
     finally:
         torch.set_num_threads(before[0])
         torch.backends.cudnn.benchmark = before[1]
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each update's buffers back to the system, and pays page faults to get them again.
+
+    Freeing one large block raises the size up to which it keeps them (see M_MMAP_THRESHOLD in mallopt(3)).
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 def place_replay(size: int, network_size: int, device: torch.device) -> torch.device:

@@ -48,6 +48,7 @@ class DQNLearner:
         self._replay_bytes = replay_bytes(config, task.spaces, stack, masked=False)
         replay_device = hardware.place_replay(self._replay_bytes, self._training_bytes(), device)
 
+        hardware.keep_freed_memory()
         torch.manual_seed(derive_seed(config.seed, "torch"))
         network = QNetwork(config, task.spaces, torso)
         self._held_out = random_observations(task, derive_seed(config.seed, "held out"), HELD_OUT_STATES)

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 
 from dqn.config import DQNConfig
+from dqn.hardware import tuned_torch
 from dqn.network import QNetwork, blueprint
 from dqn.tensors import load_into, require_fit, to_arrays
 from dqn.torsos import TorsoFactory
 from qcade_core.errors import UserError
+from qcade_core.machine import usable_cores
 from qcade_core.policy import Policy
 from qcade_core.task import Spaces
 
@@ -19,6 +21,9 @@ class NetworkPolicy(Policy):
         """`offered` [states, actions] is what the masks of a discrete environment have shown."""
         super().__init__(spaces)
         self.network, self.offered = network, offered
+        # The environments need cores too, and a small network gains nothing from more.
+        large = spaces.kind == "image" and network.hidden.weight.numel() > 10**6
+        self._threads = max(1, min(torch.get_num_threads(), usable_cores() // 2)) if large else 1
 
     @classmethod
     def from_arrays(
@@ -42,7 +47,8 @@ class NetworkPolicy(Policy):
     @torch.no_grad()
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
         raw = torch.from_numpy(np.array(observations, self.spaces.dtype))
-        q = self.network(raw.to(self.network.hidden.weight.device)).q.cpu().numpy()
+        with tuned_torch(self._threads):
+            q = self.network(raw.to(self.network.hidden.weight.device)).q.cpu().numpy()
         return (
             q
             if self.offered is None

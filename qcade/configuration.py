@@ -14,7 +14,7 @@ from qcade_core.errors import UserError
 from qcade_core.run_folder import RunFolder, read_toml
 from qcade_core.settings import flag
 from qcade_core.task import Task
-from tabular.config import TabularConfig
+from tabular.config import TabularConfig, default_preset
 
 CONFIGS: dict[str, type[RunConfig]] = {
     "dqn": DQNConfig,
@@ -129,18 +129,17 @@ def _algo_and_preset(chosen: dict[str, Any], task: Task) -> tuple[str, str]:
         raise UserError(
             f"--algo {algo} keeps a table, and {task.name} has {task.spaces.kind} observations. Use dqn."
         )
-    return algo, preset or _default_preset(
-        algo, task, RunConfig.parse("device", chosen.get("device", "auto"))
-    )
+    return algo, preset or _default_preset(algo, task, chosen)
 
 
-def _default_preset(algo: str, task: Task, device: str) -> str:
+def _default_preset(algo: str, task: Task, chosen: dict[str, Any]) -> str:
     if algo != "dqn":
-        return "tabular" if algo == "q-learning" else algo
+        return default_preset(algo, task, TabularConfig.parse("compiled", chosen.get("compiled", True)))
     if task.atari_rom:
         from dqn.hardware import choose_device
 
-        return "gpu" if choose_device(device).type == "cuda" else "laptop"
+        device = choose_device(RunConfig.parse("device", chosen.get("device", "auto")))
+        return "gpu" if device.type == "cuda" else "laptop"
     by_kind = {"vector": "mlp", "discrete": "one-hot", "image": "pixels"}[task.spaces.kind]
     return TUNED_PRESETS.get(task.name, by_kind) if by_kind == "mlp" else by_kind
 

@@ -4,7 +4,6 @@ import ast
 import functools
 import importlib
 import inspect
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -127,8 +126,8 @@ def parse_env_kwargs(pairs: list[str]) -> dict[str, Any]:
 
 
 def _import_users_module(module: str) -> None:
-    if os.curdir not in sys.path:  # an installed command does not look in the current folder by itself
-        sys.path.append(os.curdir)
+    if (here := str(Path.cwd())) not in sys.path:  # an installed command does not look there by itself
+        sys.path.append(here)
     try:
         importlib.import_module(module)
     except (ImportError, TypeError) as error:

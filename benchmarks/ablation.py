@@ -1,0 +1,46 @@
+"""What each part of the default recipe is worth: the score at equal steps, with that part taken out.
+
+python benchmarks/ablation.py Pong --steps 120000 [--parts all centring]
+"""
+
+import argparse
+import tempfile
+
+from results_file import keep
+
+import qcade
+
+WITHOUT = {
+    "all": {},
+    "centring": {"centre_inputs": False},
+    "n-step": {"n_step": 1},
+    "layer-norm": {"layer_norm": False},
+    "dueling": {"dueling": False},
+    "averaging": {"average_steps": 0},
+    "held-exploration": {"exploration_run": 1},
+    "life-endings": {"life_ends_return": False},
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("game")
+    parser.add_argument("--steps", type=int, default=120_000)
+    parser.add_argument("--parts", nargs="+", choices=WITHOUT, default=WITHOUT)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    for part in args.parts:
+        with tempfile.TemporaryDirectory() as out:
+            evaluation = {"eval_episodes": 10, "periodic_episodes": 1, "eval_every": args.steps}
+            run = qcade.train(
+                args.game,
+                steps=args.steps,
+                seed=args.seed,
+                out=out,
+                quiet=True,
+                **evaluation,
+                **WITHOUT[part],
+            )
+        keep(
+            "ablation",
+            {"game": args.game, "steps": args.steps, "seed": args.seed, "without": part, "score": run.score},
+        )

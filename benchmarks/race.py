@@ -1,0 +1,117 @@
+"""Scores against the clock, with default settings. Run nothing else meanwhile.
+
+    python benchmarks/throughput.py sb3             # first, on a CPU: its time limits come from this rate
+    python benchmarks/race.py cpu                   # every row; or name some: cpu Pong Breakout
+    python benchmarks/race.py gpu Pong --seeds 0
+    python benchmarks/race.py plot
+
+Rows that are already in benchmarks/results/ are skipped.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from results_file import FOLDER, keep, kept
+
+from qcade_core.curves import read_metrics
+
+ROOT = Path(__file__).parent.parent
+CPU_ROWS = {  # game: the steps of Stable-Baselines3 whose time it gets, and the score to reach
+    "Pong": (30_000, 18),
+    "ALE/Pong-v5": (80_000, 0),
+    "Breakout": (80_000, 40),
+    "Seaquest": (80_000, 600),
+    "Freeway": (80_000, 25),
+    "ALE/Boxing-v5": (80_000, None),  # kept out of tuning
+    "ALE/MsPacman-v5": (80_000, None),
+    "ALE/Qbert-v5": (80_000, None),
+}
+DQN_2013 = {"BeamRider": 4092, "Breakout": 168, "Enduro": 470, "Pong": 20, "Qbert": 1952, "Seaquest": 1705, "SpaceInvaders": 581}  # fmt: skip
+
+
+def rows_for(device):
+    """Name → game, minutes, target, evaluation ε."""
+    if device == "gpu":
+        return {"Pong": ("Pong", 1, 18, 0.01)} | {
+            f"2013/{game}": (game, 3, at, 0.05) for game, at in DQN_2013.items()
+        }
+    rates = [
+        row["steps_per_second"]
+        for row in kept("throughput")
+        if (row["name"], row.get("device")) == ("sb3", "cpu")
+    ]
+    if not rates:
+        sys.exit("First run, without a GPU: python benchmarks/throughput.py sb3")
+    rate = statistics.median(rates)
+    return {game: (game, steps / rate / 60, target, 0.01) for game, (steps, target) in CPU_ROWS.items()}
+
+
+def race(device, name, seed, most_minutes):
+    game, allowed, target, epsilon = rows_for(device)[name]
+    row = {"device": device, "name": name, "seed": seed, "minutes": round(min(allowed, most_minutes), 2)}
+    if any(row.items() <= earlier.items() for earlier in kept("race")):
+        return
+    FOLDER.mkdir(exist_ok=True)
+    out = Path(tempfile.mkdtemp(dir=FOLDER, prefix=f"{name.replace('/', '-')}-{seed}-"))
+    settings = {"env": game, "seed": seed, "minutes": row["minutes"], "eval-epsilon": epsilon, "out": out}
+    settings["device"] = "cuda" if device == "gpu" else "cpu"
+    command = [
+        sys.executable,
+        str(ROOT / "train.py"),
+        *(f"--{key}={value}" for key, value in settings.items()),
+    ]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit(f"{name} failed")
+    summary = json.loads((out / "summary.json").read_text())
+    measured = {key: round(summary[key], 1) for key in ("score", "seconds", "steps", "steps_per_second")}
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    keep("race", row | {"target": target, **measured, "peak_gb": round(peak / 1e9, 2), "run": out.name})
+
+
+def plot():
+    from matplotlib.figure import Figure
+
+    rows = kept("race")
+    names = list(dict.fromkeys((row["device"], row["name"]) for row in rows))
+    lines = -(-len(names) // 4)
+    figure = Figure((12, 2.7 * lines), layout="constrained")
+    for place, (device, name) in enumerate(names, 1):
+        axes = figure.add_subplot(lines, 4, place, title=f"{name} ({device})", xlabel="minutes")
+        for row in (row for row in rows if (row["device"], row["name"]) == (device, name)):
+            points = [
+                p for p in read_metrics(FOLDER / row["run"] / "metrics.jsonl") if "rollout/ep_rew_mean" in p
+            ]
+            (line,) = axes.plot(
+                [p["seconds"] / 60 for p in points], [p["rollout/ep_rew_mean"] for p in points]
+            )
+            axes.plot(row["seconds"] / 60, row["score"], "o", color=line.get_color())
+            if row["target"] is not None:
+                axes.axhline(row["target"], color="grey", linestyle=":")
+    figure.savefig(ROOT / "docs/images/race.png", dpi=80)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", choices=["cpu", "gpu", "plot"])
+    parser.add_argument("rows", nargs="*")
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: 0 1 2 for Pong, else 0")
+    parser.add_argument(
+        "--minutes", type=float, default=float("inf"), help="use at most so much of a row's time"
+    )
+    args = parser.parse_args()
+    if args.what == "plot":
+        return plot()
+    for name in args.rows or rows_for(args.what):
+        for seed in args.seeds or ([0, 1, 2] if name == "Pong" else [0]):
+            race(args.what, name, seed, args.minutes)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""Steps a second on Pong, while learning. Run nothing else meanwhile.
+
+python benchmarks/throughput.py sb3 same-work   # needs the `peers` extra
+python benchmarks/throughput.py limits presets settings
+"""
+
+import argparse
+import contextlib
+import time
+
+import numpy as np
+import torch
+from results_file import keep
+
+from dqn.atari import emulator
+from dqn.hardware import choose_device, split_threads
+from dqn.learner import DQNLearner
+from qcade.configuration import plan_run
+
+ZOO_WORK = {"optimizer": "adam", "lr": 1e-4, "target_every": 1000, "max_grad_norm": 10, "epsilon_steps": 0}
+PRESETS = ["laptop", "gpu", "dqn2013", "dqn2015", "c51", "qrdqn", "iqn", "rainbow", "btr"]
+SETTINGS = [  # each on top of the default preset
+    {},
+    {"double": True},
+    {"munchausen": True},
+    {"prioritized": True},
+    {"noisy": True},
+    {"returns": "c51"},
+    {"returns": "qr"},
+    {"returns": "iqn", "quantiles": 8},
+    {"n_step": 1},
+    {"dueling": False},
+    {"layer_norm": False},
+    {"target_tau": 0.01},
+    {"lr_schedule": "constant"},
+    {"average_steps": 0},
+    {"frame_size": 84},
+    {"torso": "nature"},
+    {"torso": "impala"},
+    {"torso": "impala", "spectral_norm": True},
+    {"torso": "impala", "pool": 3},
+    {"torso": "impala", "width": 2},
+    {"precision": "float32"},
+]
+
+
+def per_second(work, seconds):
+    """`work` does a little, and returns how much."""
+    work()
+    done, began = 0, time.perf_counter()
+    while time.perf_counter() - began < seconds:
+        done += work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return done / (time.perf_counter() - began)
+
+
+@contextlib.contextmanager
+def learning(settings):
+    """A learner past its warm-up and its first updates."""
+    plan = plan_run("Pong", {"warmup_steps": 200, "replay_size": 50_000} | settings)
+    with contextlib.closing(DQNLearner(plan.config, plan.task, say=lambda text: None)) as learner:
+        while learner.updates < 2:
+            learner.advance(learner.steps + 1)
+        yield plan, learner
+
+
+def steps_per_second(learner, seconds):
+    def work():
+        before = learner.steps
+        learner.advance(10**12)
+        return learner.steps - before
+
+    return per_second(work, seconds)
+
+
+def measure(name, settings, seconds):
+    with learning(settings) as (_, learner):
+        row = {"name": name, "settings": settings, "device": choose_device("auto").type}
+        keep("throughput", row | {"steps_per_second": round(steps_per_second(learner, seconds), 1)})
+
+
+def sb3(seconds):
+    """RL Zoo's Atari settings, but for a short warm-up: the rate is taken after it."""
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4"), 4)
+    zoo = {"learning_rate": 1e-4, "buffer_size": 100_000, "batch_size": 32, "train_freq": 4}
+    exploring = {"exploration_initial_eps": 0.01, "exploration_final_eps": 0.01}
+    model = DQN("CnnPolicy", env, learning_starts=200, target_update_interval=1000, **zoo, **exploring)
+    model.learn(300)
+    rate = per_second(lambda: model.learn(100, reset_num_timesteps=False) and 100, seconds)
+    keep("throughput", {"name": "sb3", "device": model.device.type, "steps_per_second": round(rate, 1)})
+
+
+def limits(seconds):
+    """The default preset, beside each of its parts alone, in steps a second."""
+    with learning({}) as (plan, learner):
+        config, agent, device = plan.config, learner.agent, choose_device("auto")
+        games = emulator("pong", config, config.num_envs, split_threads(config, plan.task, device)[1])
+        games.reset(seed=0)
+        actions = np.random.default_rng(0).integers
+        parts = {
+            "emulator": lambda: len(games.step(actions(6, size=config.num_envs))[0]),
+            "update": lambda: agent.update() is None or config.update_every,
+            "acting": lambda: len(agent.newest_q_values()),
+        }
+        rates = {name: round(per_second(work, seconds)) for name, work in parts.items()}
+        keep("throughput", {"name": "limits", **rates, "together": round(steps_per_second(learner, seconds))})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="+", choices=["sb3", "same-work", "limits", "presets", "settings"])
+    parser.add_argument("--seconds", type=float, default=20, help="for each measurement")
+    args = parser.parse_args()
+    for row in args.rows:
+        if row == "same-work":  # the 2015 network, and a batch of 32 every 4 steps
+            measure(row, {"preset": "dqn2015", "num_envs": 16, **ZOO_WORK}, args.seconds)
+        elif row == "presets":
+            for preset in PRESETS:
+                measure(preset, {"preset": preset}, args.seconds)
+        elif row == "settings":
+            for settings in SETTINGS:
+                measure("setting", settings, args.seconds)
+        else:
+            {"sb3": sb3, "limits": limits}[row](args.seconds)
+
+
+if __name__ == "__main__":
+    main()
