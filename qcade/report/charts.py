@@ -81,7 +81,8 @@ def _draw_curves(axes: Axes, index: int, training: Curves, periodic: Curves) -> 
     if pooled := band(training):
         axes.fill_between(pooled.x, pooled.low, pooled.high, color=ink, alpha=0.18, lw=0)
         axes.plot(pooled.x, pooled.mean, color=ink, lw=1.6, marker="." if len(pooled.x) == 1 else "")
-        axes.annotate(f" #{index + 1}", (pooled.x[-1], pooled.mean[-1]), color=ink, va="center", fontsize=8)
+        if index >= len(COLOURS):  # the colour no longer tells it apart
+            axes.annotate(f" #{index + 1}", (pooled.x[-1], pooled.mean[-1]), color=ink, fontsize=8)
     else:  # the runs cover no common span
         for x, y in training:
             axes.plot(x, y, color=ink, lw=1, marker=".")

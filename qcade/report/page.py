@@ -30,7 +30,7 @@ HOW_TO_READ = (
     "A run's final score is its mean over fresh episodes, played after training. IQM is the interquartile "
     "mean over runs, with a 95% bootstrap interval; with only a few runs, such an interval is too narrow. "
     "Solid curves are the mean of the last 100 training episodes, exploration included, averaged over seeds, "
-    "in a band from the lowest seed to the highest. Dotted curves are the periodic evaluations."
+    "in a band from the lowest seed to the highest. Dotted curves and crosses are periodic evaluations."
 )
 
 
