@@ -30,9 +30,7 @@ DQN("MlpPolicy", "CartPole-v1", learning_rate=2.3e-3, batch_size=64, buffer_size
 
 def timed(*arguments):
     began = time.perf_counter()
-    output = subprocess.run(
-        [sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True
-    ).stdout
+    output = subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True).stdout
     return output, round(time.perf_counter() - began, 1)
 
 

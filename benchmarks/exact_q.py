@@ -107,9 +107,7 @@ def backup(moments):
     for (state, action), outcomes in OUTCOMES.items():
         for probability, following, reward, ends in outcomes:
             mean, square = moments[:, following] * [GAMMA, GAMMA**2] * (not ends)
-            result[:, state, action] += probability * np.array(
-                [reward + mean, reward**2 + 2 * reward * mean + square]
-            )
+            result[:, state, action] += probability * np.array([reward + mean, reward**2 + 2 * reward * mean + square])
     return result
 
 
@@ -201,9 +199,7 @@ def covering_combinations():
     while missing:
         first = min(missing)
         candidates = [labels for labels in everything if first[0] in labels and first[1] in labels]
-        best = max(
-            candidates, key=lambda labels: len(missing.intersection(itertools.combinations(labels, 2)))
-        )
+        best = max(candidates, key=lambda labels: len(missing.intersection(itertools.combinations(labels, 2))))
         missing -= set(itertools.combinations(best, 2))
         combinations.append(best)
     return combinations
@@ -218,9 +214,7 @@ def main():
         verdict = prove(settings_of(labels), seed)
         failures += not verdict.passed
         word = "ok" if verdict.passed else "FAILED"
-        print(
-            f"{word:7}  {verdict.q_error:7.1%}  {verdict.spread_error:12.1%}  {' '.join(labels)}", flush=True
-        )
+        print(f"{word:7}  {verdict.q_error:7.1%}  {verdict.spread_error:12.1%}  {' '.join(labels)}", flush=True)
     return int(failures > 0)
 
 

@@ -32,18 +32,14 @@ Arrays = tuple[sparse.csr_array, np.ndarray]
 def random_model(states: int, successors: int = 5) -> Arrays:
     random, pairs = np.random.default_rng(0), states * ACTIONS
     chances = random.dirichlet(np.ones(successors), pairs).ravel()
-    return _matrix(chances, random.integers(states, size=(pairs, successors))), random.random(
-        (states, ACTIONS)
-    )
+    return _matrix(chances, random.integers(states, size=(pairs, successors))), random.random((states, ACTIONS))
 
 
 def slippery_grid(side: int) -> Arrays:
     """Moves go ahead with 0.8 and to each side with 0.1. Each costs 1, until the far corner absorbs."""
     row, column = np.divmod(np.arange(side * side), side)
     steps = [(-1, 0), (0, 1), (1, 0), (0, -1)]
-    landing = np.stack(
-        [(row + r).clip(0, side - 1) * side + (column + c).clip(0, side - 1) for r, c in steps], 1
-    )
+    landing = np.stack([(row + r).clip(0, side - 1) * side + (column + c).clip(0, side - 1) for r, c in steps], 1)
     landing[-1] = side * side - 1
     successors = landing[:, [[a, (a + 1) % 4, (a - 1) % 4] for a in range(ACTIONS)]].reshape(-1, 3)
     rewards = np.full((side * side, ACTIONS), -1.0)
@@ -90,9 +86,7 @@ def peer_policy_iteration(peer: DiscreteDP) -> str:
 
 def compare(P: sparse.csr_array, R: np.ndarray, slow_methods: bool) -> None:
     built = race({"qcade": lambda: tabular.MDP(P, R, GAMMA), "QuantEcon": lambda: peer_model(P, R)}, 3)
-    print(
-        "  building the model:", ", ".join(f"{name} {seconds:.3f} s" for name, (seconds, _) in built.items())
-    )
+    print("  building the model:", ", ".join(f"{name} {seconds:.3f} s" for name, (seconds, _) in built.items()))
     mdp, peer = built["qcade"][1], built["QuantEcon"][1]
     truth = peer.solve("mpi", epsilon=1e-10, max_iter=10**6).v
     contenders = {"qcade": lambda: tabular.solve(mdp, tol=TOL).values}

@@ -32,19 +32,23 @@ CPU_ROWS = {  # game: the steps of Stable-Baselines3 whose time it gets, and the
     "ALE/MsPacman-v5": (80_000, None),
     "ALE/Qbert-v5": (80_000, None),
 }
-DQN_2013 = {"BeamRider": 4092, "Breakout": 168, "Enduro": 470, "Pong": 20, "Qbert": 1952, "Seaquest": 1705, "SpaceInvaders": 581}  # fmt: skip
+DQN_2013 = {
+    "BeamRider": 4092,
+    "Breakout": 168,
+    "Enduro": 470,
+    "Pong": 20,
+    "Qbert": 1952,
+    "Seaquest": 1705,
+    "SpaceInvaders": 581,
+}
 
 
 def rows_for(device):
     """Name → game, minutes, target, evaluation ε."""
     if device == "gpu":
-        return {"Pong": ("Pong", 1, 18, 0.01)} | {
-            f"2013/{game}": (game, 3, at, 0.05) for game, at in DQN_2013.items()
-        }
+        return {"Pong": ("Pong", 1, 18, 0.01)} | {f"2013/{game}": (game, 3, at, 0.05) for game, at in DQN_2013.items()}
     rates = [
-        row["steps_per_second"]
-        for row in kept("throughput")
-        if (row["name"], row.get("device")) == ("sb3", "cpu")
+        row["steps_per_second"] for row in kept("throughput") if (row["name"], row.get("device")) == ("sb3", "cpu")
     ]
     if not rates:
         sys.exit("First run, without a GPU: python benchmarks/throughput.py sb3")
@@ -85,12 +89,8 @@ def plot():
     for place, (device, name) in enumerate(names, 1):
         axes = figure.add_subplot(lines, 4, place, title=f"{name} ({device})", xlabel="minutes")
         for row in (row for row in rows if (row["device"], row["name"]) == (device, name)):
-            points = [
-                p for p in read_metrics(FOLDER / row["run"] / "metrics.jsonl") if "rollout/ep_rew_mean" in p
-            ]
-            (line,) = axes.plot(
-                [p["seconds"] / 60 for p in points], [p["rollout/ep_rew_mean"] for p in points]
-            )
+            points = [p for p in read_metrics(FOLDER / row["run"] / "metrics.jsonl") if "rollout/ep_rew_mean" in p]
+            (line,) = axes.plot([p["seconds"] / 60 for p in points], [p["rollout/ep_rew_mean"] for p in points])
             axes.plot(row["seconds"] / 60, row["score"], "o", color=line.get_color())
             if row["target"] is not None:
                 axes.axhline(row["target"], color="grey", linestyle=":")
@@ -102,9 +102,7 @@ def main():
     parser.add_argument("what", choices=["cpu", "gpu", "plot"])
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", help="default: 0 1 2 for Pong, else 0")
-    parser.add_argument(
-        "--minutes", type=float, default=float("inf"), help="use at most so much of a row's time"
-    )
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="use at most so much of a row's time")
     args = parser.parse_args()
     if args.what == "plot":
         return plot()

@@ -23,17 +23,19 @@ from qcade_core.run_folder import RunFolder
 
 COMMON = {"checkpoint_minutes": 0.0005, "eval_episodes": 2, "device": "cpu"}
 RUNS = [  # kills, environment, settings
-    (70, "CartPole-v1", {"preset": "mlp", "steps": 60_000, "log_every": 200, "replay_size": 5_000, "prioritized": True, "noisy": True}),
+    (
+        70,
+        "CartPole-v1",
+        {"preset": "mlp", "steps": 60_000, "log_every": 200, "replay_size": 5_000, "prioritized": True, "noisy": True},
+    ),
     (15, "FrozenLake8x8-v1", {"steps": 200_000_000, "double": True}),
     (15, "Blackjack-v1", {"steps": 150_000, "log_every": 500}),
-]  # fmt: skip
+]
 
 
 def start(env, settings, path):
     where = {"resume": path} if RunFolder(path).holds_run() else {"out": path, **COMMON, **settings}
-    process = multiprocessing.get_context("fork").Process(
-        target=train, args=(env,), kwargs=where | {"quiet": True}
-    )
+    process = multiprocessing.get_context("fork").Process(target=train, args=(env,), kwargs=where | {"quiet": True})
     process.start()
     return process
 

@@ -61,9 +61,7 @@ def main() -> None:
         print(f"{algo}: each seed's shortfall from the optimal value, and the longest run")
         for name in ENVIRONMENTS:
             _, seconds, shortfalls = zip(*(train(name, algo=algo, seed=seed) for seed in seeds), strict=True)
-            print(
-                f"  {name:17}", *(f"{shortfall:z7.3%}" for shortfall in shortfalls), f"{max(seconds):5.1f} s"
-            )
+            print(f"  {name:17}", *(f"{shortfall:z7.3%}" for shortfall in shortfalls), f"{max(seconds):5.1f} s")
 
 
 if __name__ == "__main__":

@@ -88,9 +88,7 @@ class Agent:
             return
         self.optimizer.lr.fill_(learning_rate(config, step))
         final_beta = 1 if config.priority_beta_steps else config.priority_beta
-        self._replay.sampler.beta.fill_(
-            linear(config.priority_beta, final_beta, config.priority_beta_steps, step)
-        )
+        self._replay.sampler.beta.fill_(linear(config.priority_beta, final_beta, config.priority_beta_steps, step))
         while self.updates < due:
             self.update()
             self.updates += 1
@@ -100,9 +98,7 @@ class Agent:
         parts = {"online": self.online.state_dict(), "optimizer": self.optimizer.tensors()}
         if self.target is not self.online:
             parts["target"] = self.target.state_dict()
-        return {
-            f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()
-        }
+        return {f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
 
     def _replay_once(self, learn: Callable[[Batch], Tensor]) -> Tensor:
         slots, batch = self._replay.sample()
@@ -118,10 +114,7 @@ class Agent:
         config = self._config
         if config.target_tau < 1:
             self._move(self.target, config.target_tau)
-        elif (
-            config.target_every
-            and self.updates % max(1, round(config.target_every / config.update_every)) == 0
-        ):
+        elif config.target_every and self.updates % max(1, round(config.target_every / config.update_every)) == 0:
             self._move(self.target, 1)
         if config.average_steps and self.updates % AVERAGE_EVERY == 1:
             # Early on, the average spans the last tenth of training, so that it forgets the random start.

@@ -41,9 +41,7 @@ def find_game(name: str) -> Game | None:
         stem, sticky = (match[1], 0.25) if match[1] else (match[3], 0.0)
     elif (old := re.fullmatch(r"(.+?)(Deterministic|NoFrameskip)?-v\d", stem)) and _key(old[1]) in _roms():
         title = Game(_roms()[_key(old[1])]).title
-        raise UserError(
-            f"{name} is not a protocol that we play. Use {title}, or ALE/{title}-v5 for sticky actions."
-        )
+        raise UserError(f"{name} is not a protocol that we play. Use {title}, or ALE/{title}-v5 for sticky actions.")
     rom = _roms().get(_key(stem))
     if rom in UNLOADABLE:
         raise UserError(f"ALE cannot load {name} for one player. Choose another from: qcade list games")
@@ -63,9 +61,7 @@ def atari_task(game: Game, config: DQNConfig) -> Task:
     return Task(game.title, ", ".join(rules), Spaces.of(make()), make, game.rom)
 
 
-def emulator(
-    rom: str, config: DQNConfig, games: int, threads: int, *, colour: bool = False
-) -> AtariVectorEnv:
+def emulator(rom: str, config: DQNConfig, games: int, threads: int, *, colour: bool = False) -> AtariVectorEnv:
     """Gives single frames and raw rewards: ALE's own clipping and life options would lose the true score."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     return AtariVectorEnv(
@@ -93,9 +89,7 @@ class AtariGame(gym.Env):
 
     def __init__(self, rom: str, config: DQNConfig, render_mode: str | None = None) -> None:
         if render_mode not in (None, "rgb_array"):
-            raise UserError(
-                'Atari games render as "rgb_array" only. To watch one: qcade eval RUN --video game.mp4'
-            )
+            raise UserError('Atari games render as "rgb_array" only. To watch one: qcade eval RUN --video game.mp4')
         self.render_mode = render_mode
         # The vector environment cannot render, but a twin in colour keeps in lockstep with it.
         self._twins = [emulator(rom, config, 1, 1, colour=c) for c in (False, True)[: 1 + bool(render_mode)]]

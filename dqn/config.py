@@ -11,9 +11,7 @@ from qcade_core.settings import setting
 @dataclasses.dataclass(frozen=True)
 class DQNConfig(RunConfig):
     # The game
-    sticky_actions: float = setting(
-        0.0, "the chance that a frame repeats the last action", 0, 1, only="atari"
-    )
+    sticky_actions: float = setting(0.0, "the chance that a frame repeats the last action", 0, 1, only="atari")
     noop_max: int = setting(30, "a game starts with fewer idle frames than this", 0, 1000, only="atari")
     full_action_space: bool = setting(False, "all 18 actions, not just the game's own", only="atari")
     frame_size: int = setting(84, "the side of a grey frame, in pixels", 16, 160, only="atari")
@@ -23,12 +21,8 @@ class DQNConfig(RunConfig):
 
     # Experience
     num_envs: int = setting(1, "environments stepped side by side", 1, 1024)
-    warmup_steps: int = setting(
-        1_000, "steps of random play before learning; ε falls after them", 0, MOST_STEPS
-    )
-    exploration_run: int = setting(
-        1, "hold an exploring action for up to so many steps (εz-greedy)", 1, 10_000
-    )
+    warmup_steps: int = setting(1_000, "steps of random play before learning; ε falls after them", 0, MOST_STEPS)
+    exploration_run: int = setting(1, "hold an exploring action for up to so many steps (εz-greedy)", 1, 10_000)
     replay_size: int = setting(100_000, "steps that replay holds", 1, 2e9)
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 100)
     prioritized: bool = setting(False, "replay surprising transitions more often")
@@ -52,9 +46,7 @@ class DQNConfig(RunConfig):
     noisy_sigma: float = setting(0.5, "the noise's scale at first", 0, 10)
 
     # What is learned
-    returns: Literal["scalar", "c51", "qr", "iqn"] = setting(
-        "scalar", "learn the mean return, or its distribution"
-    )
+    returns: Literal["scalar", "c51", "qr", "iqn"] = setting("scalar", "learn the mean return, or its distribution")
     loss: Literal["huber", "squared"] = setting("huber", "the regression loss of scalar returns")
     kappa: float = setting(1.0, "where Huber's loss turns linear, also in qr and iqn", 0, 1e6)
     atoms: int = setting(51, "points in c51's support", 2, 1024)
@@ -71,16 +63,10 @@ class DQNConfig(RunConfig):
     # Updates
     batch_size: int = setting(32, "transitions in an update", 1, 65_536)
     update_every: float = setting(4.0, "steps for each update", 1 / 64, 1e6)
-    target_every: int = setting(
-        1_000, "steps between copies to the target network; 0: no target", 0, MOST_STEPS
-    )
+    target_every: int = setting(1_000, "steps between copies to the target network; 0: no target", 0, MOST_STEPS)
     target_tau: float = setting(1.0, "under 1: move the target by this share after every update", 1e-6, 1)
-    average_steps: int = setting(
-        0, "evaluate and save weights averaged over about so many steps", 0, MOST_STEPS
-    )
-    optimizer: Literal["adam", "rmsprop", "centred-rmsprop"] = setting(
-        "adam", "RMSProp has ε inside the root"
-    )
+    average_steps: int = setting(0, "evaluate and save weights averaged over about so many steps", 0, MOST_STEPS)
+    optimizer: Literal["adam", "rmsprop", "centred-rmsprop"] = setting("adam", "RMSProp has ε inside the root")
     optimizer_eps: float = setting(1e-5, "the optimiser's ε", 1e-30, 1)
     rmsprop_decay: float = setting(0.95, "the decay of RMSProp's averages", 0, 1)
     lr: float = setting(5e-4, "the learning rate", 1e-12, 1e12)
@@ -95,9 +81,7 @@ class DQNConfig(RunConfig):
     )
     cores: int = setting(0, "cores to use; 0: all that this process may", 0, 4096, resumable=True)
     torch_threads: int = setting(0, "how many of them torch gets; 0: chosen", 0, 4096, resumable=True)
-    cuda_graphs: bool = setting(
-        True, "on CUDA, replay acting and updating as captured graphs", resumable=True
-    )
+    cuda_graphs: bool = setting(True, "on CUDA, replay acting and updating as captured graphs", resumable=True)
 
     def check(self) -> None:
         super().check()

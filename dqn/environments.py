@@ -30,7 +30,9 @@ class Step:
 
 
 class Environments(Protocol):
-    over: np.ndarray  # whose next step will only reset
+    @property
+    def over(self) -> np.ndarray:
+        """Whose next step will only reset."""
 
     def start(self, clock: int) -> Step:
         """Begin new episodes everywhere, with seeds that this run has not used."""
@@ -63,7 +65,7 @@ class AtariEnvironments:
         return Step(frames[:, 0], np.zeros(count, np.float32), self.over, self.over, None, nothing)
 
     def send(self, actions: np.ndarray) -> None:
-        if actions.min() < 0 or actions.max() >= self._emulator.single_action_space.n:
+        if not self._emulator.action_space.contains(actions):
             raise ValueError(f"Actions out of range would hang ALE: {actions}")
         self._emulator.send(actions)
 
@@ -95,9 +97,7 @@ class GymEnvironments:
 
     def __init__(self, task: Task, config: DQNConfig) -> None:
         self._spaces = task.spaces
-        self._envs = [
-            RestorableEnv(task.make(), derive_seed(config.seed, "env", i)) for i in range(config.num_envs)
-        ]
+        self._envs = [RestorableEnv(task.make(), derive_seed(config.seed, "env", i)) for i in range(config.num_envs)]
         self._masked = "action_mask" in self._envs[0].info
 
     @property
@@ -137,9 +137,7 @@ class GymEnvironments:
         rewards, ended, acted = outcomes
         frames = np.array([env.observation for env in self._envs], self._spaces.dtype)
         over = [env for env in self._envs if env.over]
-        finished = Episodes(
-            np.array([env.score for env in over]), np.array([len(env.actions) for env in over], int)
-        )
+        finished = Episodes(np.array([env.score for env in over]), np.array([len(env.actions) for env in over], int))
         return Step(frames, rewards.astype(np.float32), ended > 0, acted > 0, self._masks(), finished)
 
     def _masks(self) -> np.ndarray | None:
@@ -147,9 +145,7 @@ class GymEnvironments:
             return None
         everything = np.ones(self._spaces.actions)
         masks = np.array([env.info.get("action_mask", everything) for env in self._envs], bool)
-        return masks | ~masks.any(
-            1, keepdims=True
-        )  # a terminal state offers nothing, and max needs something
+        return masks | ~masks.any(1, keepdims=True)  # a terminal state offers nothing, and max needs something
 
 
 def random_observations(task: Task, seed: int, count: int, stride: int = 8) -> np.ndarray:

@@ -13,6 +13,8 @@ from qcade_core.task import Task
 
 ACCELERATOR_RESERVE = 2.5e9  # for activations, graphs and cuDNN
 HOST_SHARE = 0.9
+MOST_TORCH_THREADS = 8
+HEAVY_LEARNING = 150_000  # pixels learned from for each step; past this, the emulator needs no core of its own
 SMALL_IMAGE = 5_000  # values; under this, threads cost more than they save
 
 
@@ -21,9 +23,7 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = next(kind for kind, found in present.items() if found)
     if not present[name]:
-        raise UserError(
-            f"torch finds no {name} device here. Use --device auto, or install a torch built for it."
-        )
+        raise UserError(f"torch finds no {name} device here. Use --device auto, or install a torch built for it.")
     return torch.device(name)
 
 
@@ -43,8 +43,10 @@ def split_threads(config: DQNConfig, task: Task, device: torch.device) -> tuple[
     cores = config.cores or usable_cores()
     if device.type != "cpu" or task.spaces.kind != "image" or math.prod(task.spaces.shape) < SMALL_IMAGE:
         wanted = 1
+    elif task.atari_rom and config.batch_size / config.update_every * math.prod(task.spaces.shape) < HEAVY_LEARNING:
+        wanted = min(cores - min(cores // 2, config.num_envs), MOST_TORCH_THREADS)
     else:
-        wanted = min(cores - min(cores // 2, config.num_envs) if task.atari_rom else cores, 8)
+        wanted = min(cores, MOST_TORCH_THREADS)
     for_torch = config.torch_threads or wanted
     return for_torch, max(1, min(config.num_envs, cores - for_torch))
 

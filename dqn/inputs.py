@@ -44,9 +44,7 @@ class Pixels(Inputs):
 
     def _by_pixel(self, observations: Tensor) -> Tensor:
         images = observations.reshape(-1, *self._raw_shape)
-        return (
-            images if self._channels_last else torch.stack(images.unbind(1), -1)
-        )  # faster than a permuted copy
+        return images if self._channels_last else torch.stack(images.unbind(1), -1)  # faster than a permuted copy
 
 
 class Vectors(Inputs):

@@ -93,9 +93,7 @@ class DQNLearner:
                 f"The loss became NaN by step {self.steps:,}; any earlier checkpoint is kept. "
                 "Train again with a lower --lr, and check that rewards and observations are finite."
             )
-        return Episodes(
-            np.concatenate([e.scores for e in finished]), np.concatenate([e.lengths for e in finished])
-        )
+        return Episodes(np.concatenate([e.scores for e in finished]), np.concatenate([e.lengths for e in finished]))
 
     @property
     def updates(self) -> int:
@@ -168,9 +166,7 @@ class DQNLearner:
         torch.manual_seed(derive_seed(self._config.seed, "torch", self.steps))  # for a device new to this run
         torch.set_rng_state(torch.tensor(state["random"]["cpu"]))
         if self._device.type in set(state["random"]) - {"cpu"}:
-            torch.get_device_module(self._device).set_rng_state(
-                torch.tensor(state["random"][self._device.type])
-            )
+            torch.get_device_module(self._device).set_rng_state(torch.tensor(state["random"][self._device.type]))
         if self._envs.restore(state["envs"]):
             return True
         self._remember(np.zeros(self._config.num_envs, int), self._envs.start(self.steps + 1))
@@ -189,12 +185,8 @@ class DQNLearner:
         """Roughly: networks, gradients and optimiser, and a batch's inputs and outputs."""
         config, spaces = self._config, self._spaces
         if spaces.actions > MOST_ACTIONS:
-            raise UserError(
-                f"{spaces.actions:,} actions are too many for a Q-network; the limit is {MOST_ACTIONS:,}."
-            )
+            raise UserError(f"{spaces.actions:,} actions are too many for a Q-network; the limit is {MOST_ACTIONS:,}.")
         tensors = {} if config.torso == "custom" else blueprint(config, spaces)
         inputs = sum(spaces.sizes) or math.prod(spaces.shape)
         pairs = config.quantiles**2 * (config.returns in ("qr", "iqn"))
-        return 6 * sum(tensor.nbytes for tensor in tensors.values()) + 16 * config.batch_size * (
-            inputs + pairs
-        )
+        return 6 * sum(tensor.nbytes for tensor in tensors.values()) + 16 * config.batch_size * (inputs + pairs)

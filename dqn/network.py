@@ -39,22 +39,17 @@ class QNetwork(nn.Module):
         self.actions = Dense(config.hidden, spaces.actions * self._points, sigma)
         self.value = Dense(config.hidden, self._points, sigma) if config.dueling else None
         if config.returns == "c51":
-            ends = (-1, 1) if config.v_min is None or config.v_max is None else (config.v_min, config.v_max)
-            self.register_buffer("support", torch.linspace(*ends, config.atoms))
+            low = -1 if config.v_min is None else config.v_min  # until it is fitted
+            high = 1 if config.v_max is None else config.v_max
+            self.register_buffer("support", torch.linspace(low, high, config.atoms))
 
     def forward(self, observations: Tensor, stochastic: bool = False, half: bool = False) -> Returns:
         """`stochastic` draws noise and IQN's fractions; `half` runs the wide layers in bfloat16."""
         config, device = self._config, observations.device
         fractions = self._fractions(observations, stochastic) if config.returns in ("qr", "iqn") else None
-        with (
-            torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
-            if half
-            else contextlib.nullcontext()
-        ):
+        with torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if half else contextlib.nullcontext():
             features = self.torso(self.inputs(observations, torch.bfloat16 if half else torch.float32))
-            if (
-                self.cosines is not None and fractions is not None
-            ):  # Dabney, Ostrovski et al. 2018, equation 4
+            if self.cosines is not None and fractions is not None:  # Dabney, Ostrovski et al. 2018, equation 4
                 angles = math.pi * torch.arange(COSINES, device=device) * fractions[..., None]
                 features = features[:, None] * self.cosines(angles.cos()).relu()
             hidden = self.hidden(features, stochastic)

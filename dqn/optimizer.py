@@ -34,8 +34,7 @@ class Optimizer:
         loss.backward()
         gradients = {name: w.grad for name, w in self._weights.items() if w.grad is not None}
         weights, means, squares, counts = (
-            [part[name] for name in gradients]
-            for part in (self._weights, self._means, self._squares, self._counts)
+            [part[name] for name in gradients] for part in (self._weights, self._means, self._squares, self._counts)
         )
         with torch.no_grad():
             if self._config.max_grad_norm:
@@ -70,6 +69,4 @@ class Optimizer:
             variance = square.lerp_(gradient.square(), share)
             if self._config.optimizer == "centred-rmsprop":  # rounding can take the difference below zero
                 variance = square.addcmul(mean.lerp_(gradient, share), mean, value=-1).clamp_(min=0)
-            weight.addcmul_(
-                (variance + self._config.optimizer_eps).rsqrt_().mul_(self.lr), gradient, value=-1
-            )
+            weight.addcmul_((variance + self._config.optimizer_eps).rsqrt_().mul_(self.lr), gradient, value=-1)

@@ -49,13 +49,7 @@ class NetworkPolicy(Policy):
         raw = torch.from_numpy(np.array(observations, self.spaces.dtype))
         with tuned_torch(self._threads):
             q = self.network(raw.to(self.network.hidden.weight.device)).q.cpu().numpy()
-        return (
-            q
-            if self.offered is None
-            else np.where(self.offered[self.spaces.state_index(observations)], q, -np.inf)
-        )
+        return q if self.offered is None else np.where(self.offered[self.spaces.state_index(observations)], q, -np.inf)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return to_arrays(self.network.state_dict()) | (
-            {} if self.offered is None else {"offered": self.offered}
-        )
+        return to_arrays(self.network.state_dict()) | ({} if self.offered is None else {"offered": self.offered})

@@ -45,9 +45,7 @@ def _rows(config: DQNConfig, stack: int) -> int:
 
 
 class Replay:
-    def __init__(
-        self, config: DQNConfig, spaces: Spaces, stack: int, masked: bool, device: torch.device
-    ) -> None:
+    def __init__(self, config: DQNConfig, spaces: Spaces, stack: int, masked: bool, device: torch.device) -> None:
         self.device, self._shape, self._stack, self._gamma = device, spaces.shape, stack, config.gamma
         self._envs, self._rows = config.num_envs, _rows(config, stack)
         self._size = size = self._rows * self._envs
@@ -55,12 +53,8 @@ class Replay:
         self.sampler = Sampler(size, config.batch_size, config.priority_alpha, device)
         with device:
             # Left empty, so that the system only commits memory as the ring fills.
-            self._frames = torch.empty(
-                size, math.prod(spaces.shape) // stack, dtype=getattr(torch, spaces.dtype)
-            )
-            self._ages = torch.zeros(
-                size, dtype=torch.uint8
-            )  # earlier frames of its episode in a slot's stack
+            self._frames = torch.empty(size, math.prod(spaces.shape) // stack, dtype=getattr(torch, spaces.dtype))
+            self._ages = torch.zeros(size, dtype=torch.uint8)  # earlier frames of its episode in a slot's stack
             self._actions = torch.zeros(size, dtype=torch.int16)
             self._rewards = torch.zeros(size)
             self._fates = torch.zeros(size, dtype=torch.uint8)
@@ -116,9 +110,7 @@ class Replay:
 
     def recent_outcomes(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Rewards and fates [time, env] of the newest rows, oldest first."""
-        times = (
-            torch.arange(max(0, self.rows_written - min(rows, self._rows)), self.rows_written) % self._rows
-        )
+        times = torch.arange(max(0, self.rows_written - min(rows, self._rows)), self.rows_written) % self._rows
         rewards, fates = (t.view(self._rows, -1)[times].cpu().numpy() for t in (self._rewards, self._fates))
         return rewards, fates
 
@@ -157,8 +149,6 @@ class Replay:
         pieces = {}
         for first in range(0, filled, rows):
             stop = min(first + rows, filled)
-            latest = (
-                newest if first <= newest % self._rows < stop else newest - (newest - stop + 1) % self._rows
-            )
+            latest = newest if first <= newest % self._rows < stop else newest - (newest - stop + 1) % self._rows
             pieces[f"{first}@{latest}"] = self._frames[first * self._envs : stop * self._envs]
         return pieces

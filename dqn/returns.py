@@ -71,12 +71,8 @@ class Categorical:
     def project(self, target: Distribution) -> Tensor:
         """[B, K]: each point's mass, shared between the two atoms around it."""
         last = len(self.support) - 1
-        places = ((target.points - self.support[0]) / (self.support[-1] - self.support[0]) * last).clamp(
-            0, last
-        )
-        below = (
-            places.nan_to_num().floor().clamp(max=last - 1).long()
-        )  # NaN must reach the loss, not an index
+        places = ((target.points - self.support[0]) / (self.support[-1] - self.support[0]) * last).clamp(0, last)
+        below = places.nan_to_num().floor().clamp(max=last - 1).long()  # NaN must reach the loss, not an index
         upper = target.probabilities * (places - below)
         masses = upper.new_zeros(len(places), last + 1)
         return masses.scatter_add_(1, below, target.probabilities - upper).scatter_add_(1, below + 1, upper)

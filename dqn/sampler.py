@@ -34,9 +34,7 @@ class Sampler:
         points = torch.randint(2**62, (self._batch_size,), device=ends.device) % ends[-1]
         blocks = torch.searchsorted(ends, points, right=True)
         within = points - (ends - self._sums)[blocks]
-        slots = blocks * self._width + (
-            self._blocks.index_select(0, blocks).cumsum(1) <= within[:, None]
-        ).sum(1)
+        slots = blocks * self._width + (self._blocks.index_select(0, blocks).cumsum(1) <= within[:, None]).sum(1)
         masses = self.masses[slots]
         return slots, (masses.min() / masses) ** self.beta
 

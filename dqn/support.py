@@ -27,9 +27,7 @@ def return_range(rewards: np.ndarray, fates: np.ndarray, gamma: float) -> tuple[
     future = rewards[acted].mean() * horizon
     returns = np.full((len(rewards) + 1, rewards.shape[1]), future)
     for time in reversed(range(len(rewards))):
-        returns[time] = np.where(
-            acted[time], rewards[time] + gamma * continued[time] * returns[time + 1], future
-        )
+        returns[time] = np.where(acted[time], rewards[time] + gamma * continued[time] * returns[time + 1], future)
     return float(returns.min()), float(returns.max())
 
 

@@ -48,9 +48,7 @@ def torso_name(config: DQNConfig, shape: tuple[int, ...]) -> str:
     return config.torso if config.torso != "auto" else "fine" if min(shape[1:]) < 32 else "small"
 
 
-def make_torso(
-    config: DQNConfig, shape: tuple[int, ...], custom: TorsoFactory | None
-) -> tuple[nn.Module, int]:
+def make_torso(config: DQNConfig, shape: tuple[int, ...], custom: TorsoFactory | None) -> tuple[nn.Module, int]:
     """The torso, and how many features it gives."""
     name = torso_name(config, shape)
     if name == "custom":
@@ -89,13 +87,9 @@ def _convolutional(config: DQNConfig, name: str, shape: tuple[int, ...]) -> tupl
 
 def _custom(factory: TorsoFactory | None, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
     if factory is None:
-        raise UserError(
-            "This run's torso is its user's own code. In Python, pass the same factory as torso=."
-        )
+        raise UserError("This run's torso is its user's own code. In Python, pass the same factory as torso=.")
     if isinstance(factory, nn.Module):
-        raise UserError(
-            "torso= takes a function that makes a module, not a module: torso=lambda shape: MyTorso()"
-        )
+        raise UserError("torso= takes a function that makes a module, not a module: torso=lambda shape: MyTorso()")
     torso = factory(shape) if inspect.signature(factory).parameters else factory()
     if not isinstance(torso, nn.Module):
         raise UserError(f"torso= must return a torch.nn.Module, not {type(torso).__name__}.")

@@ -1,4 +1,4 @@
-"""Q-learning from a 3×3 grid to Atari pixels: `qcade.train` and `qcade.load`."""
+"""Q-learning from a 3×3 grid to Atari pixels: `qcade.train`, `qcade.load` and `qcade.export`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from qcade_core.errors import RunError, UserError
 
 if TYPE_CHECKING:
+    from qcade.exporting import export
     from qcade.loading import load
     from qcade.training import train
 
-__all__ = ["RunError", "UserError", "load", "train"]
+__all__ = ["RunError", "UserError", "export", "load", "train"]
 
-_HOMES = {"load": "qcade.loading", "train": "qcade.training"}
+_HOMES = {"export": "qcade.exporting", "load": "qcade.loading", "train": "qcade.training"}
 
 
 def __getattr__(name: str) -> Any:

@@ -55,9 +55,7 @@ def resume_command(config: RunConfig, path: str, steps: int | None = None) -> st
     if config.env.startswith("<") or getattr(config, "torso", "") == "custom":
         return f"qcade.train(..., resume={path!r}{f', steps={steps}' if steps else ''})  # the same env and torso"
     program = ["python", sys.argv[0]] if sys.argv[0].endswith("train.py") else ["qcade", "train"]
-    return shlex.join(
-        [*program, "--resume", path, *_env_option(config), *(["--steps", str(steps)] if steps else [])]
-    )
+    return shlex.join([*program, "--resume", path, *_env_option(config), *(["--steps", str(steps)] if steps else [])])
 
 
 def _env_option(config: RunConfig) -> list[str]:

@@ -54,16 +54,12 @@ def plan_run(
 
     A flag for another learner or kind of task is refused; unless `strict`, it is listed as unused.
     """
-    filed = (
-        {key.replace("-", "_"): v for key, v in read_toml(Path(config_file)).items()} if config_file else {}
-    )
+    filed = {key.replace("-", "_"): v for key, v in read_toml(Path(config_file)).items()} if config_file else {}
     if env is None:
         env = _env_from_file(filed, config_file)
     name = environments.env_name(env)
     chosen = filed | flags | {"env": name}
-    common = RunConfig.from_dict(
-        {key: chosen[key] for key in ("env_kwargs", "max_episode_steps") if key in chosen}
-    )
+    common = RunConfig.from_dict({key: chosen[key] for key in ("env_kwargs", "max_episode_steps") if key in chosen})
 
     game = environments.find_game(env)
     model = None if game else environments.load_model(env, common.env_kwargs)
@@ -83,10 +79,7 @@ def plan_run(
         values.pop("steps", None)
     values |= {key: value for key, value in chosen.items() if key not in unused}
     if game and game.sticky_actions is not None:
-        if (
-            DQNConfig.parse("sticky_actions", flags.get("sticky_actions", game.sticky_actions))
-            != game.sticky_actions
-        ):
+        if DQNConfig.parse("sticky_actions", flags.get("sticky_actions", game.sticky_actions)) != game.sticky_actions:
             raise UserError(
                 f"{name} means --sticky-actions {game.sticky_actions:g}. To set it, use --env {game.title}."
             )
@@ -122,13 +115,9 @@ def _algo_and_preset(chosen: dict[str, Any], task: Task) -> tuple[str, str]:
     by_spaces = "q-learning" if small and "torso" not in chosen else "dqn"
     algo = RunConfig.parse("algo", chosen.get("algo") or presets_algo or by_spaces)
     if presets_algo and CONFIGS[presets_algo] is not CONFIGS[algo]:
-        raise UserError(
-            f"The preset {preset} is for --algo {presets_algo}, not {algo}. Leave one of them out."
-        )
+        raise UserError(f"The preset {preset} is for --algo {presets_algo}, not {algo}. Leave one of them out.")
     if algo != "dqn" and not discrete:
-        raise UserError(
-            f"--algo {algo} keeps a table, and {task.name} has {task.spaces.kind} observations. Use dqn."
-        )
+        raise UserError(f"--algo {algo} keeps a table, and {task.name} has {task.spaces.kind} observations. Use dqn.")
     return algo, preset or _default_preset(algo, task, chosen)
 
 
@@ -148,15 +137,9 @@ def _why_unused(name: str, value: Any, algo: str, task: Task) -> str | None:
     fields = CONFIGS[algo].fields()
     if name not in fields:
         owner = next((other for other, config in CONFIGS.items() if name in config.fields()), None)
-        return (
-            owner and f"{flag(name)} is a setting of --algo {owner}, and this run uses {algo}. Leave it out."
-        )
+        return owner and f"{flag(name)} is a setting of --algo {owner}, and this run uses {algo}. Leave it out."
     scope = fields[name].metadata["only"]
     image = task.spaces.kind == "image"
-    if (
-        scope
-        and value != "custom"
-        and not {"atari": task.atari_rom, "image": image, "flat": not image}[scope]
-    ):
+    if scope and value != "custom" and not {"atari": task.atari_rom, "image": image, "flat": not image}[scope]:
         return f"{flag(name)} acts on {SCOPES[scope]} only, so not on {task.name}. Leave it out."
     return None

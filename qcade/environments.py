@@ -28,9 +28,7 @@ def env_name(env: Environment) -> str:
     if isinstance(env, str | Path):
         return str(env)
     if isinstance(env, gym.Env) or not callable(env):
-        raise UserError(
-            "Pass an environment's name, or a function that makes one: lambda: gymnasium.make(...)"
-        )
+        raise UserError("Pass an environment's name, or a function that makes one: lambda: gymnasium.make(...)")
     return f"<function {getattr(env, '__name__', type(env).__name__).strip('<>')}>"
 
 
@@ -47,9 +45,7 @@ def require_named_by_user(name: str) -> None:
     """For a name that was read from a file."""
     if is_own_code(name):
         option = "--env MODULE:ID" if name.startswith("<") else f"--env {name}"
-        raise UserError(
-            f"The environment {name} is code that runs only if you name it: add {option} (env= in Python)."
-        )
+        raise UserError(f"The environment {name} is code that runs only if you name it: add {option} (env= in Python).")
 
 
 def find_game(env: Environment) -> atari.Game | None:
@@ -70,9 +66,7 @@ def load_model(env: Environment, kwargs: dict[str, Any]) -> tabular.MDP | None:
 def model_task(name: str, model: tabular.MDP, limit: int | None) -> Task:
     limit = limit or STEP_LIMITS["model"]
     make = functools.partial(model.make_env, limit)
-    return Task(
-        Path(name).name if is_csv(name) else name.lower(), _protocol(limit, {}), Spaces.of(make()), make
-    )
+    return Task(Path(name).name if is_csv(name) else name.lower(), _protocol(limit, {}), Spaces.of(make()), make)
 
 
 def gymnasium_task(env: Environment, kwargs: dict[str, Any], limit: int | None) -> Task:
@@ -87,9 +81,9 @@ def gymnasium_task(env: Environment, kwargs: dict[str, Any], limit: int | None) 
 
     with make() as probe:
         spaces = Spaces.of(probe)
-        limit = limit or _step_limit(probe) or STEP_LIMITS[spaces.kind]
+        limit = settled = limit or _step_limit(probe) or STEP_LIMITS[spaces.kind]  # `make` applies it from now on
         name = probe.spec.id if probe.spec else env_name(env)
-    return Task(name, _protocol(limit, kwargs), spaces, make)
+    return Task(name, _protocol(settled, kwargs), spaces, make)
 
 
 def make_gymnasium(name: str, kwargs: dict[str, Any], **make_args: Any) -> gym.Env:
@@ -97,9 +91,7 @@ def make_gymnasium(name: str, kwargs: dict[str, Any], **make_args: Any) -> gym.E
     if module:
         _import_users_module(module)
     try:
-        return gym.make(
-            _registered_id(env_id), **kwargs | {k: v for k, v in make_args.items() if v is not None}
-        )
+        return gym.make(_registered_id(env_id), **kwargs | {k: v for k, v in make_args.items() if v is not None})
     except gym.error.DependencyNotInstalled as error:
         raise (missing_extra("box2d", name) if "Box2D" in str(error) else UserError(str(error))) from None
     except ImportError as error:
@@ -148,10 +140,7 @@ def _registered_id(name: str) -> str:
             return known
     games = atari.titles()
     spellings = [f"ALE/{game}-v5" for game in games] if name.upper().startswith("ALE/") else games
-    hint = (
-        did_you_mean(name, [*ids, *spellings, *tabular.BUILT_IN])
-        or " See: qcade list games, qcade list models"
-    )
+    hint = did_you_mean(name, [*ids, *spellings, *tabular.BUILT_IN]) or " See: qcade list games, qcade list models"
     raise UserError(f"Unknown environment {name!r}.{hint}")
 
 
@@ -160,6 +149,4 @@ def _step_limit(env: gym.Env) -> int | None:
 
 
 def _protocol(limit: int, kwargs: dict[str, Any]) -> str:
-    return ", ".join(
-        [*(f"{name}={value}" for name, value in kwargs.items()), f"episodes of at most {limit:,} steps"]
-    )
+    return ", ".join([*(f"{name}={value}" for name, value in kwargs.items()), f"episodes of at most {limit:,} steps"])

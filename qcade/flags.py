@@ -40,9 +40,7 @@ def add_setting_flags(parser: argparse.ArgumentParser, without: Collection[str] 
 
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The settings that the user typed, still as text."""
-    given = {
-        name: value for name, value in vars(args).items() if any(name in s.fields() for s in GROUPS.values())
-    }
+    given = {name: value for name, value in vars(args).items() if any(name in s.fields() for s in GROUPS.values())}
     if "env_kwargs" in given:
         given["env_kwargs"] = parse_env_kwargs(given["env_kwargs"])
     return given

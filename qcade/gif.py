@@ -37,9 +37,7 @@ def _patch(frame: np.ndarray, changed: np.ndarray, delay: int) -> list[bytes]:
         changed[0, 0] = True
     pixels = Image.fromarray(frame[changed][None])
     few_colours = pixels.getcolors(UNCHANGED) is not None  # which the slower method keeps exactly
-    colours = pixels.quantize(
-        UNCHANGED, Image.Quantize.MEDIANCUT if few_colours else Image.Quantize.FASTOCTREE
-    )
+    colours = pixels.quantize(UNCHANGED, Image.Quantize.MEDIANCUT if few_colours else Image.Quantize.FASTOCTREE)
     indices = np.full(changed.shape, UNCHANGED, np.uint8)
     indices[changed] = np.asarray(colours)[0]
     box = Image.fromarray(changed).getbbox()

@@ -110,9 +110,7 @@ def stored_task(folder: RunFolder, config: RunConfig, about: dict[str, Any], env
     else:
         task = environments.gymnasium_task(env, kwargs, config.max_episode_steps)
     if "spaces" in about and task.spaces != Spaces.from_dict(about["spaces"]):
-        raise UserError(
-            f"{name} has other observations or actions than this run's {config.env}. Name one like it."
-        )
+        raise UserError(f"{name} has other observations or actions than this run's {config.env}. Name one like it.")
     return task
 
 

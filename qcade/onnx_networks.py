@@ -33,9 +33,7 @@ def network_model(policy: NetworkPolicy, example: np.ndarray) -> onnx.ModelProto
             )
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
-        raise UserError(
-            f"ONNX cannot express this network ({reason}). Use plainer layers in the torso."
-        ) from error
+        raise UserError(f"ONNX cannot express this network ({reason}). Use plainer layers in the torso.") from error
     assert program is not None
     for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
         node.metadata_props.clear()  # stack traces, with the paths of this machine

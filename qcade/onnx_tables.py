@@ -22,18 +22,14 @@ def table_model(spaces: Spaces, table: np.ndarray) -> onnx.ModelProto:
         [helper.make_tensor_value_info(OUTPUT, q_type, [BATCH, spaces.actions])],
     )
     _add_lookup(graph, spaces, table, OUTPUT)
-    return helper.make_model_gen_version(
-        graph, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="qcade"
-    )
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="qcade")
 
 
 def add_masks(graph: onnx.GraphProto, spaces: Spaces, offered: np.ndarray) -> None:
     """Gives the graph a new output, which is −inf for the actions that are not on offer."""
     _add_lookup(graph, spaces, offered.astype(bool), "lookup.offered")
     graph.initializer.append(numpy_helper.from_array(np.array(-np.inf, np.float32), "lookup.never"))
-    graph.node.append(
-        helper.make_node("Where", ["lookup.offered", graph.output[0].name, "lookup.never"], [OUTPUT])
-    )
+    graph.node.append(helper.make_node("Where", ["lookup.offered", graph.output[0].name, "lookup.never"], [OUTPUT]))
     graph.output[0].name = OUTPUT
 
 

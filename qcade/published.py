@@ -37,9 +37,7 @@ def published_scores(env: str, sticky_actions: float) -> list[PublishedScore]:
 
 
 def random_and_human() -> dict[str, tuple[float, float]]:
-    return {
-        row["game"]: (float(row["random"]), float(row["human"])) for row in _rows("atari57_random_human.csv")
-    }
+    return {row["game"]: (float(row["random"]), float(row["human"])) for row in _rows("atari57_random_human.csv")}
 
 
 def human_normalised(game: str, score: float) -> float | None:
@@ -54,9 +52,7 @@ def atari5_estimate(normalised: Mapping[str, float]) -> float | None:
     weights = _atari5_weights()
     if not weights.keys() <= normalised.keys():
         return None
-    exponent = sum(
-        weight * math.log10(1 + 100 * max(normalised[game], 0)) for game, weight in weights.items()
-    )
+    exponent = sum(weight * math.log10(1 + 100 * max(normalised[game], 0)) for game, weight in weights.items())
     return (10**exponent - 1) / 100
 
 

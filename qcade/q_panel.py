@@ -77,9 +77,7 @@ def _number(value: float) -> str:
     return f"{value:z.{3 if abs(value) < 10 else 2}f}" if abs(value) < 1000 else f"{value:.4g}"
 
 
-def _write(
-    panel: Image.Image, x: int, y: int, text: str, ink: tuple[int, int, int], *, right: bool = False
-) -> None:
+def _write(panel: Image.Image, x: int, y: int, text: str, ink: tuple[int, int, int], *, right: bool = False) -> None:
     glyphs = [_glyph(character) for character in text]
     x -= right * sum(glyph.width for glyph in glyphs)
     for glyph in glyphs:

@@ -31,9 +31,7 @@ def resumed_config(
         reached = limits_reached(stored, checkpoint.about["step"], stored_tally(checkpoint))
         changes = dict.fromkeys(reached) | changes
         if (steps := changes.get("steps")) and steps < checkpoint.about["step"]:
-            raise UserError(
-                f"The run is at step {checkpoint.about['step']:,} already. --steps is the total: raise it."
-            )
+            raise UserError(f"The run is at step {checkpoint.about['step']:,} already. --steps is the total: raise it.")
     if stored.device != "cpu":  # the run may have moved to a machine without that device
         changes.setdefault("device", "auto")
     return dataclasses.replace(stored, **changes)

@@ -62,16 +62,12 @@ def train(
     settings = {name: value for name, value in settings.items() if value is not None}
     if torso is not None:
         settings["torso"] = torso if isinstance(torso, str) else "custom"
-    trainer = _Trainer(
-        None if isinstance(torso, str) else torso, Display(quiet=quiet), started or time.monotonic()
-    )
+    trainer = _Trainer(None if isinstance(torso, str) else torso, Display(quiet=quiet), started or time.monotonic())
     with trainer.cleanup:
         if resume is None:
             return trainer.start(env, settings, config, out)
         if config or (out and Path(out).resolve() != Path(resume).resolve()):
-            raise UserError(
-                "--resume goes on in the run's own folder, with its own settings. Drop --out and --config."
-            )
+            raise UserError("--resume goes on in the run's own folder, with its own settings. Drop --out and --config.")
         return trainer.resume(RunFolder.existing(resume), env, settings)
 
 
@@ -111,9 +107,7 @@ class _Trainer:
         if checkpoint and limits_reached(config, step, tally):
             summary = folder.read_summary()
             if summary.get("finished") and summary.get("steps") == step:
-                say(
-                    f"{folder.path} finished at step {step:,}. To extend it, add --steps with a higher total."
-                )
+                say(f"{folder.path} finished at step {step:,}. To extend it, add --steps with a higher total.")
                 return Run(folder.path, summary)
         task = stored_task(folder, config, checkpoint.about if checkpoint else {}, env)
         learner = self._learner(config, task)

@@ -110,9 +110,7 @@ def screen(env: gym.Env) -> Image.Image:
     return Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")
 
 
-def _frames(
-    episode: Episode, steps: Iterator[np.ndarray | None], panel: QPanel | None
-) -> Iterator[np.ndarray]:
+def _frames(episode: Episode, steps: Iterator[np.ndarray | None], panel: QPanel | None) -> Iterator[np.ndarray]:
     size = None
     for q in steps:
         image = screen(episode.env)

@@ -97,11 +97,7 @@ class CheckpointStore:
         try:
             leaves = dict(_flatten(training))
             arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
-            pieces = {
-                name: self._write_pieces(name, leaf)
-                for name, leaf in leaves.items()
-                if isinstance(leaf, Pieces)
-            }
+            pieces = {name: self._write_pieces(name, leaf) for name, leaf in leaves.items() if isinstance(leaf, Pieces)}
             content = {
                 **about,
                 "values": {name: leaf for name, leaf in leaves.items() if name not in {*arrays, *pieces}},
@@ -146,14 +142,10 @@ class CheckpointStore:
                 faults.append(str(fault))
             else:
                 if faults:
-                    warn(
-                        f"{'; '.join(faults)}. Falling back to {path.name}, at step {checkpoint.about['step']:,}."
-                    )
+                    warn(f"{'; '.join(faults)}. Falling back to {path.name}, at step {checkpoint.about['step']:,}.")
                 return checkpoint
         if faults:
-            raise UserError(
-                f"{faults[0]}, and no earlier checkpoint is whole. Restore it from a copy of the run."
-            )
+            raise UserError(f"{faults[0]}, and no earlier checkpoint is whole. Restore it from a copy of the run.")
         return None
 
     def _read(self, path: Path, kind: Kind, training: bool) -> Checkpoint:
@@ -238,9 +230,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         newer, content = manifest["format"] > FORMAT, manifest["content"]
         whole = manifest["format"] == FORMAT and manifest["sha256"] == _digest_of_json(content)
-        whole = whole and all(
-            isinstance(content[key], dict) for key in ("files", "values", "pieces", "config")
-        )
+        whole = whole and all(isinstance(content[key], dict) for key in ("files", "values", "pieces", "config"))
         whole = whole and isinstance(content["step"], int)
     except Damaged:
         raise
@@ -249,9 +239,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, RecursionError):
         raise Damaged(path) from None
     if newer:
-        raise UserError(
-            f"{path} has format {manifest['format']}, and this qcade reads {FORMAT}. Upgrade qcade."
-        )
+        raise UserError(f"{path} has format {manifest['format']}, and this qcade reads {FORMAT}. Upgrade qcade.")
     if not whole:
         raise Damaged(path)
     return content

@@ -12,7 +12,7 @@ MOST_STEPS = 1e12
 @dataclasses.dataclass(frozen=True)
 class RunConfig(Settings):
     env: str = setting("", "an Atari game, a Gymnasium id, module:Id, a built-in model or a CSV file")
-    env_kwargs: dict[str, Any] = setting({}, "arguments for the environment, as NAME=VALUE")
+    env_kwargs: dict[str, Any] = setting({}, "arguments for the environment, as NAME=VALUE")  # noqa: RUF009
     algo: Literal["dqn", "q-learning", "model-based"] = setting(
         "dqn", "the learner (default: chosen from the environment's spaces)"
     )
@@ -34,9 +34,7 @@ class RunConfig(Settings):
     epsilon_end: float = setting(0.05, "the share of exploring steps in the end", 0, 1)
     epsilon_steps: int = setting(10_000, "steps over which ε falls in a straight line", 0, MOST_STEPS)
 
-    eval_episodes: int = setting(
-        30, "episodes in the final evaluation; 0: no evaluation", 0, 1e6, resumable=True
-    )
+    eval_episodes: int = setting(30, "episodes in the final evaluation; 0: no evaluation", 0, 1e6, resumable=True)
     eval_epsilon: float = setting(0.0, "ε in evaluation", 0, 1)
     eval_every: int = setting(10_000, "steps between periodic evaluations", 1, MOST_STEPS, resumable=True)
     periodic_episodes: int = setting(10, "most episodes in a periodic evaluation", 1, 1e6, resumable=True)

@@ -41,15 +41,11 @@ class Curves:
 
     def add(self, step: int, seconds: float, scalars: dict[str, float]) -> None:
         scalars = {tag: float(value) for tag, value in scalars.items() if math.isfinite(value)}
-        self._metrics.write(
-            json.dumps({"step": step, "seconds": round(seconds, 3), **scalars}).encode() + b"\n"
-        )
+        self._metrics.write(json.dumps({"step": step, "seconds": round(seconds, 3), **scalars}).encode() + b"\n")
         self._write(step, summary=Summary(value=[{"tag": t, "simple_value": v} for t, v in scalars.items()]))
 
     def add_text(self, step: int, tag: str, text: str) -> None:
-        indented = "".join(
-            f"    {line}\n" for line in text.splitlines()
-        )  # a code block: not read as Markdown
+        indented = "".join(f"    {line}\n" for line in text.splitlines())  # a code block: not read as Markdown
         value = Summary.Value(
             tag=tag,
             metadata=SummaryMetadata(plugin_data={"plugin_name": "text"}),

@@ -21,9 +21,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(extra: str, purpose: str) -> UserError:
-    return UserError(
-        f'{purpose} needs the "{extra}" extra. In qcade\'s folder, run: pip install ".[{extra}]"'
-    )
+    return UserError(f'{purpose} needs the "{extra}" extra. In qcade\'s folder, run: pip install ".[{extra}]"')
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

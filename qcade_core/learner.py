@@ -21,8 +21,10 @@ class Episodes:
 
 class Learner(Protocol):
     steps: int
-    updates: int
     warmup_steps: int
+
+    @property
+    def updates(self) -> int: ...
 
     def describe(self) -> dict[str, str]:
         """Lines for the opening banner, by label."""

@@ -49,9 +49,7 @@ class Display:
         width = max(map(len, rows))
         self.say("\n".join(f"{label:<{width}}  {text}" for label, text in rows.items()))
 
-    def progress(
-        self, share: float, steps: int, score: float | None, speed: float, seconds_left: float
-    ) -> None:
+    def progress(self, share: float, steps: int, score: float | None, speed: float, seconds_left: float) -> None:
         if time.monotonic() - self._shown_at < (SECONDS_BETWEEN_LINES if self._bar.disable else 0.25):
             return
         self._shown_at = time.monotonic()

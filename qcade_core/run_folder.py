@@ -64,15 +64,11 @@ class RunFolder:
                 with contextlib.suppress(FileNotFoundError):  # a live run deletes old checkpoints
                     mode = entry.lstat().st_mode
                     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-                        raise UserError(
-                            f"{entry} is a link or a special file. Put a plain copy in its place."
-                        )
+                        raise UserError(f"{entry} is a link or a special file. Put a plain copy in its place.")
         return folder
 
     def holds_run(self) -> bool:
-        return self.config_file.exists() or bool(
-            self.checkpoints.paths("last") or self.checkpoints.paths("best")
-        )
+        return self.config_file.exists() or bool(self.checkpoints.paths("last") or self.checkpoints.paths("best"))
 
     def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():

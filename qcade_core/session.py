@@ -47,9 +47,7 @@ class Tally:
 def limits_reached(config: RunConfig, steps: int, tally: Tally) -> list[str]:
     used = {"steps": steps, "minutes": tally.seconds / 60, "stop_at_score": tally.evaluated_score}
     limits = {name: getattr(config, name) for name in used}
-    return [
-        name for name, value in used.items() if None not in (value, limits[name]) and value >= limits[name]
-    ]
+    return [name for name, value in used.items() if None not in (value, limits[name]) and value >= limits[name]]
 
 
 @dataclasses.dataclass
@@ -149,9 +147,7 @@ class Session:
             share, left = steps / config.steps, (config.steps - steps) / max(speed, 1e-9)
         if config.minutes:
             share, left = max(share, seconds / 60 / config.minutes), min(left, 60 * config.minutes - seconds)
-        self.display.progress(
-            min(share, 1), steps, _mean(self.tally.recent_scores[-20:]), speed, max(left, 0)
-        )
+        self.display.progress(min(share, 1), steps, _mean(self.tally.recent_scores[-20:]), speed, max(left, 0))
 
     def _record(self, judge: bool) -> None:
         """Log one point. Evaluation comes first: a signal during it leaves the point due."""
@@ -226,9 +222,7 @@ class Session:
         self.folder.checkpoints.save(kind, about | self.notes | more, policy, training)
 
     def _speed(self) -> float | None:
-        return (
-            self.tally.learning_steps / self.tally.learning_seconds if self.tally.learning_seconds else None
-        )
+        return self.tally.learning_steps / self.tally.learning_seconds if self.tally.learning_seconds else None
 
     def _summarise(self, **outcome: Any) -> dict[str, Any]:
         steps = self.learner.steps

@@ -7,7 +7,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, Literal, Self
 
@@ -75,7 +75,7 @@ class _Expected(Exception):
     """Says what a value should have been."""
 
 
-_hints = functools.cache(typing.get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def _convert(value: Any, kind: Any, limits: Mapping[str, Any]) -> Any:

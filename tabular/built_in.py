@@ -55,9 +55,7 @@ def bandit(arms: int | Sequence[float] = 5) -> "MDP":
         and 1 <= len(arms) <= MOST_ARMS
         and all(isinstance(chance, numbers.Real) and 0 <= float(chance) <= 1 for chance in arms)
     ):
-        raise UserError(
-            f"arms must be a count up to {MOST_ARMS:,}, or chances to win such as arms=[0.2,0.8]."
-        )
+        raise UserError(f"arms must be a count up to {MOST_ARMS:,}, or chances to win such as arms=[0.2,0.8].")
     rows: list[Row] = []
     for arm, chance in enumerate(arms, 1):
         rows += [("start", f"arm{arm}", "start", p, pay, True) for p, pay in ((chance, 1), (1 - chance, 0))]
@@ -99,6 +97,4 @@ def _model(rows: list[Row], gamma: float, **options: Any) -> "MDP":
     actions = {name: number for number, name in enumerate(dict.fromkeys(row[1] for row in rows))}
     numbered = ((states[s], actions[a], states[landing], p, r, done) for s, a, landing, p, r, done in rows)
     transitions, shape = from_rows(numbered, len(actions)), (len(states), len(actions))
-    return MDP.from_transitions(
-        transitions, shape, gamma, states=list(states), actions=list(actions), **options
-    )
+    return MDP.from_transitions(transitions, shape, gamma, states=list(states), actions=list(actions), **options)

@@ -13,14 +13,10 @@ _Q_LEARNING_ONLY = ("lr", "lr_halving", "double", "sarsa")
 @dataclasses.dataclass(frozen=True)
 class TabularConfig(RunConfig):
     lr: float = setting(1.0, "α, the step size of a pair's first update", 1e-12, 1)
-    lr_halving: int = setting(
-        30, "after n visits to a pair, α is lr / (1 + n / this); 0: α is constant", 0, MOST_STEPS
-    )
+    lr_halving: int = setting(30, "after n visits to a pair, α is lr / (1 + n / this); 0: α is constant", 0, MOST_STEPS)
     double: bool = setting(False, "Double Q-learning: one table chooses the next action, another values it")
     sarsa: bool = setting(False, "SARSA: learn the value of the ε-greedy policy itself")
-    initial_q: float = setting(
-        0.0, "the value of a pair never tried; a high one is an optimistic start", -1e100, 1e100
-    )
+    initial_q: float = setting(0.0, "the value of a pair never tried; a high one is an optimistic start", -1e100, 1e100)
     plan_every: int = setting(
         1_000,
         "model-based: steps between plans, or a tenth of all steps so far if that is more",

@@ -29,9 +29,7 @@ class Table:
 
     def fault(self, row: int, text: str) -> UserError:
         place = "".join(
-            f", {name} {self.columns[name][row][:60]!r}"
-            for name in ("state", "action")
-            if self.columns[name][row]
+            f", {name} {self.columns[name][row][:60]!r}" for name in ("state", "action") if self.columns[name][row]
         )
         return UserError(f"{self.path}, line {self.lines[row]}{place}: {text}")
 
@@ -47,18 +45,10 @@ class Table:
                 known[cell] = _number(cell, mark)
             except _Ambiguous:
                 cure = "Type it without a thousands separator, or with another number of decimals."
-                raise self.fault(
-                    cells.index(cell), f"the {column} {cell!r} can be read in two ways. {cure}"
-                ) from None
+                raise self.fault(cells.index(cell), f"the {column} {cell!r} can be read in two ways. {cure}") from None
             except (ValueError, ZeroDivisionError):
-                cure = (
-                    "Type it as 0.8, 80% or 4/5."
-                    if column == "probability"
-                    else "Type one, such as 0 or -2.5."
-                )
-                raise self.fault(
-                    cells.index(cell), f"the {column} {cell[:40]!r} is not a number. {cure}"
-                ) from None
+                cure = "Type it as 0.8, 80% or 4/5." if column == "probability" else "Type one, such as 0 or -2.5."
+                raise self.fault(cells.index(cell), f"the {column} {cell[:40]!r} is not a number. {cure}") from None
         return [known[cell] for cell in cells]
 
     def _decimal_mark(self) -> str | None:
@@ -80,9 +70,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
         if not path.is_file():
             raise UserError(f"There is no file {path}. Check the path.")
         if path.stat().st_size > LARGEST_FILE:
-            raise UserError(
-                f"{path} is over {LARGEST_FILE // 10**6} MB. Give tabular.MDP a sparse matrix instead."
-            )
+            raise UserError(f"{path} is over {LARGEST_FILE // 10**6} MB. Give tabular.MDP a sparse matrix instead.")
         with path.open(encoding="utf-8-sig", newline="") as file:
             top = list(itertools.islice(file, LINES_SEARCHED_FOR_HEADER))
             above, separator, header = _find_header(path, top, required, optional)
@@ -107,9 +95,7 @@ def _find_header(
         for number, line in enumerate(top, 1)
         for separator in SEPARATORS
     ]
-    number, separator, header = min(
-        readings, key=lambda reading: len(missing(reading[2])), default=(0, "", [])
-    )
+    number, separator, header = min(readings, key=lambda reading: len(missing(reading[2])), default=(0, "", []))
     expected = ",".join(name.split("|")[0] for name in required)
     if len(lacking := missing(header)) == len(required):
         raise UserError(f"{path} has no header. Begin it with the line: {expected}")
@@ -138,9 +124,7 @@ def _rows(path: Path, lines: Iterator[str], separator: str, above: int) -> Itera
             if any(cells := [cell.strip() for cell in row]):
                 yield above + reader.line_num, cells
     except csv.Error as error:
-        raise UserError(
-            f"{path}, line {above + reader.line_num}: {error}. Look for an unclosed quote."
-        ) from None
+        raise UserError(f"{path}, line {above + reader.line_num}: {error}. Look for an unclosed quote.") from None
 
 
 def _collect(
@@ -160,9 +144,7 @@ def _collect(
             cells += [""] * (width - len(cells))
         lines.append(line)
         for place, column in places:
-            column.append(
-                sys.intern(unicodedata.normalize("NFC", cells[place]))
-            )  # a large file repeats itself
+            column.append(sys.intern(unicodedata.normalize("NFC", cells[place])))  # a large file repeats itself
     if not lines:
         raise UserError(f"{path} has no rows under its header. Add some.")
     return Table(path, columns, lines, separator)

@@ -23,18 +23,14 @@ class EstimatedModel:
     def count(self, experience: Experience) -> None:
         pair, reward, next_state, ended = experience
         np.add.at(self.visits.reshape(-1), pair, 1)
-        np.add.at(
-            self.reward_sums, pair, reward
-        )  # one by one, so that rounding is the same however a run is cut
+        np.add.at(self.reward_sums, pair, reward)  # one by one, so that rounding is the same however a run is cut
         ones = np.ones(np.count_nonzero(~ended), np.int64)
         self.arrivals += sparse.csr_array((ones, (pair[~ended], next_state[~ended])), self.arrivals.shape)
 
     def plan(self, offered: np.ndarray, gamma: float, untried: float, last_plan: np.ndarray) -> np.ndarray:
         """Q* of the estimate, in which a pair never tried pays `untried` and ends the episode."""
         visits, arrivals = self.visits.ravel(), self.arrivals
-        rewards = np.where(visits > 0, self.reward_sums / np.maximum(visits, 1), untried).reshape(
-            offered.shape
-        )
+        rewards = np.where(visits > 0, self.reward_sums / np.maximum(visits, 1), untried).reshape(offered.shape)
         shares = arrivals.data / np.repeat(visits, np.diff(arrivals.indptr))
         moves = sparse.csr_array((shares, arrivals.indices, arrivals.indptr), arrivals.shape)
         bellman = Bellman(moves, rewards, offered, min(gamma, HIGHEST_GAMMA))
@@ -54,8 +50,6 @@ class EstimatedModel:
     def restore(self, saved: State) -> None:
         try:
             self.reward_sums[...] = saved["rewards"]
-            self.arrivals = sparse.csr_array(
-                (saved["count"], (saved["pair"], saved["next"])), self.arrivals.shape
-            )
+            self.arrivals = sparse.csr_array((saved["count"], (saved["pair"], saved["next"])), self.arrivals.shape)
         except ValueError:
             raise UserError("The checkpoint's counts do not fit its table. Restore it from a copy.") from None

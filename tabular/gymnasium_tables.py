@@ -36,12 +36,8 @@ def read_table(env: gym.Env, gamma: float | None) -> MDP:
         return core.mdp.with_gamma(gamma)
     seen, acts = core.observation_space, core.action_space
     name = env.spec.id if env.spec else type(core).__name__
-    if not (
-        hasattr(core, "P") and isinstance(seen, gym.spaces.Discrete) and isinstance(acts, gym.spaces.Discrete)
-    ):
-        raise UserError(
-            f"{name} has no transition table (env.unwrapped.P) to plan on. Learn it with: qcade train"
-        )
+    if not (hasattr(core, "P") and isinstance(seen, gym.spaces.Discrete) and isinstance(acts, gym.spaces.Discrete)):
+        raise UserError(f"{name} has no transition table (env.unwrapped.P) to plan on. Learn it with: qcade train")
     states, actions = (range(int(space.start), int(space.start + space.n)) for space in (seen, acts))
     require_within_limits(len(states), len(actions), 0)
     try:
@@ -50,9 +46,7 @@ def read_table(env: gym.Env, gamma: float | None) -> MDP:
         raise UserError(
             f"{name}'s P[state][action] must list (probability, next state, reward, done): {error!r}."
         ) from None
-    names = [
-        names for kind, names in _ACTION_NAMES.items() if isinstance(core, kind) and len(names) == acts.n
-    ]
+    names = [names for kind, names in _ACTION_NAMES.items() if isinstance(core, kind) and len(names) == acts.n]
     start = getattr(core, "initial_state_distrib", None)
     return MDP.from_transitions(
         transitions,

@@ -73,9 +73,7 @@ class QLearner:
     def policy(self) -> TablePolicy:
         if not np.isfinite(self.agent.q).all():
             raise RunError(f"The values overflowed by step {self.steps:,}. Scale the rewards down.")
-        return TablePolicy(
-            self.spaces, {"q": np.where(self.agent.offered, self.agent.q.mean(axis=0), -np.inf)}
-        )
+        return TablePolicy(self.spaces, {"q": np.where(self.agent.offered, self.agent.q.mean(axis=0), -np.inf)})
 
     def state(self) -> State:
         counters = {"steps": self.steps, "updates": self.updates}
@@ -86,9 +84,7 @@ class QLearner:
         fits = all(np.shape(saved[name]) == array.shape for name, array in self.agent._asdict().items())
         fits = fits and np.isfinite(saved["q"]).all()
         if not fits or (self._truth and not np.array_equal(saved["offered"], self.agent.offered)):
-            raise UserError(
-                "The checkpoint does not fit this environment. Resume with the one it trained on."
-            )
+            raise UserError("The checkpoint does not fit this environment. Resume with the one it trained on.")
         for name, array in self.agent._asdict().items():
             array[...] = saved[name]
         self.steps, self.updates = int(state["steps"]), int(state["updates"])
@@ -104,9 +100,7 @@ class QLearner:
 
     def _method(self) -> str:
         config = self.config
-        alpha = (
-            f"{config.lr:g} / (1 + visits / {config.lr_halving})" if config.lr_halving else f"{config.lr:g}"
-        )
+        alpha = f"{config.lr:g} / (1 + visits / {config.lr_halving})" if config.lr_halving else f"{config.lr:g}"
         return f"{'Double ' * config.double}{'SARSA' if config.sarsa else 'Q-learning'}, α = {alpha}"
 
 
@@ -152,9 +146,7 @@ def _require_table_fits(config: TabularConfig, spaces: Spaces) -> None:
         raise UserError(f"A table needs discrete observations, and these are {spaces.kind}s. Use --algo dqn.")
     pairs = spaces.states * spaces.actions
     if pairs > MOST_PAIRS:
-        raise UserError(
-            f"A table holds at most {MOST_PAIRS:,} state-action pairs, too few here. Use --algo dqn."
-        )
+        raise UserError(f"A table holds at most {MOST_PAIRS:,} state-action pairs, too few here. Use --algo dqn.")
     needed = pairs * BYTES_A_PAIR * (2 if config.double or config.algo == "model-based" else 1)
     if needed > (free := available_memory()):
         raise UserError(

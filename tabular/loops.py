@@ -78,9 +78,7 @@ class CompiledLoop:
         # Compiled code checks no index, so a stranger's checkpoint must be checked here.
         playable = 0 <= state < len(offered) and (length == 0 or offered[state].any())
         if not playable or not (action == NO_ACTION or (length and action in np.flatnonzero(offered[state]))):
-            raise UserError(
-                "The checkpoint does not fit this environment. Resume with the one it trained on."
-            )
+            raise UserError("The checkpoint does not fit this environment. Resume with the one it trained on.")
         self._position = (int(state), int(action), int(length), float(score))
         self._world.random[:] = saved["random"]
         return True
@@ -105,9 +103,7 @@ class SteppedLoop:
             action = choose(agent, rules, state, step) if self._action == NO_ACTION else self._action
             reward, ended, _ = env.step(action + self._spaces.first_action)
             if not math.isfinite(reward):
-                raise RunError(
-                    f"The environment paid a reward of {reward} at step {step + 1:,}. Mend its step()."
-                )
+                raise RunError(f"The environment paid a reward of {reward} at step {step + 1:,}. Mend its step().")
             self._state = state if ended else self._look()  # nothing is learned from a final observation
             ended = ended or not self._has_actions
             if rules.learns:
@@ -143,19 +139,13 @@ class SteppedLoop:
         parts = observation if isinstance(observation, tuple) else np.asarray(observation).ravel().tolist()
         for part, start, size in zip(parts, spaces.starts, spaces.sizes, strict=True):
             if not 0 <= part - start < size:
-                raise UserError(
-                    f"The observation {observation} is outside the observation_space. Widen that space."
-                )
+                raise UserError(f"The observation {observation} is outside the observation_space. Widen that space.")
             state = state * size + int(part) - start
         mask = self._env.info.get("action_mask")
         self._has_actions = mask is None or bool(np.count_nonzero(mask))
         if not (self._has_actions or self._env.over):
-            raise UserError(
-                f"At observation {observation}, the action_mask offers nothing. End the episode there."
-            )
+            raise UserError(f"At observation {observation}, the action_mask offers nothing. End the episode there.")
         if mask is not None and len(mask) != spaces.actions:
-            raise UserError(
-                f"The action_mask has {len(mask)} entries. Give it one an action: {spaces.actions}."
-            )
+            raise UserError(f"The action_mask has {len(mask)} entries. Give it one an action: {spaces.actions}.")
         self._agent.offered[state] = True if mask is None else mask
         return state

@@ -165,9 +165,7 @@ class MDP:
         reward = 0.0 - reward if costs else reward
         self._outcomes = outcomes = Outcomes(P, reward, done)
         self.offsets = P.indptr  # pair p has the transitions from offsets[p] up to offsets[p + 1]
-        self.rewards = (
-            reward if reward.ndim == 2 else outcomes.sum_by_pair(P.data * reward).reshape(offered.shape)
-        )
+        self.rewards = reward if reward.ndim == 2 else outcomes.sum_by_pair(P.data * reward).reshape(offered.shape)
         self.continuation = outcomes.continuation()
         self.never_ends = not (self.terminal.any() or (done is not None and done.any()))
 
@@ -191,9 +189,7 @@ class MDP:
             place = self._place(pair, None if lines is None else lines[offsets[pair] : offsets[pair + 1]])
             cure = "Look for a missing or repeated row, and type thirds as 1/3."
             if lines is None:
-                cure = (
-                    "Correct them." if totals[pair] else "If the state lacks this action, say so in offered."
-                )
+                cure = "Correct them." if totals[pair] else "If the state lacks this action, say so in offered."
             raise UserError(f"{place}: the probabilities sum to {totals[pair]:.6g}, not 1. {cure}")
 
     def _place(self, pair: int, lines: np.ndarray | None) -> str:
@@ -212,11 +208,7 @@ class MDP:
             chances[[self.state_index(state) for state in start]] = as_numbers("start", list(start.values()))
         else:
             chances = as_numbers("start", start)
-        if (
-            chances.shape != (self.n_states,)
-            or chances.min() < 0
-            or not abs(chances.sum() - 1) <= SUM_TOLERANCE
-        ):
+        if chances.shape != (self.n_states,) or chances.min() < 0 or not abs(chances.sum() - 1) <= SUM_TOLERANCE:
             raise UserError(f"start must be a state, or {self.n_states:,} probabilities that sum to 1.")
         return chances / chances.sum()
 
@@ -234,9 +226,7 @@ def _names(kind: str, given: Sequence[Any] | None, count: int) -> list[str] | No
     if len(names) != count:
         raise UserError(f"The model has {count:,} {kind}, and {len(names):,} names for them. Give one each.")
     if len(set(names)) < count:
-        raise UserError(
-            f"Two {kind} are called {collections.Counter(names).most_common(1)[0][0]!r}. Rename one."
-        )
+        raise UserError(f"Two {kind} are called {collections.Counter(names).most_common(1)[0][0]!r}. Rename one.")
     return names
 
 

@@ -97,9 +97,7 @@ def modified_policy_iteration(
                 return if_slow(bellman, goal, values)
 
 
-def _restricted(
-    bellman: Bellman, pairs: np.ndarray, rivals: np.ndarray
-) -> Callable[[np.ndarray], np.ndarray]:
+def _restricted(bellman: Bellman, pairs: np.ndarray, rivals: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """The backup over one pair for each state, and rivals for some."""
     (moves, rewards), contested = bellman.rows(np.append(pairs, rivals)), rivals // bellman.actions
     moves.data *= bellman.gamma

@@ -153,9 +153,7 @@ def _mixing(probabilities: np.ndarray) -> sparse.csr_array:
     """[S, S * A]: averages over each state's pairs."""
     pairs = np.flatnonzero(probabilities)
     states, actions = probabilities.shape
-    return sparse.csr_array(
-        (probabilities.ravel()[pairs], (pairs // actions, pairs)), (states, states * actions)
-    )
+    return sparse.csr_array((probabilities.ravel()[pairs], (pairs // actions, pairs)), (states, states * actions))
 
 
 def _backward_induction(bellman: Bellman, horizon: int) -> tuple[Result, np.ndarray, np.ndarray]:
@@ -200,7 +198,5 @@ def _checked(mdp: MDP, method: str, goal: Goal, horizon: int | None) -> str:
         raise UserError(f"max_iterations must be at least 1, not {goal.max_iterations}.")
     longest = min(MOST_HORIZON, MOST_POLICY_ENTRIES // mdp.n_states)
     if horizon is not None and not (isinstance(horizon, numbers.Integral) and 1 <= horizon <= longest):
-        raise UserError(
-            f"horizon must be a whole number from 1 to {longest:,} for this model, not {horizon}."
-        )
+        raise UserError(f"horizon must be a whole number from 1 to {longest:,} for this model, not {horizon}.")
     return name

@@ -72,9 +72,7 @@ def _grid(axes: Axes, solution: Solution, shape: tuple[int, int]) -> AxesImage:
             axes.quiver(*tails, *lengths, color=inks[here], headlength=3, headaxislength=3, **style)
     for state in range(mdp.n_states if max(shape) <= MOST_LABELLED_SIDE else 0):
         others = [
-            label(mdp.actions[a])
-            for a in np.flatnonzero(chosen[state])
-            if mdp.actions[a].lower() not in DIRECTIONS
+            label(mdp.actions[a]) for a in np.flatnonzero(chosen[state]) if mdp.actions[a].lower() not in DIRECTIONS
         ]
         text, size = "\n".join([f"{solution.values[state]:z.3g}", *others[:2]]), min(11, 100 / max(shape))
         axes.text(columns[state], rows[state], text, color=inks[state], ha="center", va="center", size=size)
@@ -86,9 +84,7 @@ def _grid(axes: Axes, solution: Solution, shape: tuple[int, int]) -> AxesImage:
 def _heat_map(axes: Axes, solution: Solution) -> AxesImage:
     mdp, chosen = solution.mdp, solution.chosen
     q = np.ma.masked_invalid(solution.q)
-    image = axes.imshow(
-        q, cmap="viridis_r" if mdp.costs else "viridis", aspect="auto", interpolation="nearest"
-    )
+    image = axes.imshow(q, cmap="viridis_r" if mdp.costs else "viridis", aspect="auto", interpolation="nearest")
     axes.set(xlabel="action", ylabel="state")
     if mdp.n_actions <= MOST_LABELLED_SIDE:
         crowded = max(map(len, mdp.actions)) > 10

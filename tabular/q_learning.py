@@ -151,9 +151,7 @@ def play(
         next_state, reward, ended = world.next_state[outcome], world.reward[outcome], world.done[outcome]
         outcomes[offset] = outcome
 
-        action = (
-            learn(agent, rules, state, action, reward, next_state, ended, step) if rules.learns else NO_ACTION
-        )
+        action = learn(agent, rules, state, action, reward, next_state, ended, step) if rules.learns else NO_ACTION
         state, length, score = next_state, length + 1, score + reward
         if ended or length == world.time_limit:
             scores[episodes], lengths[episodes] = score, length

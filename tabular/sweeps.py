@@ -19,9 +19,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, moves: sparse.csr_array, rewards: np.ndarray) -> Self:
-        offsets, next_states = (
-            a.astype(np.int32, copy=False).view(np.uint32) for a in (moves.indptr, moves.indices)
-        )
+        offsets, next_states = (a.astype(np.int32, copy=False).view(np.uint32) for a in (moves.indptr, moves.indices))
         return cls(offsets, next_states, moves.data, rewards.ravel())
 
 
@@ -34,9 +32,7 @@ def _expected(rows: Rows, row: int | np.uint64, values: np.ndarray) -> float:
 
 
 @numba.njit(cache=True)
-def back_up_in_place(
-    rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, backwards: bool
-) -> None:
+def back_up_in_place(rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, backwards: bool) -> None:
     """A greedy backup of each state in turn, which sees those before it."""
     states = len(values)
     actions = len(rows.rewards) // states
@@ -67,9 +63,7 @@ def _take_rows(rows: Rows, pairs: np.ndarray) -> Rows:
 
 
 @numba.njit(cache=True, error_model="numpy")
-def sweep_downstream_first(
-    rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, sweeps: int
-) -> None:
+def sweep_downstream_first(rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, sweeps: int) -> None:
     """Sweeps of a policy in place, in an order that mostly reaches a state after those it leads to."""
     states = len(values)
     pairs = np.arange(states) * (len(rows.rewards) // states) + policy

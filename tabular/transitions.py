@@ -48,9 +48,7 @@ class Outcomes(NamedTuple):
         return Transitions(pair, self.P.indices, self.P.data, reward, done)
 
     def sum_by_pair(self, each: np.ndarray) -> np.ndarray:
-        return sparse.csr_array((each, self.P.indices, self.P.indptr), self.P.shape) @ np.ones(
-            self.P.shape[1]
-        )
+        return sparse.csr_array((each, self.P.indices, self.P.indptr), self.P.shape) @ np.ones(self.P.shape[1])
 
     def continuation(self) -> sparse.csr_array:
         """P without the transitions that end the episode, so a row may sum to less than 1."""
@@ -94,9 +92,7 @@ def from_arrays(P: Any, R: Any, done: Any) -> tuple[Outcomes, int, int]:
     states, actions = P.shape[1], P.shape[0] // max(P.shape[1], 1)
     require_within_limits(states, actions, P.nnz if sparse.issparse(P) else int(np.count_nonzero(P)))
     P = sparse.csr_array(P)
-    P = sparse.csr_array(
-        (P.data.astype(float), P.indices.astype(np.int32), P.indptr.astype(np.int32)), P.shape
-    )
+    P = sparse.csr_array((P.data.astype(float), P.indices.astype(np.int32), P.indptr.astype(np.int32)), P.shape)
 
     def by_pair_or_transition(name: str, given: Any) -> np.ndarray:
         given = sparse.csr_array(given, dtype=float) if sparse.issparse(given) else as_numbers(name, given)
@@ -105,8 +101,7 @@ def from_arrays(P: Any, R: Any, done: Any) -> tuple[Outcomes, int, int]:
         if given.shape in ((states, actions, states), P.shape):
             return given.reshape(P.shape)[P.tocoo().coords]
         raise UserError(
-            f"{name} must have the shape [{states}, {actions}] (states, actions) or that of P, "
-            f"not {list(given.shape)}."
+            f"{name} must have the shape [{states}, {actions}] (states, actions) or that of P, not {list(given.shape)}."
         )
 
     if done is not None:

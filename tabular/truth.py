@@ -54,6 +54,4 @@ def _reachable(mdp: MDP) -> np.ndarray:
     """The states in which an agent can come to act. It cannot learn about the others."""
     moves = mdp.continuation.tocoo()
     graph = sparse.csr_array((moves.data, (moves.row // mdp.n_actions, moves.col)), (mdp.n_states,) * 2)
-    return np.isfinite(
-        csgraph.dijkstra(graph, indices=np.flatnonzero(mdp.start), unweighted=True, min_only=True)
-    )
+    return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(mdp.start), unweighted=True, min_only=True))

@@ -41,9 +41,7 @@ class _Choices:
         sources = np.concatenate([np.full(len(ending), end), moves.col, nodes + np.arange(choices)])
         targets = np.concatenate([nodes + ending, nodes + moves.row, self.node])
         lengths = 1 / np.concatenate([end_chance, np.maximum(moves.data, 1e-12), np.ones(choices)])
-        graph = sparse.csr_array(
-            (lengths, (sources.astype(np.int32), targets.astype(np.int32))), (end + 1,) * 2
-        )
+        graph = sparse.csr_array((lengths, (sources.astype(np.int32), targets.astype(np.int32))), (end + 1,) * 2)
         came_from = csgraph.dijkstra(graph, indices=end, return_predecessors=True)[1][:nodes]
         return np.where(came_from >= 0, came_from - nodes, -1)
 
@@ -95,9 +93,7 @@ def _idle_loops(model: _Choices, unpaid: np.ndarray) -> tuple[np.ndarray, np.nda
     idle = unpaid.copy()
     while True:
         used = idle[moves.row]
-        graph = sparse.csr_array(
-            (moves.data[used], (model.node[moves.row[used]], moves.col[used])), (states,) * 2
-        )
+        graph = sparse.csr_array((moves.data[used], (model.node[moves.row[used]], moves.col[used])), (states,) * 2)
         _, node_of = csgraph.connected_components(graph, connection="strong")
         leaks = np.unique(moves.row[used & (node_of[model.node[moves.row]] != node_of[moves.col])]).tolist()
         if not leaks:

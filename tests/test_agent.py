@@ -21,16 +21,12 @@ def test_time_limit_is_not_an_ending(returns):
     """For C51, 10 is also far outside the support that it starts from."""
     settings = {"gamma": 0.9, "warmup_steps": 50, "update_every": 1, "target_every": 10, "lr": 0.01}
     support = {"v_min": -1, "v_max": 1} if returns == "c51" else {}
-    with trained(
-        lambda: Counter(blind=True), 800, limit=5, returns=returns, **settings, **support
-    ) as learner:
+    with trained(lambda: Counter(blind=True), 800, limit=5, returns=returns, **settings, **support) as learner:
         assert learner.policy().q_values([0]) == pytest.approx([10, 10], abs=0.3)
 
 
 def test_a_pinned_support_does_not_cut_in_silence(capsys):
-    with trained(
-        Counter, 60, warmup_steps=50, returns="c51", v_min=-1, v_max=1, grow_support=False
-    ) as learner:
+    with trained(Counter, 60, warmup_steps=50, returns="c51", v_min=-1, v_max=1, grow_support=False) as learner:
         assert learner.agent.online.support[-1] == 1
     assert "cut off by C51's support [-1, 1]" in capsys.readouterr().out
 

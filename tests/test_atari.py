@@ -101,17 +101,13 @@ def test_acting_learning_and_evaluation_see_the_same_input():
         slots, batch = learner.replay.sample()
     assert np.array_equal(batch.observations, np.array(played)[slots])
     inputs = learner.agent.online.inputs
-    assert torch.equal(
-        inputs(batch.observations, torch.bfloat16).float(), inputs(batch.observations, torch.float32)
-    )
+    assert torch.equal(inputs(batch.observations, torch.bfloat16).float(), inputs(batch.observations, torch.float32))
     assert np.allclose(
         learner.policy().q_batch(batch.observations.numpy()), learner.agent.evaluated(batch.observations).q
     )
 
 
-@pytest.mark.parametrize(
-    "preset", ["laptop", "gpu", "dqn2013", "dqn2015", "c51", "qrdqn", "iqn", "rainbow", "btr"]
-)
+@pytest.mark.parametrize("preset", ["laptop", "gpu", "dqn2013", "dqn2015", "c51", "qrdqn", "iqn", "rainbow", "btr"])
 def test_preset_trains_saves_loads_and_evaluates(preset, cli):
     settings = flags(**QUICK_ATARI, steps=64, update_every=8, eval_episodes=0)
     assert cli("train", "--env", "Breakout", "--preset", preset, "--out", "run", *settings)[0] == 0
@@ -139,7 +135,5 @@ def test_rules_come_from_the_checkpoint_and_a_resume_starts_new_games(cli, tmp_p
 
 def test_a_seed_fixes_an_atari_run_despite_the_threads(tmp_path):
     for name in "ab":
-        qcade.train(
-            "ALE/Breakout-v5", out=tmp_path / name, steps=150, eval_episodes=0, device="cpu", **QUICK_ATARI
-        )
+        qcade.train("ALE/Breakout-v5", out=tmp_path / name, steps=150, eval_episodes=0, device="cpu", **QUICK_ATARI)
     assert same_weights(tmp_path / "a", tmp_path / "b")

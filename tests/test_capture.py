@@ -72,9 +72,7 @@ def test_no_host_read_and_no_change_of_shape(labels, monkeypatch):
     assert traces[0] == traces[1]
 
 
-@pytest.mark.parametrize(
-    "fault", [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: bool(x[0]), torch.nonzero]
-)
+@pytest.mark.parametrize("fault", [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: bool(x[0]), torch.nonzero])
 def test_the_trace_catches_a_host_read(fault):
     values = torch.ones(3)
     with pytest.raises(AssertionError), Trace():
@@ -84,9 +82,7 @@ def test_the_trace_catches_a_host_read(fault):
 def test_warm_up_leaves_no_trace():
     with learner_for(["iqn", "impala-wide-spectral-pooled", "prioritized", "noisy"]) as learner:
         advance_to(learner, 30)
-        everything = (
-            learner.agent.tensors() | learner.replay.sampler.tensors() | {"totals": learner.agent.totals}
-        )
+        everything = learner.agent.tensors() | learner.replay.sampler.tensors() | {"totals": learner.agent.totals}
         before, random = copy.deepcopy(everything), torch.get_rng_state()
         with without_trace(learner.agent.update.state, torch.device("cpu")):
             learner.agent.update()

@@ -21,9 +21,7 @@ STORED_RUNS = sorted((Path(__file__).parent / "stored_runs").glob("format-*/*"))
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return qcade.train(
-        "CartPole-v1", steps=600, replay_size=1000, out=tmp_path_factory.mktemp("run"), **SETTINGS
-    ).path
+    return qcade.train("CartPole-v1", steps=600, replay_size=1000, out=tmp_path_factory.mktemp("run"), **SETTINGS).path
 
 
 @pytest.fixture
@@ -36,9 +34,7 @@ def forge(run, change):
     for file in run.glob("checkpoints/*/checkpoint.json"):
         manifest = json.loads(file.read_text())
         change(manifest["content"])
-        manifest["sha256"] = hashlib.sha256(
-            json.dumps(manifest["content"], sort_keys=True).encode()
-        ).hexdigest()
+        manifest["sha256"] = hashlib.sha256(json.dumps(manifest["content"], sort_keys=True).encode()).hexdigest()
         file.write_text(json.dumps(manifest))
 
 
@@ -69,9 +65,7 @@ def test_nothing_whole_is_an_error_that_deletes_nothing(run, cli):
     assert all(file.exists() for file in files)
 
 
-@pytest.mark.parametrize(
-    "edit", [lambda text: text[:200], lambda text: text.replace("gamma = 0.99", "gamma = 0.5")]
-)
+@pytest.mark.parametrize("edit", [lambda text: text[:200], lambda text: text.replace("gamma = 0.99", "gamma = 0.5")])
 def test_an_altered_config_is_named_and_repaired(edit, run, cli):
     (run / "config.toml").write_text(edit((run / "config.toml").read_text()))
     assert "config.toml is truncated or altered" in cli("train", "--resume", run, "--steps", 700)[1]
@@ -90,9 +84,7 @@ def test_a_save_that_dies_half_way_leaves_the_first(tmp_path):
 def test_replay_is_saved_incrementally_and_disk_use_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(replay, "PIECE_BYTES", 1280)  # 80 steps
     packed, compress = [], zstandard.compress
-    monkeypatch.setattr(
-        zstandard, "compress", lambda data, level: packed.append(data.nbytes) or compress(data, level)
-    )
+    monkeypatch.setattr(zstandard, "compress", lambda data, level: packed.append(data.nbytes) or compress(data, level))
     settings = SETTINGS | {
         "replay_size": 1600,
         "log_every": 200,
@@ -137,9 +129,7 @@ def test_links_out_of_the_folder_are_refused(name, run, cli, tmp_path):
         (lambda c: c["config"].update(mlp_layers=[16_384] * 16), "eval", "which its settings call for"),
         (lambda c: c["spaces"].update(shape=[10**6, 10**6]), "eval", "which its settings call for"),
         (
-            lambda c: c["config"].update(
-                replay_size=2 * 10**9, batch_size=65_536, quantiles=1024, returns="qr"
-            ),
+            lambda c: c["config"].update(replay_size=2 * 10**9, batch_size=65_536, quantiles=1024, returns="qr"),
             "resume",
             "GB",
         ),
@@ -148,9 +138,7 @@ def test_links_out_of_the_folder_are_refused(name, run, cli, tmp_path):
 )
 def test_a_forged_checkpoint_is_refused(change, command, message, run, cli):
     forge(run, change)
-    status, _, err = cli(
-        *(["eval", run] if command == "eval" else ["train", "--resume", run, "--steps", 700])
-    )
+    status, _, err = cli(*(["eval", run] if command == "eval" else ["train", "--resume", run, "--steps", 700]))
     assert status == 2 and message in err
 
 

@@ -123,9 +123,7 @@ def test_minutes_alone_lift_the_step_budget(tmp_path):
 
 
 def test_stop_at_score(tmp_path):
-    assert (
-        qcade.train(lambda: Counter(5), stop_at_score=5, eval_every=80, out=tmp_path).summary["steps"] == 80
-    )
+    assert qcade.train(lambda: Counter(5), stop_at_score=5, eval_every=80, out=tmp_path).summary["steps"] == 80
 
 
 @pytest.mark.parametrize("name", presets.descriptions())
@@ -140,9 +138,7 @@ def test_a_run_that_cannot_learn_says_so_first(cli):
 
 
 def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(cli):
-    settings = flags(
-        num_envs=1, warmup_steps=100, eval_every=500, eval_episodes=1, env_kwargs="nan_after=1200"
-    )
+    settings = flags(num_envs=1, warmup_steps=100, eval_every=500, eval_episodes=1, env_kwargs="nan_after=1200")
     status, _, err = cli("train", "--env", "toys:Counter-v0", "--out", "run", *settings)
     assert status == 1 and "NaN" in err
     assert last("run").about["step"] == 1000
@@ -211,9 +207,7 @@ def test_dqn_obeys_action_masks_and_a_run_keeps_its_model(tmp_path):
     """`bad` would pay most if it were on offer in b, and it is an error there."""
     model = tmp_path / "model file.csv"
     model.write_text("state,action,next_state,probability,reward\na,bad,b,1,5\na,fine,b,1,0\nb,fine,a,1,-1\n")
-    run = qcade.train(
-        model, algo="dqn", gamma=0.5, steps=8000, target_every=80, eval_episodes=1, out=tmp_path / "run"
-    )
+    run = qcade.train(model, algo="dqn", gamma=0.5, steps=8000, target_every=80, eval_episodes=1, out=tmp_path / "run")
     model.unlink()
     policy = qcade.load(run, "last")
     assert policy.q_values(0) == pytest.approx([6, 1], abs=0.2)

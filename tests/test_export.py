@@ -44,9 +44,7 @@ class Noise(gym.Env):
 
 
 def exported(folder, space, steps=60, **settings):
-    run = qcade.train(
-        lambda: Noise(space), steps=steps, eval_episodes=0, out=folder / "run", quiet=True, **settings
-    )
+    run = qcade.train(lambda: Noise(space), steps=steps, eval_episodes=0, out=folder / "run", quiet=True, **settings)
     torso = settings.get("torso")
     policy = qcade.load(run, torso=torso if callable(torso) else None)
     export(policy, folder / "policy.onnx")

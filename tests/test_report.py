@@ -19,10 +19,7 @@ def write_run(path, env, score, seed=0, preset="laptop", summary=(), **settings)
     folder.path.mkdir(parents=True)
     values = read_preset(preset) | {"env": env, "seed": seed, "preset": preset} | settings
     folder.write_config(config_from_dict(values).to_dict())
-    rows = [
-        {"step": 100 * i, "seconds": i, "rollout/ep_rew_mean": i + seed, "eval/mean_reward": 999}
-        for i in (1, 2)
-    ]
+    rows = [{"step": 100 * i, "seconds": i, "rollout/ep_rew_mean": i + seed, "eval/mean_reward": 999} for i in (1, 2)]
     folder.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     protocol = f"sticky actions {settings.get('sticky_actions', 0)}"
     usual = {"env": env, "protocol": protocol, "steps": 200, "seconds": 2, "finished": True, "score": score}
@@ -60,9 +57,7 @@ def test_sticky_and_plain_scores_never_meet(report):
     assert [(group["runs"], group["mean"]) for group in result["groups"]] == [(1, 20), (1, 2)] * 2
     assert [aggregate["runs"] for aggregate in result["aggregates"]] == [2, 2]
     for group in result["groups"]:
-        assert {score["sticky_actions"] for score in group["published"]} == {
-            group["settings"]["sticky_actions"]
-        }
+        assert {score["sticky_actions"] for score in group["published"]} == {group["settings"]["sticky_actions"]}
     nature = next(score for score in result["groups"][0]["published"] if score["name"] == "DQN 2015")
     assert (nature["score"], nature["steps"]) == (401.2, 50_000_000)
 

@@ -51,9 +51,7 @@ def test_cut_and_moved_runs_are_bit_identical(env, settings, tmp_path):
 
 
 def test_extending_a_run_moves_no_schedule(cli):
-    schedule = flags(
-        warmup_steps=0, num_envs=1, epsilon_end=0.1, epsilon_steps=1000, log_every=1, eval_episodes=0
-    )
+    schedule = flags(warmup_steps=0, num_envs=1, epsilon_end=0.1, epsilon_steps=1000, log_every=1, eval_episodes=0)
     cli("train", "--env", "CartPole-v1", "--preset", "mlp", "--steps", 500, "--out", "run", *schedule)
     assert "finished at step 500" in cli("train", "--resume", "run")[1]
     assert "episodes go on where they were" in cli("train", "--resume", "run", "--steps", 510)[1]
@@ -78,9 +76,7 @@ def test_a_fixed_setting_is_refused_by_name(arguments, message, cli):
 
 def test_an_environment_that_cannot_be_restored_starts_new_episodes(cli):
     cli("train", "--env", "toys:Unseeded-v0", "--out", "run", *flags(**SMALL, steps=20, num_envs=1))
-    assert (
-        "new episodes start" in cli("train", "--resume", "run", "--env", "toys:Unseeded-v0", "--steps", 30)[1]
-    )
+    assert "new episodes start" in cli("train", "--resume", "run", "--env", "toys:Unseeded-v0", "--steps", 30)[1]
     assert last("run").training["learner"]["replay"]["fates"][18:23].tolist() == [2, 2, 0, 2, 2]
 
 
@@ -107,12 +103,8 @@ def reached(run, step):
 def assert_ends_like(whole, run):
     qcade.train(resume=run)
     assert same_weights(whole, run)
-    assert (
-        [row["step"] for row in metrics(run)] == [row["step"] for row in metrics(whole)] == logged_steps(run)
-    )
-    assert [row.get("train/loss") for row in metrics(run)] == [
-        row.get("train/loss") for row in metrics(whole)
-    ]
+    assert [row["step"] for row in metrics(run)] == [row["step"] for row in metrics(whole)] == logged_steps(run)
+    assert [row.get("train/loss") for row in metrics(run)] == [row.get("train/loss") for row in metrics(whole)]
     assert len({json.loads((folder / "summary.json").read_text())["score"] for folder in (whole, run)}) == 1
 
 

@@ -85,9 +85,7 @@ def has_logged(run):
 
 
 def plan(envs, seeds="0", presets="", grid="", **flags):
-    return plan_jobs(
-        envs.split(), seeds.split(), presets.split(), parse_grid(grid.split()), flags, None, Path("out")
-    )
+    return plan_jobs(envs.split(), seeds.split(), presets.split(), parse_grid(grid.split()), flags, None, Path("out"))
 
 
 def test_the_product_of_all_axes():
@@ -160,9 +158,7 @@ def test_the_local_runner_fills_gpus_and_never_overbooks(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
     (job,), devices = plan("mario"), []
     job.prepare()
-    monkeypatch.setattr(
-        local.subprocess, "Popen", lambda *_, env, **__: devices.append(env["CUDA_VISIBLE_DEVICES"])
-    )
+    monkeypatch.setattr(local.subprocess, "Popen", lambda *_, env, **__: devices.append(env["CUDA_VISIBLE_DEVICES"]))
     runner = local.LocalRunner(Resources(6, 6 * GB, 2))
     assert [runner.start(job, Resources(1, GB, 0.5)) for _ in range(5)] == [True] * 4 + [False]
     assert devices == ["5", "7", "5", "7"]

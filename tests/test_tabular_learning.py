@@ -21,9 +21,7 @@ VARIANTS = [{}, {"double": True}, {"sarsa": True}, {"algo": "model-based", "plan
 def learner_for(source, **settings):
     if isinstance(source, str):
         name = source
-        source = (
-            load_model(name).make_env if name in BUILT_IN else lambda: gym.make(name, max_episode_steps=200)
-        )
+        source = load_model(name).make_env if name in BUILT_IN else lambda: gym.make(name, max_episode_steps=200)
     config = TabularConfig.from_dict({"algo": "q-learning"} | settings)
     return make_learner(config, Task("test", "", Spaces.of(source()), source))
 
@@ -116,9 +114,7 @@ def test_ties_and_exploration_are_uniform_over_offered_actions(q, offered, epsil
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_time_limit_is_kept_and_is_not_an_ending(compiled, variant):
     halving = {} if "algo" in variant else {"lr_halving": 0}
-    learner = learner_for(
-        lambda: MDP([[[1]]], [[1]]).make_env(5), gamma=0.9, compiled=compiled, **variant | halving
-    )
+    learner = learner_for(lambda: MDP([[[1]]], [[1]]).make_env(5), gamma=0.9, compiled=compiled, **variant | halving)
     q, scores = train(learner, 1_000)
     assert q[0, 0] == pytest.approx(10) and scores == [5] * 200
 
@@ -263,9 +259,7 @@ def test_a_policy_refuses_a_table_or_an_observation_that_does_not_fit():
 
 
 def test_a_faulty_environment_is_named():
-    shifted = learner_for(
-        lambda: gym.wrappers.TransformObservation(Corridor(), lambda place: place + 3, None)
-    )
+    shifted = learner_for(lambda: gym.wrappers.TransformObservation(Corridor(), lambda place: place + 3, None))
     with pytest.raises(UserError, match="outside the observation_space"):
         train(shifted, 100)
     with pytest.raises(RunError, match="reward of nan"):

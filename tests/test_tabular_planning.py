@@ -141,9 +141,7 @@ def test_a_malformed_policy_is_refused(policy, message):
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
-@given(
-    st.integers(0, 10**6), st.sampled_from([0, 0.5, 0.95]), st.sampled_from([1, 1e-3, 1e-8]), st.booleans()
-)
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.5, 0.95]), st.sampled_from([1, 1e-3, 1e-8]), st.booleans())
 def test_the_error_bound_holds_against_trying_every_policy(seed, gamma, tol, ends):
     mdp = random_model(seed, gamma, ending=0.2 * ends)
     truth = np.max([np.linalg.solve(np.eye(4) - gamma * P, r) for P, r in chains(mdp)], axis=0)

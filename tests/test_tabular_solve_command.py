@@ -51,9 +51,7 @@ def test_a_policy_by_name_or_from_a_file(command, tmp_path):
     rows = "".join(f"{state};{action};50%\n" for state in "abc" for action in "AB")
     (tmp_path / "p.csv").write_text("State;Action;Probability\n" + rows)
     for policy in ("p.csv", "uniform"):
-        assert command("three-state", "--policy", policy, "--json")["values"] == pytest.approx(
-            [2.25, 2.75, 2.25]
-        )
+        assert command("three-state", "--policy", policy, "--json")["values"] == pytest.approx([2.25, 2.75, 2.25])
 
 
 def test_not_converging_prints_the_result_and_fails(command, capsys):

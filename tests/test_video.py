@@ -61,9 +61,7 @@ def player(env, **flags):
 
 def read_gif(file):
     with Image.open(file) as gif:
-        shown = [
-            (np.array(frame.convert("RGB")), frame.info["duration"]) for frame in ImageSequence.Iterator(gif)
-        ]
+        shown = [(np.array(frame.convert("RGB")), frame.info["duration"]) for frame in ImageSequence.Iterator(gif)]
     return [frame for frame, _ in shown], [delay for _, delay in shown]
 
 

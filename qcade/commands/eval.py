@@ -16,15 +16,11 @@ DEFAULT_EPISODES = 10  # for a run that was trained without evaluation
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run's folder")
-    parser.add_argument(
-        "--episodes", type=int, metavar="N", help="default: as many as the run's final evaluation"
-    )
+    parser.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's final evaluation")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="episode i is seeded with S + i")
     parser.add_argument("--epsilon", type=float, metavar="E", help="default: the run's --eval-epsilon")
     parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, where there is one")
-    parser.add_argument(
-        "--env", metavar="NAME", help="the run's own module:Id, or another environment like it"
-    )
+    parser.add_argument("--env", metavar="NAME", help="the run's own module:Id, or another environment like it")
     parser.add_argument("--video", metavar="FILE", help="film the first episode, as .mp4 or .gif")
     parser.add_argument("--q-panel", action="store_true", help="show the Q-values beside the video")
     parser.add_argument("--video-seconds", type=float, metavar="T", help="film only the first T seconds")

@@ -21,30 +21,22 @@ from qcade_core.run_folder import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = (
-        "%(prog)s --envs NAME... --out DIR [--seeds S...] [--presets P...] [--grid X=A,B...] [settings]"
-    )
+    parser.usage = "%(prog)s --envs NAME... --out DIR [--seeds S...] [--presets P...] [--grid X=A,B...] [settings]"
 
     def add_list(*flags: str, metavar: str, help: str, required: bool = False) -> None:
         parser.add_argument(
             *flags, nargs="+", action="extend", default=[], metavar=metavar, help=help, required=required
         )
 
-    add_list(
-        "--envs", "--env", metavar="NAME", help="environments, or atari5, atari7, atari57", required=True
-    )
+    add_list("--envs", "--env", metavar="NAME", help="environments, or atari5, atari7, atari57", required=True)
     add_list("--seeds", "--seed", metavar="S", help="default: 0")
     add_list("--presets", "--preset", metavar="P", help="default: each environment's own")
     add_list("--grid", metavar="X=A,B", help="settings and their values, such as lr=1e-4,3e-4")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for all the runs")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings for every run")
-    parser.add_argument(
-        "--ray", metavar="ADDRESS|local", help="train on a Ray cluster, or on a private Ray here"
-    )
+    parser.add_argument("--ray", metavar="ADDRESS|local", help="train on a Ray cluster, or on a private Ray here")
     parser.add_argument("--jobs", type=int, metavar="N", help="most runs at once (default: as many as fit)")
-    parser.add_argument(
-        "--gpus-per-run", type=float, metavar="SHARE", help="such as 0.5 for two runs on a GPU"
-    )
+    parser.add_argument("--gpus-per-run", type=float, metavar="SHARE", help="such as 0.5 for two runs on a GPU")
     parser.add_argument("--dry-run", action="store_true", help="check and list the runs, and start none")
     add_setting_flags(parser, without=("env", "seed", "preset"))
 
@@ -80,12 +72,8 @@ def _train(jobs: list[Job], out: Path, args: argparse.Namespace) -> list[Job]:
     machine, at_once = this_machine(jobs), args.jobs or len(jobs)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_locked(out))
-        runner: Runner = (
-            stack.enter_context(ray_runner(args.ray, machine)) if args.ray else LocalRunner(machine)
-        )
-        return run_jobs(
-            runner, share_out(jobs, runner.node, runner.nodes, at_once, args.gpus_per_run), at_once
-        )
+        runner: Runner = stack.enter_context(ray_runner(args.ray, machine)) if args.ray else LocalRunner(machine)
+        return run_jobs(runner, share_out(jobs, runner.node, runner.nodes, at_once, args.gpus_per_run), at_once)
 
 
 @contextlib.contextmanager

@@ -62,9 +62,7 @@ def aggregates_chart(aggregates: list[Aggregate]) -> bytes:
     figure = Figure(figsize=(11, 0.8 + 0.3 * len(aggregates)), layout="constrained")
     axes = figure.subplots()
     for index, aggregate in enumerate(aggregates):
-        axes.plot(
-            aggregate.interval or [aggregate.iqm] * 2, [index] * 2, color=colour(index), lw=8, alpha=0.35
-        )
+        axes.plot(aggregate.interval or [aggregate.iqm] * 2, [index] * 2, color=colour(index), lw=8, alpha=0.35)
         axes.plot(aggregate.iqm, index, "D", color=colour(index))
     axes.axvline(0, color="#888888", lw=0.8)
     axes.set(xlabel="human-normalised IQM, with its 95% interval", ylim=(len(aggregates) - 0.5, -0.5))

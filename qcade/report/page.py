@@ -58,9 +58,7 @@ def as_page(groups: list[Group], aggregates: list[Aggregate]) -> str:
         element = section("Across games", methods[0].protocol, sticky=_is_sticky(methods[0].groups[0]))
         _add_chart(element, charts.aggregates_chart(methods), "The IQM of each method, as in the table below")
         _add_table(element, tables.aggregates_table(methods), numbered=True)
-        _add(
-            element, "p", "0% is random play and 100% the human. Compare only rows that have the same games."
-        )
+        _add(element, "p", "0% is random play and 100% the human. Compare only rows that have the same games.")
     for part in partition(groups, lambda group: (group.env, group.protocol)):
         _add_environment(section(part[0].env, part[0].protocol, sticky=_is_sticky(part[0])), part)
     return OPENING + tostring(page, "unicode", method="html")
@@ -99,9 +97,7 @@ def _add_table(parent: Element, table: tables.Table, *, numbered: bool = False) 
 
 
 def _add_chart(parent: Element, svg: bytes, description: str) -> None:
-    SubElement(
-        parent, "img", src="data:image/svg+xml;base64," + base64.b64encode(svg).decode(), alt=description
-    )
+    SubElement(parent, "img", src="data:image/svg+xml;base64," + base64.b64encode(svg).decode(), alt=description)
 
 
 def _add(parent: Element, tag: str, text: str, **attributes: str) -> None:

@@ -80,9 +80,7 @@ def read_records(folders: list[str], warn: Callable[[str], None]) -> list[Record
 def _runs_under(top: Path) -> Iterator[Path]:
     for path, folders, files in os.walk(top):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        if PLAN in files or (
-            "config.toml" in files and {"metrics.jsonl", "summary.json", "run.lock"} & {*files}
-        ):
+        if PLAN in files or ("config.toml" in files and {"metrics.jsonl", "summary.json", "run.lock"} & {*files}):
             yield Path(path)
 
 

@@ -65,9 +65,7 @@ def aggregates_table(aggregates: list[Aggregate]) -> Table:
 
 
 def settings_table(groups: list[Group]) -> Table:
-    rows = [
-        [name, *(setting_text(g.settings.get(name)) for g in groups)] for name in differing_settings(groups)
-    ]
+    rows = [[name, *(setting_text(g.settings.get(name)) for g in groups)] for name in differing_settings(groups)]
     return Table(["setting", *(f"#{index + 1}" for index in range(len(groups)))], rows)
 
 

@@ -46,12 +46,9 @@ def _block(title: str, table: Table) -> str:
     """Never wrapped or cut to the terminal's width, which would lose digits."""
     rows = [[_one_line(cell) for cell in row] for row in (table.headings, *table.rows)]
     formats = [
-        f"{'<' if column[0] in TEXT_COLUMNS else '>'}{max(map(len, column))}"
-        for column in zip(*rows, strict=True)
+        f"{'<' if column[0] in TEXT_COLUMNS else '>'}{max(map(len, column))}" for column in zip(*rows, strict=True)
     ]
-    return "\n".join(
-        [_one_line(title), *("  " + "  ".join(map(format, row, formats)).rstrip() for row in rows)]
-    )
+    return "\n".join([_one_line(title), *("  " + "  ".join(map(format, row, formats)).rstrip() for row in rows)])
 
 
 def _one_line(text: str) -> str:

@@ -41,9 +41,7 @@ class RayRunner:
         import ray
 
         self._ray = ray
-        workers = [
-            node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
-        ]
+        workers = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if not workers:
             raise UserError("The Ray cluster has no node with CPUs. Start a worker node first.")
         # Shares are cut to the smallest node that can take the work, so that no task waits for ever.
@@ -55,9 +53,7 @@ class RayRunner:
         self._tasks: dict[Any, Job] = {}
 
     def start(self, job: Job, share: Resources) -> bool:
-        task = self._train.options(
-            num_cpus=share.cores, num_gpus=share.gpus, memory=share.memory, name=job.name
-        )
+        task = self._train.options(num_cpus=share.cores, num_gpus=share.gpus, memory=share.memory, name=job.name)
         self._tasks[task.remote(dataclasses.replace(job, out=job.out.absolute()), Path.cwd())] = job
         return True
 
@@ -82,9 +78,7 @@ class RayRunner:
 def _train(job: Job, working_folder: Path) -> str | None:
     """In the worker's own process, so that no orphan keeps the run locked when the worker dies."""
     if not job.plan_file.exists():
-        return (
-            f"{socket.gethostname()} cannot see {job.out}. Put --out on storage that all nodes mount there."
-        )
+        return f"{socket.gethostname()} cannot see {job.out}. Put --out on storage that all nodes mount there."
     with contextlib.suppress(OSError):  # only the user's own modules and CSV files need it
         os.chdir(working_folder)
     with (
@@ -104,9 +98,7 @@ def _train(job: Job, working_folder: Path) -> str | None:
 def _start_private_ray(machine: Resources) -> None:
     """A Ray that listens on loopback alone, and contacts nobody."""
     if "ray" in sys.modules:  # it has read the settings below already
-        raise UserError(
-            "Ray was imported too early to keep it private. Import it later in your module, or drop --ray."
-        )
+        raise UserError("Ray was imported too early to keep it private. Import it later in your module, or drop --ray.")
     os.environ |= {
         # Despite its name, this acts everywhere: the node's address is loopback, and is not probed for.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -140,6 +132,4 @@ def _connect(address: str) -> None:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, ImportError, ray.exceptions.RayError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise UserError(
-            f"Cannot join Ray at {address}: {reason}. Check the address, or use --ray local."
-        ) from None
+        raise UserError(f"Cannot join Ray at {address}: {reason}. Check the address, or use --ray local.") from None

@@ -64,9 +64,7 @@ class Job:
             self.log_file.touch()
             write_atomically(self.plan_file, tomli_w.dumps(self.config.to_dict()).encode())
         except OSError as error:
-            raise UserError(
-                f"Cannot write in {self.folder.path}: {error.strerror}. Use another --out."
-            ) from None
+            raise UserError(f"Cannot write in {self.folder.path}: {error.strerror}. Use another --out.") from None
 
     def arguments(self) -> list[str]:
         """For the `qcade` command. Asked anew for each attempt, so that a second one resumes the first."""

@@ -50,9 +50,7 @@ class SweepView:
         self._shown_at = now
         rows = [(job.name, *_progress(job)) for job in started if _is_training(job)]
         done = self._over + sum(share for _, share, _ in rows)
-        rows.append(
-            ("sweep", done / self._total, f"{self._over} of {self._total} runs  {clock(now - self._began)}")
-        )
+        rows.append(("sweep", done / self._total, f"{self._over} of {self._total} runs  {clock(now - self._began)}"))
         if not live:
             self.say("\n".join(f"{share:4.0%}  {name}  {state}" for name, share, state in rows))
             return
