@@ -75,8 +75,8 @@ def steps_per_second(learner, seconds):
 
 
 def measure(name, settings, seconds):
-    with learning(settings) as (_, learner):
-        row = {"name": name, "settings": settings, "device": choose_device("auto").type}
+    with learning(settings) as (plan, learner):
+        row = {"name": name, "settings": settings, "device": choose_device("auto", plan.task).type}
         keep("throughput", row | {"steps_per_second": round(steps_per_second(learner, seconds), 1)})
 
 
@@ -98,7 +98,7 @@ def sb3(seconds):
 def limits(seconds):
     """The default preset, beside each of its parts alone, in steps a second."""
     with learning({}) as (plan, learner):
-        config, agent, device = plan.config, learner.agent, choose_device("auto")
+        config, agent, device = plan.config, learner.agent, choose_device("auto", plan.task)
         games = emulator("pong", config, config.num_envs, split_threads(config, plan.task, device)[1])
         games.reset(seed=0)
         actions = np.random.default_rng(0).integers

@@ -33,7 +33,7 @@ class Agent:
         self._config, self._replay, self._half = config, replay, half
         self.updates = 0
         # Evaluation mode except for the forward pass that is trained, so that nothing else moves a buffer.
-        self.online = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.online = network.to(device).eval()
         self.target = self._follower() if config.has_target else self.online
         self.evaluated = self._follower() if config.average_steps else self.online
         self.optimizer = Optimizer(config, self.online, device)

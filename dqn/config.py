@@ -85,7 +85,6 @@ class DQNConfig(RunConfig):
 
     def check(self) -> None:
         super().check()
-        support = (self.v_min, self.v_max)
         least_replay = self.num_envs * (self.n_step + 2)
         for senseless, reason in (
             (
@@ -104,11 +103,7 @@ class DQNConfig(RunConfig):
                 self.returns == "scalar" and self.loss == "huber" and self.kappa == 0,
                 "Huber's loss is zero everywhere with --kappa 0. Raise it, or use --loss squared.",
             ),
-            (
-                self.returns != "c51" and support != (None, None),
-                "--v-min and --v-max belong to --returns c51. Use that, or settings without them.",
-            ),
-            (support.count(None) == 1, "Give both --v-min and --v-max, or neither."),
+            ((self.v_min is None) != (self.v_max is None), "Give both --v-min and --v-max, or neither."),
             (
                 self.v_min is not None and self.v_max is not None and self.v_min >= self.v_max,
                 "--v-min must be below --v-max.",

@@ -18,10 +18,10 @@ HEAVY_LEARNING = 150_000  # pixels learned from for each step; past this, the em
 SMALL_IMAGE = 5_000  # values; under this, threads cost more than they save
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, task: Task) -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name == "auto":
-        name = next(kind for kind, found in present.items() if found)
+    if name == "auto":  # without graphs, launching an MLP's tiny kernels costs more than running them on the CPU
+        name = next(kind for kind, found in present.items() if found and (kind != "mps" or task.spaces.kind == "image"))
     if not present[name]:
         raise UserError(f"torch finds no {name} device here. Use --device auto, or install a torch built for it.")
     return torch.device(name)
@@ -73,7 +73,7 @@ def keep_freed_memory() -> None:
 
 
 def place_replay(size: int, network_size: int, device: torch.device) -> torch.device:
-    """The training device if replay fits there beside the networks, else the CPU. Sizes are in bytes."""
+    """A CUDA device if replay fits there beside the networks, else the CPU, whose memory MPS shares. In bytes."""
     host = HOST_SHARE * available_memory()
     room = torch.cuda.mem_get_info()[0] if device.type == "cuda" else host
     if network_size > room:
@@ -81,9 +81,7 @@ def place_replay(size: int, network_size: int, device: torch.device) -> torch.de
             f"Training this network needs {gigabytes(network_size)}, and {gigabytes(room)} is free. "
             "Lower --batch-size, --hidden or --width, or use --pool."
         )
-    if device.type == "mps":
-        room = min(room, torch.mps.recommended_max_memory())
-    if device.type != "cpu" and size + network_size + ACCELERATOR_RESERVE <= room:
+    if device.type == "cuda" and size + network_size + ACCELERATOR_RESERVE <= room:
         return device
     if size + network_size * (device.type != "cuda") > host:
         raise UserError(

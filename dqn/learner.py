@@ -41,7 +41,7 @@ class DQNLearner:
     ) -> None:
         self._config, self._spaces = config, task.spaces
         self.steps, self.warmup_steps = 0, config.warmup_steps
-        self._device = device = hardware.choose_device(config.device)
+        self._device = device = hardware.choose_device(config.device, task)
         self._half = hardware.uses_bfloat16(config, task, device)
         self._threads = hardware.split_threads(config, task, device)
         stack = config.frame_stack if task.atari_rom else 1

@@ -41,7 +41,6 @@ class NetworkPolicy(Policy):
         with torch.random.fork_rng([]):
             network = QNetwork(config, spaces, torso)
         load_into(network.state_dict(), arrays)
-        network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return cls(spaces, network.eval().requires_grad_(False), offered)
 
     @torch.no_grad()

@@ -40,6 +40,13 @@ class FlattenPixels(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)  # in memory order, so nothing is copied
 
 
+class Ordinary(nn.Module):
+    """Users' code may call `.view`, which channels-last input would break."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+
+
 def torso_name(config: DQNConfig, shape: tuple[int, ...]) -> str:
     if config.torso == "custom":
         return "custom"
@@ -82,7 +89,8 @@ def _convolutional(config: DQNConfig, name: str, shape: tuple[int, ...]) -> tupl
     if 0 < config.pool < max(sides):
         sides = [min(side, config.pool) for side in sides]
         layers.append(nn.AdaptiveMaxPool2d((sides[0], sides[1])))
-    return nn.Sequential(*layers, FlattenPixels()), channels * sides[0] * sides[1]
+    torso = nn.Sequential(*layers, FlattenPixels()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return torso, channels * sides[0] * sides[1]
 
 
 def _custom(factory: TorsoFactory | None, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
@@ -93,7 +101,7 @@ def _custom(factory: TorsoFactory | None, shape: tuple[int, ...]) -> tuple[nn.Mo
     torso = factory(shape) if inspect.signature(factory).parameters else factory()
     if not isinstance(torso, nn.Module):
         raise UserError(f"torso= must return a torch.nn.Module, not {type(torso).__name__}.")
-    torso = nn.Sequential(torso, nn.Flatten()).eval()
+    torso = nn.Sequential(Ordinary(), torso, nn.Flatten()).eval()
     try:
         with torch.no_grad():
             return torso, torso(torch.zeros(2, *shape)).shape[1]

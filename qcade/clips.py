@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from qcade.gif import write_gif
-from qcade.video import frame_rate, one_torch_thread, play, rendering_env, screen
+from qcade.video import frame_rate, play, rendering_env, screen
 from qcade_core.config import RunConfig
 from qcade_core.evaluation import Episode
 from qcade_core.policy import Policy
@@ -31,7 +31,7 @@ def evaluation_clip(policy: Policy, task: Task, config: RunConfig) -> bytes | No
 
 
 def _record(policy: Policy, task: Task, seed: int, epsilon: float) -> bytes:
-    with rendering_env(task) as env, one_torch_thread():
+    with rendering_env(task) as env:
         fps = frame_rate(env)
         stride = math.ceil(fps / MOST_FPS)
         steps = play(policy, Episode(env, seed, epsilon, task.spaces.first_action))

@@ -127,7 +127,7 @@ def _default_preset(algo: str, task: Task, chosen: dict[str, Any]) -> str:
     if task.atari_rom:
         from dqn.hardware import choose_device
 
-        device = choose_device(RunConfig.parse("device", chosen.get("device", "auto")))
+        device = choose_device(RunConfig.parse("device", chosen.get("device", "auto")), task)
         return "gpu" if device.type == "cuda" else "laptop"
     by_kind = {"vector": "mlp", "discrete": "one-hot", "image": "pixels"}[task.spaces.kind]
     return TUNED_PRESETS.get(task.name, by_kind) if by_kind == "mlp" else by_kind

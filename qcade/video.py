@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -42,7 +41,7 @@ def film(
     seconds: float | None = None,
 ) -> Episode:
     """Plays the whole episode that `evaluate` plays with this seed. Films it, or its first `seconds`."""
-    with replacing(path) as partial, rendering_env(task) as env, one_torch_thread():
+    with replacing(path) as partial, rendering_env(task) as env:
         episode, fps = Episode(env, seed, epsilon, task.spaces.first_action), frame_rate(env)
         steps = play(policy, episode)
         filmed = itertools.islice(steps, max(1, round(seconds * fps)) if seconds else None)
@@ -80,16 +79,6 @@ def rendering_env(task: Task) -> Iterator[gym.Env]:
             yield env
     except gym.error.DependencyNotInstalled:
         raise missing_extra("video", f"Drawing {task.name}") from None
-
-
-@contextlib.contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """On one observation at a time, more threads only spin, against the emulator and the encoder."""
-    with contextlib.ExitStack() as restore:
-        if torch := sys.modules.get("torch"):
-            restore.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-        yield
 
 
 @contextlib.contextmanager

@@ -47,9 +47,12 @@ class RunFolder:
         stem = re.sub(r"[^\w.-]+", "-", Path(env).stem if env.lower().endswith(".csv") else env).strip("-.")
         for number in itertools.count(1):
             path = Path("runs", f"{stem[:80]}-{number}")
-            with contextlib.suppress(FileExistsError):
+            try:
                 path.mkdir(parents=True)
                 break
+            except OSError as error:
+                if not path.exists():
+                    raise UserError(f"Cannot make {path}: {error.strerror}. Name another folder with --out.") from None
         return cls(path)
 
     @classmethod

@@ -181,8 +181,12 @@ def test_evaluation_does_not_favour_short_episodes(episodes):
 
 
 def test_own_image_environment_and_torso(tmp_path, cli):
+    class Flat(torch.nn.Module):
+        def forward(self, x):
+            return x.relu().view(len(x), -1)
+
     def torso(shape):
-        return torch.nn.Sequential(torch.nn.Conv2d(shape[0], 4, 3), torch.nn.BatchNorm2d(4), torch.nn.ReLU())
+        return torch.nn.Sequential(torch.nn.Conv2d(shape[0], 4, 3), torch.nn.BatchNorm2d(4), Flat())
 
     run = qcade.train(Side, torso=torso, out="run", steps=1500, warmup_steps=100, eval_episodes=10)
     assert run.score == 1
@@ -193,7 +197,7 @@ def test_own_image_environment_and_torso(tmp_path, cli):
     with pytest.raises(qcade.UserError, match="env="):
         qcade.load(run, torso=torso).make_env()
     with pytest.raises(qcade.UserError, match="torso that the run was trained with"):
-        qcade.load(run, torso=torch.nn.Identity().__class__)
+        qcade.load(run, torso=lambda: torch.nn.Identity())
 
 
 @pytest.mark.parametrize(("size", "torso"), [(10, "fine"), (40, "small")])

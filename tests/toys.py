@@ -24,6 +24,7 @@ QUICK_ATARI = {
     "replay_size": 400,
     "batch_size": 4,
     "max_episode_steps": 50,
+    "cores": 1,
 }
 
 
