@@ -1,4 +1,4 @@
-"""Q-learning from a 3×3 grid to Atari pixels: `qcade.train`, `qcade.load` and `qcade.export`."""
+"""Q-learning from a 3×3 grid to Atari pixels: `train`, `load`, `evaluate` and `export`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -8,11 +8,12 @@ from qcade_core.errors import RunError, UserError
 if TYPE_CHECKING:
     from qcade.exporting import export
     from qcade.loading import load
+    from qcade.scoring import evaluate
     from qcade.training import train
 
-__all__ = ["RunError", "UserError", "export", "load", "train"]
+__all__ = ["RunError", "UserError", "evaluate", "export", "load", "train"]
 
-_HOMES = {"export": "qcade.exporting", "load": "qcade.loading", "train": "qcade.training"}
+_HOMES = {"evaluate": "qcade.scoring", "export": "qcade.exporting", "load": "qcade.loading", "train": "qcade.training"}
 
 
 def __getattr__(name: str) -> Any:

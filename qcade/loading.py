@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,7 +59,7 @@ class TrainedPolicy(Policy):
 
 
 def load(
-    run: str | Path,
+    run: str | os.PathLike[str],
     checkpoint: str | None = None,
     *,
     env: Environment | None = None,
@@ -70,7 +71,7 @@ def load(
     """
     if checkpoint not in (None, "last", "best"):
         raise UserError(f'checkpoint must be "last" or "best", not {checkpoint!r}.')
-    folder = RunFolder.existing(run)
+    folder = RunFolder.existing(run := Path(run))
     for kind in ("best", "last"):
         if checkpoint in (None, kind) and (found := folder.checkpoints.load(kind, _warn)):
             return TrainedPolicy(folder, found, env, torso)

@@ -192,6 +192,7 @@ def test_own_image_environment_and_torso(tmp_path, cli):
     assert run.score == 1
     env = (policy := qcade.load(run, env=Side, torso=torso)).make_env()
     assert env.step(policy.act(env.reset(seed=3)[0]))[1] == 1
+    assert qcade.evaluate(policy, episodes=3).returns == [1, 1, 1]
     assert qcade.train(Side, torso=torso, resume=run, steps=1600).summary["steps"] >= 1600
     assert "torso=" in cli("eval", "run")[2]
     with pytest.raises(qcade.UserError, match="env="):

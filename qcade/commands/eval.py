@@ -5,13 +5,11 @@ import dataclasses
 import json
 
 from qcade.loading import load
+from qcade.scoring import rules
 from qcade.video import film, video_path
-from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.evaluation import Evaluation, evaluate
 from qcade_core.progress import printable
-
-DEFAULT_EPISODES = 10  # for a run that was trained without evaluation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,19 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    seed = RunConfig.parse("seed", args.seed)
-    if args.episodes is not None and not 1 <= args.episodes <= 10**6:
-        raise UserError(f"--episodes must be from 1 to 1,000,000, not {args.episodes}.")
-    if args.epsilon is not None and not 0 <= args.epsilon <= 1:
-        raise UserError(f"--epsilon must be from 0 to 1, not {args.epsilon}.")
     if args.video is None and (args.q_panel or args.video_seconds is not None):
         raise UserError("--q-panel and --video-seconds shape a video. Add --video play.mp4")
     if args.video_seconds is not None and not 0 < args.video_seconds <= 10**6:
         raise UserError(f"--video-seconds must be above 0 and at most 1,000,000, not {args.video_seconds}.")
     video = None if args.video is None else video_path(args.video)
     policy = load(args.run, args.checkpoint, env=args.env)
-    episodes = args.episodes or policy.config.eval_episodes or DEFAULT_EPISODES
-    epsilon = policy.config.eval_epsilon if args.epsilon is None else args.epsilon
+    episodes, seed, epsilon = rules(policy, args.episodes, args.seed, args.epsilon)
     task = policy.task
     if video:
         shown = film(policy, task, video, seed, epsilon, q_panel=args.q_panel, seconds=args.video_seconds)
