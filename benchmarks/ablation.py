@@ -14,6 +14,8 @@ WITHOUT = {
     "all": {},
     "centring": {"centre_inputs": False},
     "n-step": {"n_step": 1},
+    "quantiles": {"returns": "scalar"},
+    "priorities": {"prioritized": False},
     "layer-norm": {"layer_norm": False},
     "dueling": {"dueling": False},
     "averaging": {"average_steps": 0},

@@ -30,7 +30,6 @@ CPU_ROWS = {  # game: the steps of Stable-Baselines3 whose time it gets, and the
     "Freeway": (80_000, 25),
     "ALE/Boxing-v5": (80_000, None),  # kept out of tuning
     "ALE/MsPacman-v5": (80_000, None),
-    "ALE/Qbert-v5": (80_000, None),
 }
 DQN_2013 = {
     "BeamRider": 4092,

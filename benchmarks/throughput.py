@@ -23,10 +23,10 @@ SETTINGS = [  # each on top of the default preset
     {},
     {"double": True},
     {"munchausen": True},
-    {"prioritized": True},
+    {"prioritized": False},
     {"noisy": True},
     {"returns": "c51"},
-    {"returns": "qr"},
+    {"returns": "scalar"},
     {"returns": "iqn", "quantiles": 8},
     {"n_step": 1},
     {"dueling": False},
@@ -76,7 +76,7 @@ def steps_per_second(learner, seconds):
 
 def measure(name, settings, seconds):
     with learning(settings) as (plan, learner):
-        row = {"name": name, "settings": settings, "device": choose_device("auto", plan.task).type}
+        row = {"name": name, "settings": settings, "device": choose_device("auto", plan.task.spaces).type}
         keep("throughput", row | {"steps_per_second": round(steps_per_second(learner, seconds), 1)})
 
 
@@ -98,7 +98,7 @@ def sb3(seconds):
 def limits(seconds):
     """The default preset, beside each of its parts alone, in steps a second."""
     with learning({}) as (plan, learner):
-        config, agent, device = plan.config, learner.agent, choose_device("auto", plan.task)
+        config, agent, device = plan.config, learner.agent, choose_device("auto", plan.task.spaces)
         games = emulator("pong", config, config.num_envs, split_threads(config, plan.task, device)[1])
         games.reset(seed=0)
         actions = np.random.default_rng(0).integers

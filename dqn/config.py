@@ -116,6 +116,18 @@ class DQNConfig(RunConfig):
             if senseless:
                 raise UserError(reason)
 
+    def dormant(self) -> dict[str, str]:
+        needs = {
+            "--returns scalar": (self.returns == "scalar", "loss"),
+            "--returns c51": (self.returns == "c51", "atoms v_min v_max grow_support"),
+            "--returns qr or iqn": (self.returns in ("qr", "iqn"), "quantiles"),
+            "--prioritized": (self.prioritized, "priority_alpha priority_beta priority_beta_steps"),
+            "--noisy": (self.noisy, "noisy_sigma"),
+            "--munchausen": (self.munchausen, "munchausen_alpha munchausen_tau munchausen_floor"),
+            "--lr-schedule linear or cosine": (self.lr_schedule != "constant", "lr_steps lr_final_share"),
+        }
+        return {name: need for need, (met, names) in needs.items() if not met for name in names.split()}
+
     @property
     def has_target(self) -> bool:
         return self.target_every > 0 or self.target_tau < 1

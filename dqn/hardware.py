@@ -9,7 +9,7 @@ import torch
 from dqn.config import DQNConfig
 from qcade_core.errors import UserError
 from qcade_core.machine import available_memory, gigabytes, usable_cores
-from qcade_core.task import Task
+from qcade_core.task import Spaces, Task
 
 ACCELERATOR_RESERVE = 2.5e9  # for activations, graphs and cuDNN
 HOST_SHARE = 0.9
@@ -18,10 +18,10 @@ HEAVY_LEARNING = 150_000  # pixels learned from for each step; past this, the em
 SMALL_IMAGE = 5_000  # values; under this, threads cost more than they save
 
 
-def choose_device(name: str, task: Task) -> torch.device:
+def choose_device(name: str, spaces: Spaces) -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":  # without graphs, launching an MLP's tiny kernels costs more than running them on the CPU
-        name = next(kind for kind, found in present.items() if found and (kind != "mps" or task.spaces.kind == "image"))
+        name = next(kind for kind, found in present.items() if found and (kind != "mps" or spaces.kind == "image"))
     if not present[name]:
         raise UserError(f"torch finds no {name} device here. Use --device auto, or install a torch built for it.")
     return torch.device(name)
@@ -85,6 +85,7 @@ def place_replay(size: int, network_size: int, device: torch.device) -> torch.de
         return device
     if size + network_size * (device.type != "cuda") > host:
         raise UserError(
-            f"Replay needs {gigabytes(size)}, and {gigabytes(host)} of memory is free. Lower --replay-size."
+            f"Replay needs {gigabytes(size)}, and {gigabytes(host)} of memory is free. "
+            "Free some or, in a new run, lower --replay-size."
         )
     return torch.device("cpu")

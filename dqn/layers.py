@@ -30,6 +30,13 @@ def _noise(like: Tensor, *shape: int) -> Tensor:
     return (noise.sign() * noise.abs().sqrt()).to(like.dtype)
 
 
+class AdaptiveMaxPool2d(nn.AdaptiveMaxPool2d):
+    """MPS uses other windows where the sides don't divide, so a network trained there would differ elsewhere."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.cpu()).to(input.device) if input.is_mps else super().forward(input)
+
+
 class SpectralConv2d(nn.Conv2d):
     """A convolution whose weights are divided by their largest singular value (Miyato et al. 2018)."""
 

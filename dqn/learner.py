@@ -14,6 +14,7 @@ from dqn.config import DQNConfig
 from dqn.environments import AtariEnvironments, Environments, GymEnvironments, Step, random_observations
 from dqn.exploration import Explorer
 from dqn.network import QNetwork, blueprint
+from dqn.optimizer import learning_rate
 from dqn.policy import NetworkPolicy
 from dqn.replay import Replay, replay_bytes
 from dqn.tensors import load_into, to_arrays
@@ -41,7 +42,7 @@ class DQNLearner:
     ) -> None:
         self._config, self._spaces = config, task.spaces
         self.steps, self.warmup_steps = 0, config.warmup_steps
-        self._device = device = hardware.choose_device(config.device, task)
+        self._device = device = hardware.choose_device(config.device, task.spaces)
         self._half = hardware.uses_bfloat16(config, task, device)
         self._threads = hardware.split_threads(config, task, device)
         stack = config.frame_stack if task.atari_rom else 1
@@ -119,7 +120,7 @@ class DQNLearner:
                 "train/mean_q": q / updates,
                 "train/n_updates": self.updates,
             }
-            metrics["train/learning_rate"] = float(self.agent.optimizer.lr)
+            metrics["train/learning_rate"] = learning_rate(self._config, self.steps)
         return metrics
 
     def policy(self) -> NetworkPolicy:

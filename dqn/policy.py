@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dqn.config import DQNConfig
-from dqn.hardware import tuned_torch
+from dqn.hardware import choose_device, tuned_torch
 from dqn.network import QNetwork, blueprint
 from dqn.tensors import load_into, require_fit, to_arrays
 from dqn.torsos import TorsoFactory
@@ -31,7 +31,8 @@ class NetworkPolicy(Policy):
         config: DQNConfig,
         spaces: Spaces,
         arrays: dict[str, np.ndarray],
-        torso: TorsoFactory | None = None,
+        torso: TorsoFactory | None,
+        device: str,
     ) -> Self:
         if config.torso != "custom":
             require_fit(blueprint(config, spaces), arrays)  # before anything of the stated size is allocated
@@ -41,7 +42,7 @@ class NetworkPolicy(Policy):
         with torch.random.fork_rng([]):
             network = QNetwork(config, spaces, torso)
         load_into(network.state_dict(), arrays)
-        return cls(spaces, network.eval().requires_grad_(False), offered)
+        return cls(spaces, network.to(choose_device(device, spaces)).eval().requires_grad_(False), offered)
 
     @torch.no_grad()
     def q_batch(self, observations: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.config import DQNConfig
-from dqn.layers import SpectralConv2d
+from dqn.layers import AdaptiveMaxPool2d, SpectralConv2d
 from qcade_core.errors import UserError
 
 TorsoFactory = Callable[..., nn.Module]
@@ -88,7 +88,7 @@ def _convolutional(config: DQNConfig, name: str, shape: tuple[int, ...]) -> tupl
         raise UserError(f"{shape[1]}×{shape[2]} images are too small for the {name} torso. Use --torso fine.")
     if 0 < config.pool < max(sides):
         sides = [min(side, config.pool) for side in sides]
-        layers.append(nn.AdaptiveMaxPool2d((sides[0], sides[1])))
+        layers.append(AdaptiveMaxPool2d((sides[0], sides[1])))
     torso = nn.Sequential(*layers, FlattenPixels()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return torso, channels * sides[0] * sides[1]
 

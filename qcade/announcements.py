@@ -44,7 +44,7 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
         )
     lines += [
         "Next:",
-        "  " + shlex.join(["qcade", "eval", path, *_env_option(config), "--video", "play.mp4"]),
+        "  " + _eval_command(session),
         "  " + shlex.join(["qcade", "report", path]),
         "  " + resume_command(config, path, steps=2 * summary["steps"]),
     ]
@@ -52,13 +52,23 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
 
 
 def resume_command(config: RunConfig, path: str, steps: int | None = None) -> str:
-    if config.env.startswith("<") or getattr(config, "torso", "") == "custom":
+    if _needs_python(config):
         return f"qcade.train(..., resume={path!r}{f', steps={steps}' if steps else ''})  # the same env and torso"
     program = ["python", sys.argv[0]] if sys.argv[0].endswith("train.py") else ["qcade", "train"]
     return shlex.join([*program, "--resume", path, *_env_option(config), *(["--steps", str(steps)] if steps else [])])
 
 
+def _eval_command(session: Session) -> str:
+    config, path = session.config, str(session.folder.path)
+    if _needs_python(config):
+        return f"qcade.evaluate(qcade.load({path!r}, ...))  # the same env and torso"
+    video = ["--video", "play.gif"] if session.task.atari_rom else []  # others may need an extra to be drawn
+    return shlex.join(["qcade", "eval", path, *_env_option(config), *video])
+
+
+def _needs_python(config: RunConfig) -> bool:
+    return config.env.startswith("<") or getattr(config, "torso", "") == "custom"
+
+
 def _env_option(config: RunConfig) -> list[str]:
-    if not is_own_code(config.env):
-        return []
-    return ["--env", "MODULE:ID" if config.env.startswith("<") else config.env]
+    return ["--env", config.env] if is_own_code(config.env) else []

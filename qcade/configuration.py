@@ -72,25 +72,34 @@ def plan_run(
 
     algo, preset_name = _algo_and_preset(chosen, task)
     unused = {key: reason for key in flags if (reason := _why_unused(key, flags[key], algo, task))}
+    beneath = read_preset(preset_name) | ({"gamma": model.gamma} if model else {})
+    if "minutes" in chosen and "steps" not in chosen:
+        beneath.pop("steps", None)
+    above = {"algo": algo, "preset": preset_name} | (_protocol_of_spelling(name, game, flags) if game else {})
+    if environments.is_csv(name) and "env" in filed and env == _model_beside(config_file):
+        above["env"] = filed["env"]
+        task = dataclasses.replace(task, name=Path(filed["env"]).name)
+
+    def settled() -> RunConfig:
+        return config_from_dict(beneath | {key: value for key, value in chosen.items() if key not in unused} | above)
+
+    for key, need in settled().dormant().items():
+        if key in flags:
+            unused[key] = f"{flag(key)} has no effect without {need}. Add that, or leave it out."
     if unused and strict:
         raise UserError(next(iter(unused.values())))
-    values = read_preset(preset_name) | ({"gamma": model.gamma} if model else {})
-    if "minutes" in chosen and "steps" not in chosen:
-        values.pop("steps", None)
-    values |= {key: value for key, value in chosen.items() if key not in unused}
-    if game and game.sticky_actions is not None:
-        if DQNConfig.parse("sticky_actions", flags.get("sticky_actions", game.sticky_actions)) != game.sticky_actions:
-            raise UserError(
-                f"{name} means --sticky-actions {game.sticky_actions:g}. To set it, use --env {game.title}."
-            )
-        values["sticky_actions"] = game.sticky_actions
-    if environments.is_csv(name) and "env" in filed and env == _model_beside(config_file):
-        values["env"] = filed["env"]
-        task = dataclasses.replace(task, name=Path(filed["env"]).name)
-    config = config_from_dict(values | {"algo": algo, "preset": preset_name})
+    config = settled()
     if game and isinstance(config, DQNConfig):
         task = atari.atari_task(game, config)
     return Plan(config, task, Path(name) if environments.is_csv(name) else None, tuple(unused))
+
+
+def _protocol_of_spelling(name: str, game: atari.Game, flags: dict[str, Any]) -> dict[str, Any]:
+    if (sticky := game.sticky_actions) is None:
+        return {}
+    if DQNConfig.parse("sticky_actions", flags.get("sticky_actions", sticky)) != sticky:
+        raise UserError(f"{name} means --sticky-actions {sticky:g}. To set it, use --env {game.title}.")
+    return {"sticky_actions": sticky}
 
 
 def _env_from_file(filed: dict[str, Any], config_file: str | Path | None) -> Environment:
@@ -127,7 +136,7 @@ def _default_preset(algo: str, task: Task, chosen: dict[str, Any]) -> str:
     if task.atari_rom:
         from dqn.hardware import choose_device
 
-        device = choose_device(RunConfig.parse("device", chosen.get("device", "auto")), task)
+        device = choose_device(RunConfig.parse("device", chosen.get("device", "auto")), task.spaces)
         return "gpu" if device.type == "cuda" else "laptop"
     by_kind = {"vector": "mlp", "discrete": "one-hot", "image": "pixels"}[task.spaces.kind]
     return TUNED_PRESETS.get(task.name, by_kind) if by_kind == "mlp" else by_kind

@@ -38,7 +38,7 @@ def is_csv(name: str) -> bool:
 
 def is_own_code(name: str) -> bool:
     """Whether making it would run code that the name chooses. Gymnasium's GymV… ids import what kwargs say."""
-    return not is_csv(name) and (":" in name or name.lower().startswith(("<function", "gymv")))
+    return not is_csv(name) and (":" in name or name.strip().lower().startswith(("<function", "gymv")))
 
 
 def require_named_by_user(name: str) -> None:

@@ -80,14 +80,14 @@ def load(
     raise UserError(f"{run} has no checkpoint yet. Wait for one, or go on training with --resume {run}")
 
 
-def policy_from(checkpoint: Checkpoint, torso: "TorsoFactory | None") -> Policy:
+def policy_from(checkpoint: Checkpoint, torso: "TorsoFactory | None", device: str = "cpu") -> Policy:
     config = config_from_dict(checkpoint.about["config"])
     with checkpoint.being_read():
         spaces = Spaces.from_dict(checkpoint.about["spaces"])
         if isinstance(config, DQNConfig):
             from dqn.policy import NetworkPolicy
 
-            return NetworkPolicy.from_arrays(config, spaces, checkpoint.policy, torso)
+            return NetworkPolicy.from_arrays(config, spaces, checkpoint.policy, torso, device)
         from tabular.policy import TablePolicy
 
         return TablePolicy(spaces, checkpoint.policy)

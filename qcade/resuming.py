@@ -27,11 +27,15 @@ def resumed_config(
             f"{flag(name)} cannot change in a resumed run: it is {getattr(stored, name)}. "
             f"Leave it out, or start anew with --config {folder.config_file}"
         )
+    changes = {name: value for name, value in changes.items() if name == "device" or value != getattr(stored, name)}
     if checkpoint and LIMITS & changes.keys():  # a new limit takes over from the one that ended the run
-        reached = limits_reached(stored, checkpoint.about["step"], stored_tally(checkpoint))
-        changes = dict.fromkeys(reached) | changes
-        if (steps := changes.get("steps")) and steps < checkpoint.about["step"]:
-            raise UserError(f"The run is at step {checkpoint.about['step']:,} already. --steps is the total: raise it.")
+        step, tally = checkpoint.about["step"], stored_tally(checkpoint)
+        for name, used in (("steps", step), ("minutes", round(tally.seconds / 60, 3))):
+            if changes.get(name, used) < used:
+                raise UserError(
+                    f"The run has had {used:,.10g} {name} already, and {flag(name)} is the total. Raise it."
+                )
+        changes = dict.fromkeys(limits_reached(stored, step, tally)) | changes
     if stored.device != "cpu":  # the run may have moved to a machine without that device
         changes.setdefault("device", "auto")
     return dataclasses.replace(stored, **changes)

@@ -142,7 +142,7 @@ class _Trainer:
             learner,
             folder,
             self.display,
-            load_policy=functools.partial(policy_from, torso=self.torso),
+            load_policy=functools.partial(policy_from, torso=self.torso, device=config.device),
             record_clip=functools.partial(evaluation_clip, task=task, config=config),
             started=self.started,
             tally=tally,

@@ -44,6 +44,10 @@ class RunConfig(Settings):
     log_every: int = setting(1_000, "steps between logged points", 1, MOST_STEPS, resumable=True)
     checkpoint_minutes: float = setting(2.0, "most minutes between checkpoints", 0, resumable=True)
 
+    def dormant(self) -> dict[str, str]:
+        """The settings that have no effect beside the others, each with the flag that would give it one."""
+        return {}
+
     def check(self) -> None:
         if self.stop_at_score is not None and self.eval_episodes == 0:
             raise UserError("--stop-at-score is judged by evaluation. Set --eval-episodes above 0.")

@@ -1,5 +1,6 @@
 """What a run shows: a live bar on a terminal, plain lines when piped."""
 
+import contextlib
 import datetime
 import time
 from typing import Self
@@ -43,7 +44,9 @@ class Display:
             self._bar.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(printable(text))
+        # rich exits on a closed pipe, as when Ctrl-C ends `| tee`, and the run must still save.
+        with contextlib.suppress(SystemExit, BrokenPipeError):
+            self._console.print(printable(text))
 
     def table(self, rows: dict[str, str]) -> None:
         width = max(map(len, rows))

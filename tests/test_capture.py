@@ -108,7 +108,7 @@ def test_replay_on_another_device_learns_the_same(monkeypatch):
 def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
     monkeypatch.setattr(hardware, "place_replay", lambda *_: torch.device(place))
     results = []
-    for graphs in (False, True):
+    for graphs in (False, True):  # α is 0, or a last-bit difference in one priority would draw another batch
         settings = {
             "device": "cuda",
             "cuda_graphs": graphs,
@@ -116,7 +116,7 @@ def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
             "epsilon_end": 1,
             "lr": 1e-3,
         }
-        with learner_for(labels, **settings, optimizer_eps=1e-3) as learner:
+        with learner_for(labels, **settings, optimizer_eps=1e-3, priority_alpha=0) as learner:
             advance_to(learner, 44)
         results.append(learner.agent.online.state_dict())
     torch.testing.assert_close(*results, rtol=1e-2, atol=3e-4)

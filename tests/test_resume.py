@@ -179,3 +179,20 @@ def test_a_second_ctrl_c_does_not_wait_for_a_stuck_environment(tmp_path):
     finally:
         process.kill()
         process.communicate()
+
+
+def test_a_job_script_can_repeat_its_resume_command(cli):
+    limits = flags(steps=1001, stop_at_score=1e9)
+    cli("train", "--env", "CartPole-v1", "--out", "run", *flags(**SMALL), *limits)
+    step = last("run").about["step"]
+    assert step > 1001  # environments step together
+    for limit in limits:
+        assert f"finished at step {step:,}" in cli("train", "--resume", "run", limit)[1]
+    assert "--minutes is the total" in cli("train", "--resume", "run", "--minutes", 1e-4)[2]
+
+
+def test_a_closed_pipe_does_not_cost_the_run(uninterrupted, tmp_path):
+    process = start(*LONG, "--out", tmp_path)
+    process.stdout.close()
+    process.wait()
+    assert same_weights(uninterrupted, tmp_path)
