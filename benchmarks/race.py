@@ -55,15 +55,21 @@ def rows_for(device):
     return {game: (game, steps / rate / 60, target, 0.01) for game, (steps, target) in CPU_ROWS.items()}
 
 
-def race(device, name, seed, most_minutes):
+def race(device, name, seed, most_minutes, cores):
     game, allowed, target, epsilon = rows_for(device)[name]
-    row = {"device": device, "name": name, "seed": seed, "minutes": round(min(allowed, most_minutes), 2)}
+    row = {
+        "device": device,
+        "name": name,
+        "seed": seed,
+        "minutes": round(min(allowed, most_minutes), 2),
+        "cores": cores,
+    }
     if any(row.items() <= earlier.items() for earlier in kept("race")):
         return
     FOLDER.mkdir(exist_ok=True)
     out = Path(tempfile.mkdtemp(dir=FOLDER, prefix=f"{name.replace('/', '-')}-{seed}-"))
     settings = {"env": game, "seed": seed, "minutes": row["minutes"], "eval-epsilon": epsilon, "out": out}
-    settings["device"] = "cuda" if device == "gpu" else "cpu"
+    settings |= {"device": "cuda" if device == "gpu" else "cpu", "cores": cores}
     command = [
         sys.executable,
         str(ROOT / "train.py"),
@@ -102,12 +108,13 @@ def main():
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", help="default: 0 1 2 for Pong, else 0")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="use at most so much of a row's time")
+    parser.add_argument("--cores", type=int, default=0, help="default: all")
     args = parser.parse_args()
     if args.what == "plot":
         return plot()
     for name in args.rows or rows_for(args.what):
         for seed in args.seeds or ([0, 1, 2] if name == "Pong" else [0]):
-            race(args.what, name, seed, args.minutes)
+            race(args.what, name, seed, args.minutes, args.cores)
 
 
 if __name__ == "__main__":

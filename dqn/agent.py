@@ -87,6 +87,7 @@ class Agent:
         if due <= self.updates:
             return
         self.optimizer.lr.fill_(learning_rate(config, step))
+        self._replay.n_step.fill_(round(linear(config.longest_window, config.n_step, config.early_n_steps, step)))
         final_beta = 1 if config.priority_beta_steps else config.priority_beta
         self._replay.sampler.beta.fill_(linear(config.priority_beta, final_beta, config.priority_beta_steps, step))
         while self.updates < due:

@@ -25,6 +25,8 @@ class DQNConfig(RunConfig):
     exploration_run: int = setting(1, "hold an exploring action for up to so many steps (εz-greedy)", 1, 10_000)
     replay_size: int = setting(100_000, "steps that replay holds", 1, 2e9)
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 100)
+    early_n_step: int = setting(0, "a larger n at first, which spreads rare rewards sooner; 0: none", 0, 100)
+    early_n_steps: int = setting(200_000, "steps over which that falls to --n-step", 1, MOST_STEPS)
     prioritized: bool = setting(False, "replay surprising transitions more often")
     priority_alpha: float = setting(0.5, "how strongly priorities count", 0, 1)
     priority_beta: float = setting(0.4, "the importance weights' exponent at first; 1 is unbiased", 0, 1)
@@ -85,7 +87,7 @@ class DQNConfig(RunConfig):
 
     def check(self) -> None:
         super().check()
-        least_replay = self.num_envs * (self.n_step + 2)
+        least_replay = self.num_envs * (self.longest_window + 2)
         for senseless, reason in (
             (
                 self.double and self.munchausen,
@@ -121,12 +123,17 @@ class DQNConfig(RunConfig):
             "--returns scalar": (self.returns == "scalar", "loss"),
             "--returns c51": (self.returns == "c51", "atoms v_min v_max grow_support"),
             "--returns qr or iqn": (self.returns in ("qr", "iqn"), "quantiles"),
+            "--early-n-step": (self.early_n_step > self.n_step, "early_n_steps"),
             "--prioritized": (self.prioritized, "priority_alpha priority_beta priority_beta_steps"),
             "--noisy": (self.noisy, "noisy_sigma"),
             "--munchausen": (self.munchausen, "munchausen_alpha munchausen_tau munchausen_floor"),
             "--lr-schedule linear or cosine": (self.lr_schedule != "constant", "lr_steps lr_final_share"),
         }
         return {name: need for need, (met, names) in needs.items() if not met for name in names.split()}
+
+    @property
+    def longest_window(self) -> int:
+        return max(self.n_step, self.early_n_step)
 
     @property
     def has_target(self) -> bool:

@@ -61,8 +61,9 @@ class Replay:
             self._masks = torch.ones(size, spaces.actions, dtype=torch.bool) if masked else None
             self._newest = torch.arange(self._envs)
             self._back = torch.arange(stack - 1, -1, -1)
-            self._ahead = torch.arange(config.n_step) * self._envs
-            self._powers = config.gamma ** torch.arange(config.n_step + 1.0)
+            self._ahead = torch.arange(config.longest_window)
+            self._powers = config.gamma ** torch.arange(config.longest_window + 1.0)
+            self.n_step = torch.tensor(config.n_step)
             self._nobody = torch.zeros(self._envs, dtype=torch.bool)
         self._newest_ages = np.zeros(self._envs, np.uint8)
 
@@ -92,10 +93,11 @@ class Replay:
 
     def sample(self) -> tuple[Tensor, Batch]:
         slots, weights = self.sampler.draw()
-        window = (slots[:, None] + self._ahead) % self._size
+        window = (slots[:, None] + self._ahead * self._envs) % self._size
         fates = self._fates[window]
         stops = fates != CONTINUED
         counted = (fates != UNACTED) & (stops.cumsum(1) == stops)  # no stop earlier in the window
+        counted &= self._ahead < self.n_step
         lengths = counted.sum(1)
         next_slots = (slots + lengths * self._envs) % self._size
         return slots, Batch(

@@ -75,6 +75,8 @@ def plan_run(
     beneath = read_preset(preset_name) | ({"gamma": model.gamma} if model else {})
     if "minutes" in chosen and "steps" not in chosen:
         beneath.pop("steps", None)
+    if "n_step" in chosen:  # whoever sets n means it from the start
+        beneath.pop("early_n_step", None)
     above = {"algo": algo, "preset": preset_name} | (_protocol_of_spelling(name, game, flags) if game else {})
     if environments.is_csv(name) and "env" in filed and env == _model_beside(config_file):
         above["env"] = filed["env"]

@@ -74,6 +74,15 @@ def test_samples_are_what_was_acted_on(events):
     assert set(batch.observations[:, -1].tolist()) == {frame for frame in fates if frame >= 12}
 
 
+def test_an_early_n_falls_to_the_final_one():
+    settings = {"gamma": 1, "n_step": 2, "early_n_step": 6, "early_n_steps": 100, "warmup_steps": 10, "batch_size": 64}
+    for steps, n in ((50, 4), (120, 2)):
+        with trained(Counter, steps, update_every=1, **settings) as learner:
+            _, batch = learner.replay.sample()
+        assert batch.rewards.max() == n
+        assert torch.equal(batch.next_observations[:, 0], batch.observations[:, 0] + batch.rewards)
+
+
 def test_time_limit_bootstraps_from_its_own_episode():
     with trained(Counter, 60, limit=3, batch_size=256) as learner:
         _, batch = learner.replay.sample()
