@@ -39,10 +39,10 @@ if __name__ == "__main__":
             "checkpoint_minutes": args.checkpoint_minutes,
         }
         run = qcade.train("Pong", out=out, frame_size=84, update_every=512, eval_episodes=0, quiet=True, **settings)
-        disk = sum(file.stat().st_size for file in Path(out).rglob("*"))
+        disk = sum(file.stat().st_size for file in Path(out).glob("replay/*"))
     saving = {
         "saves": len(seconds),
         "longest_save": round(max(seconds), 2),
         "share_saving": round(sum(seconds) / run.summary["seconds"], 4),
     }
-    keep("storage", settings | {"disk_mb": round(disk / 1e6, 1), **saving, "memory_mb_by_step": memory})
+    keep("storage", settings | {"replay_mb": round(disk / 1e6, 1), **saving, "memory_mb_by_step": memory})

@@ -32,6 +32,16 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not TOML in UTF-8: {error}. Lines look like: lr = 1e-4") from None
 
 
+def _require_plain(entry: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):  # a live run deletes old checkpoints
+        mode = entry.lstat().st_mode
+        if stat.S_ISDIR(mode):
+            for child in entry.iterdir():
+                _require_plain(child)
+        elif not stat.S_ISREG(mode):
+            raise UserError(f"{entry} is a link or a special file. Put a plain copy in its place.")
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -62,12 +72,9 @@ class RunFolder:
         if not folder.holds_run():
             raise UserError(f"{path} holds no run. Name the folder that has config.toml in it.")
         ours = ("config.toml", "metrics.jsonl", "summary.json", "model.csv", "run.lock", ".*.partial")
-        for pattern in (*ours, "events.out.*", "checkpoints", "replay", "checkpoints/**/*", "replay/*"):
+        for pattern in (*ours, "events.out.*", "checkpoints", "replay"):
             for entry in folder.path.glob(pattern):
-                with contextlib.suppress(FileNotFoundError):  # a live run deletes old checkpoints
-                    mode = entry.lstat().st_mode
-                    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-                        raise UserError(f"{entry} is a link or a special file. Put a plain copy in its place.")
+                _require_plain(entry)
         return folder
 
     def holds_run(self) -> bool:
