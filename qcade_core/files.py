@@ -1,7 +1,12 @@
 """Writes that survive a crash: a reader sees the old file or the new one, whole."""
 
+import contextlib
 import os
 from pathlib import Path
+
+import filelock
+
+from qcade_core.errors import UserError
 
 
 def write_synced(path: Path, content: bytes) -> None:
@@ -28,3 +33,14 @@ def write_atomically(path: Path, content: bytes) -> None:
     finally:
         partial.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def lock(file: Path, when_taken: str) -> contextlib.AbstractContextManager[object]:
+    """Takes the right to write in the file's folder. The system frees it when its holder dies."""
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return filelock.FileLock(file).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(f"{when_taken} Wait for it, or stop it.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write in {file.parent}: {error.strerror}. Use another folder.") from None

@@ -6,16 +6,14 @@ import json
 import re
 import stat
 import tomllib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-import filelock
 import tomli_w
 
 from qcade_core.checkpoints import CheckpointStore
 from qcade_core.errors import UserError
-from qcade_core.files import write_atomically
+from qcade_core.files import lock, write_atomically
 
 LARGEST_SETTINGS_FILE = 2**20
 LARGEST_SUMMARY = 64 * 2**20
@@ -89,18 +87,8 @@ class RunFolder:
             if taken.exists():
                 raise UserError(f"{taken} would be overwritten. Choose another --out.")
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """The right to write. The system frees it when its holder dies."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            held = filelock.FileLock(self.path / "run.lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise UserError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
-        except OSError as error:
-            raise UserError(f"Cannot write in {self.path}: {error.strerror}. Use another folder.") from None
-        with held:
-            yield
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        return lock(self.path / "run.lock", f"Another process is training in {self.path}.")
 
     def keep_model(self, content: bytes) -> None:
         """A run carries its CSV file with it, so that it can move."""

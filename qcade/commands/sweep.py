@@ -3,10 +3,7 @@
 import argparse
 import contextlib
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
-
-import filelock
 
 from qcade.flags import add_setting_flags, given_settings
 from qcade.sweep.cluster import ray_runner
@@ -16,6 +13,7 @@ from qcade.sweep.planning import parse_grid, plan_jobs
 from qcade.sweep.running import Runner, run_jobs
 from qcade.sweep.shares import share_out
 from qcade_core.errors import RunError, UserError, require_extra
+from qcade_core.files import lock
 from qcade_core.progress import printable
 from qcade_core.run_folder import RunFolder
 
@@ -71,19 +69,6 @@ def run(args: argparse.Namespace) -> int:
 def _train(jobs: list[Job], out: Path, args: argparse.Namespace) -> list[Job]:
     machine, at_once = this_machine(jobs), args.jobs or len(jobs)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_locked(out))
+        stack.enter_context(lock(out / "sweep.lock", f"Another sweep is running in {out}."))
         runner: Runner = stack.enter_context(ray_runner(args.ray, machine)) if args.ray else LocalRunner(machine)
         return run_jobs(runner, share_out(jobs, runner.node, runner.nodes, at_once, args.gpus_per_run), at_once)
-
-
-@contextlib.contextmanager
-def _locked(out: Path) -> Iterator[None]:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        held = filelock.FileLock(out / "sweep.lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"Another sweep is running in {out}. Wait for it, or stop it.") from None
-    except OSError as error:
-        raise UserError(f"Cannot write in {out}: {error.strerror}. Use another --out.") from None
-    with held:
-        yield
