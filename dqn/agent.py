@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dqn.capture import OnDevice
 from dqn.config import DQNConfig
-from dqn.network import QNetwork
+from dqn.network import QNetwork, Shortcuts
 from dqn.optimizer import Optimizer, learning_rate
 from dqn.replay import Batch, Replay
 from dqn.support import SupportKeeper
@@ -27,10 +27,10 @@ class Agent:
         network: QNetwork,
         replay: Replay,
         device: torch.device,
-        half: bool,
+        shortcuts: Shortcuts,
         say: Callable[[str], None],
     ) -> None:
-        self._config, self._replay, self._half = config, replay, half
+        self._config, self._replay, self._shortcuts = config, replay, shortcuts
         self.updates = 0
         # Evaluation mode except for the forward pass that is trained, so that nothing else moves a buffer.
         self.online = network.to(device).eval()
@@ -58,12 +58,12 @@ class Agent:
 
     @torch.no_grad()
     def q_values(self, observations: Tensor) -> Tensor:
-        return self.online(observations, True, self._half).q
+        return self.online(observations, True, self._shortcuts).q
 
     def learn(self, batch: Batch) -> Tensor:
         """One gradient step. Returns each sample's error."""
         online, target = (
-            functools.partial(net, stochastic=True, half=self._half) for net in (self.online, self.target)
+            functools.partial(net, stochastic=True, shortcuts=self._shortcuts) for net in (self.online, self.target)
         )
         wanted = bellman_target(self._config, batch, online, target)
         self.online.torso.train()

@@ -83,6 +83,9 @@ class DQNConfig(RunConfig):
     )
     cores: int = setting(0, "cores to use; 0: all that this process may", 0, 4096, resumable=True)
     torch_threads: int = setting(0, "how many of them torch gets; 0: chosen", 0, 4096, resumable=True)
+    sparse_pixels: bool = setting(
+        True, "on a CPU, the first convolution skips the still background", only="atari", resumable=True
+    )
     cuda_graphs: bool = setting(True, "on CUDA, replay acting and updating as captured graphs", resumable=True)
 
     def check(self) -> None:

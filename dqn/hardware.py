@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from dqn.config import DQNConfig
+from dqn.network import Shortcuts
 from qcade_core.errors import UserError
 from qcade_core.machine import available_memory, gigabytes, usable_cores
 from qcade_core.task import Spaces, Task
@@ -25,6 +26,16 @@ def choose_device(name: str, spaces: Spaces) -> torch.device:
     if not present[name]:
         raise UserError(f"torch finds no {name} device here. Use --device auto, or install a torch built for it.")
     return torch.device(name)
+
+
+def choose_shortcuts(config: DQNConfig, task: Task, device: torch.device) -> Shortcuts:
+    half = uses_bfloat16(config, task, device)
+    if config.sparse_pixels and task.atari_rom and device.type == "cpu":
+        from dqn import sparse  # Numba takes a while to import
+
+        if sparse.fits(config, task.spaces.shape):
+            return Shortcuts(half, sparse.first_convolution)
+    return Shortcuts(half)
 
 
 def uses_bfloat16(config: DQNConfig, task: Task, device: torch.device) -> bool:

@@ -43,7 +43,7 @@ class DQNLearner:
         self._config, self._spaces = config, task.spaces
         self.steps, self.warmup_steps = 0, config.warmup_steps
         self._device = device = hardware.choose_device(config.device, task.spaces)
-        self._half = hardware.uses_bfloat16(config, task, device)
+        self._shortcuts = hardware.choose_shortcuts(config, task, device)
         self._threads = hardware.split_threads(config, task, device)
         stack = config.frame_stack if task.atari_rom else 1
         self._replay_bytes = replay_bytes(config, task.spaces, stack, masked=False)
@@ -63,7 +63,7 @@ class DQNLearner:
         first = self._envs.start(0)
         masked = first.masks is not None
         self.replay = Replay(config, task.spaces, stack, masked, replay_device)
-        self.agent = Agent(config, network, self.replay, device, self._half, say)
+        self.agent = Agent(config, network, self.replay, device, self._shortcuts, say)
         seed = derive_seed(config.seed, "exploration")
         self._explorer = Explorer(config.num_envs, task.spaces.actions, config.exploration_run, seed)
         table = (task.spaces.states, task.spaces.actions)
@@ -135,7 +135,7 @@ class DQNLearner:
         weights = sum(weight.numel() for weight in network.parameters())
         return {
             "Network": f"{torso_name(self._config, network.inputs.shape)} torso, {weights:,} weights",
-            "Device": f"{name}, {'bfloat16' if self._half else 'float32'}; threads: {threads}",
+            "Device": f"{name}, {'bfloat16' if self._shortcuts.half else 'float32'}; threads: {threads}",
             "Memory": f"{gigabytes(self._replay_bytes)} on {self.replay.device.type} "
             f"for a replay of {self._config.replay_size:,} steps",
         }

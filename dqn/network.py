@@ -2,12 +2,14 @@
 
 import contextlib
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dqn.config import DQNConfig
-from dqn.inputs import make_inputs
+from dqn.inputs import Inputs, make_inputs
 from dqn.layers import Dense
 from dqn.returns import Categorical, Quantiles, Returns, Scalar
 from dqn.torsos import TorsoFactory, make_torso
@@ -15,6 +17,16 @@ from qcade_core.task import Spaces
 
 COSINES = 64
 IQN_POLICY_FRACTIONS = 32  # evenly spaced, so that evaluation is repeatable
+
+
+class Shortcuts(NamedTuple):
+    """Quicker ways to the same values, but for rounding. Training takes them, and evaluation does not."""
+
+    half: bool = False  # the wide layers in bfloat16
+    first_layer: Callable[[nn.Module, Inputs, Tensor], Tensor | None] | None = None
+
+
+NO_SHORTCUTS = Shortcuts()
 
 
 def dueling(values: Tensor, advantages: Tensor) -> Tensor:
@@ -43,12 +55,17 @@ class QNetwork(nn.Module):
             high = 1 if config.v_max is None else config.v_max
             self.register_buffer("support", torch.linspace(low, high, config.atoms))
 
-    def forward(self, observations: Tensor, stochastic: bool = False, half: bool = False) -> Returns:
-        """`stochastic` draws noise and IQN's fractions; `half` runs the wide layers in bfloat16."""
-        config, device = self._config, observations.device
+    def forward(self, observations: Tensor, stochastic: bool = False, shortcuts: Shortcuts = NO_SHORTCUTS) -> Returns:
+        """`stochastic` draws noise and IQN's fractions."""
+        config, device, half = self._config, observations.device, shortcuts.half
         fractions = self._fractions(observations, stochastic) if config.returns in ("qr", "iqn") else None
+        first, *later = self.torso
+        features = shortcuts.first_layer(first, self.inputs, observations) if shortcuts.first_layer else None
         with torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if half else contextlib.nullcontext():
-            features = self.torso(self.inputs(observations, torch.bfloat16 if half else torch.float32))
+            if features is None:
+                features = first(self.inputs(observations, torch.bfloat16 if half else torch.float32))
+            for layer in later:
+                features = layer(features)
             if self.cosines is not None and fractions is not None:  # Dabney, Ostrovski et al. 2018, equation 4
                 angles = math.pi * torch.arange(COSINES, device=device) * fractions[..., None]
                 features = features[:, None] * self.cosines(angles.cos()).relu()

@@ -55,7 +55,7 @@ def torso_name(config: DQNConfig, shape: tuple[int, ...]) -> str:
     return config.torso if config.torso != "auto" else "fine" if min(shape[1:]) < 32 else "small"
 
 
-def make_torso(config: DQNConfig, shape: tuple[int, ...], custom: TorsoFactory | None) -> tuple[nn.Module, int]:
+def make_torso(config: DQNConfig, shape: tuple[int, ...], custom: TorsoFactory | None) -> tuple[nn.Sequential, int]:
     """The torso, and how many features it gives."""
     name = torso_name(config, shape)
     if name == "custom":
@@ -63,7 +63,7 @@ def make_torso(config: DQNConfig, shape: tuple[int, ...], custom: TorsoFactory |
     return _mlp(config, shape[0]) if name == "mlp" else _convolutional(config, name, shape)
 
 
-def _mlp(config: DQNConfig, features: int) -> tuple[nn.Module, int]:
+def _mlp(config: DQNConfig, features: int) -> tuple[nn.Sequential, int]:
     layers: list[nn.Module] = []
     for units in config.mlp_layers:
         layers += [nn.Linear(features, units), *[nn.LayerNorm(units)] * config.layer_norm, nn.ReLU()]
@@ -71,7 +71,7 @@ def _mlp(config: DQNConfig, features: int) -> tuple[nn.Module, int]:
     return nn.Sequential(*layers), features
 
 
-def _convolutional(config: DQNConfig, name: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+def _convolutional(config: DQNConfig, name: str, shape: tuple[int, ...]) -> tuple[nn.Sequential, int]:
     channels, *sides = shape
     layers: list[nn.Module] = []
     if name == "impala":  # Espeholt et al. 2018, figure 3
@@ -93,7 +93,7 @@ def _convolutional(config: DQNConfig, name: str, shape: tuple[int, ...]) -> tupl
     return torso, channels * sides[0] * sides[1]
 
 
-def _custom(factory: TorsoFactory | None, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+def _custom(factory: TorsoFactory | None, shape: tuple[int, ...]) -> tuple[nn.Sequential, int]:
     if factory is None:
         raise UserError("This run's torso is its user's own code. In Python, pass the same factory as torso=.")
     if isinstance(factory, nn.Module):
