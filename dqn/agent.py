@@ -65,17 +65,15 @@ class Agent:
         online, target = (
             functools.partial(net, stochastic=True, shortcuts=self._shortcuts) for net in (self.online, self.target)
         )
-        wanted = bellman_target(self._config, batch, online, target)
         self.online.torso.train()
         predicted = online(batch.observations)
         self.online.torso.eval()
-        losses, errors = predicted.loss(batch.actions, wanted)
+        q = predicted.q.detach()
+        losses, errors = predicted.loss(batch.actions, bellman_target(self._config, batch, q, online, target))
         loss = (losses * batch.weights).mean()
         self.optimizer.minimize(loss)
         with torch.no_grad():
-            self.totals += torch.stack(
-                [torch.ones_like(loss), loss, predicted.q.gather(1, batch.actions[:, None]).mean()]
-            )
+            self.totals += torch.stack([torch.ones_like(loss), loss, q.gather(1, batch.actions[:, None]).mean()])
         return errors
 
     def catch_up(self, step: int) -> None:

@@ -52,7 +52,8 @@ class _AddChanges(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         table, by_pixel = torch.zeros(context.shape), gradient.permute(0, 2, 3, 1).contiguous()
-        _collect(*context.changes, by_pixel.numpy(), table.numpy())
+        changes: Changes = context.changes
+        _collect(*changes, by_pixel.numpy(), table.numpy())
         return by_pixel.sum(0, keepdim=True).permute(0, 3, 1, 2), table, None, None
 
 

@@ -7,17 +7,18 @@ from torch import Tensor
 
 from dqn.config import DQNConfig
 from dqn.replay import Batch
-from dqn.returns import Distribution, Returns, of_actions
+from dqn.returns import Distribution, Quantiles, Returns, of_actions
 
 Network = Callable[[Tensor], Returns]
 NOT_OFFERED = -1e30  # finite, since −inf times a probability of 0 is NaN
 
 
 @torch.no_grad()
-def bellman_target(config: DQNConfig, batch: Batch, online: Network, target: Network) -> Distribution:
+def bellman_target(config: DQNConfig, batch: Batch, q: Tensor, online: Network, target: Network) -> Distribution:
+    """`q` is what the online network has just said of the batch's observations."""
     following = target(batch.next_observations)
     if config.munchausen:
-        return _munchausen(config, batch, target(batch.observations).q, following)
+        return _munchausen(config, batch, q, following)
     chooser = online(batch.next_observations) if config.double else following  # van Hasselt et al. 2016, §4
     actions = _offered(chooser.q, batch.next_masks).argmax(1)
     points, probabilities = (of_actions(part, actions) for part in following.distribution())
@@ -25,17 +26,28 @@ def bellman_target(config: DQNConfig, batch: Batch, online: Network, target: Net
 
 
 def _munchausen(config: DQNConfig, batch: Batch, q: Tensor, following: Returns) -> Distribution:
-    """Vieillard et al. 2020, equation 2. A distributional target is the mixture over next actions."""
+    """Vieillard et al. 2020, equation 2. A distributional target is the mixture over next actions.
+
+    The bonus comes from the online network, not the target: the fixed point is the same, for one pass fewer.
+    """
     tau = config.munchausen_tau
     taken = (_offered(q, batch.masks) / tau).log_softmax(1).gather(1, batch.actions[:, None])[:, 0]
     rewards = batch.rewards + config.munchausen_alpha * (tau * taken).clamp(config.munchausen_floor, 0)
     log_policy = (_offered(following.q, batch.next_masks) / tau).log_softmax(1)[..., None].clamp(min=-200)
     points, probabilities = following.distribution()
-    soft_points = (points - tau * log_policy).flatten(1)
-    return Distribution(
-        rewards[:, None] + batch.discounts[:, None] * soft_points,
-        (log_policy.exp() * probabilities).flatten(1),
-    )
+    points, policy = points - tau * log_policy, log_policy.exp()
+    if isinstance(following, Quantiles):  # their loss pays for each pair of points, so the mixture is sampled
+        points, probabilities = points.gather(1, _draw(policy[..., 0], points.shape[2])[:, None]), probabilities[:, 0]
+    else:
+        probabilities = policy * probabilities
+    return Distribution(rewards[:, None] + batch.discounts[:, None] * points.flatten(1), probabilities.flatten(1))
+
+
+def _draw(policy: Tensor, count: int) -> Tensor:
+    """[B, A] → [B, count] actions. `torch.multinomial` would raise on NaN, which must reach the loss."""
+    ends = policy.cumsum(1)
+    lots = torch.rand(len(policy), count, device=policy.device) * ends[:, -1:]
+    return torch.searchsorted(ends, lots, right=True).clamp(max=policy.shape[1] - 1)
 
 
 def _offered(q: Tensor, masks: Tensor | None) -> Tensor:

@@ -77,6 +77,9 @@ def plan_run(
         beneath.pop("steps", None)
     if "n_step" in chosen:  # whoever sets n means it from the start
         beneath.pop("early_n_step", None)
+    for one, other in (("double", "munchausen"), ("munchausen", "double")):  # asking for one replaces the other
+        if one in chosen and DQNConfig.parse(one, chosen[one]):
+            beneath.pop(other, None)
     above = {"algo": algo, "preset": preset_name} | (_protocol_of_spelling(name, game, flags) if game else {})
     if environments.is_csv(name) and "env" in filed and env == _model_beside(config_file):
         above["env"] = filed["env"]

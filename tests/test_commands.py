@@ -116,6 +116,19 @@ def test_defaults_then_preset_then_file_then_flags(tmp_path):
     assert (config.dueling, config.noisy) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("preset", "flags", "double", "munchausen"),
+    [
+        ("btr", {"double": True}, True, False),
+        ("btr", {"double": False}, False, True),
+        ("rainbow", {"munchausen": "true"}, False, True),
+    ],
+)
+def test_double_and_munchausen_replace_each_other_in_a_preset(preset, flags, double, munchausen):
+    config = plan_run("Pong", {"preset": preset} | flags).config
+    assert (config.double, config.munchausen) == (double, munchausen)
+
+
 def test_minutes_alone_lift_the_step_budget(tmp_path):
     assert plan_run("Acrobot-v1", {"minutes": 1, "steps": 5}).config.steps == 5
     run = qcade.train("Acrobot-v1", minutes=0.01, out=tmp_path, eval_episodes=0)

@@ -73,7 +73,7 @@ def target_mean(target_q, online_q=None, next_mask=None, **settings):
     masks = () if next_mask is None else (tensor([[True, True]]), tensor([next_mask]))
     batch = Batch(now, SECOND, tensor([1.0]), tensor([0.5]), following, tensor([1.0]), *masks)
     points, probabilities = bellman_target(
-        DQNConfig(**settings), batch, lambda _: Scalar(tensor([online_q]), None), lambda q: Scalar(q, None)
+        DQNConfig(**settings), batch, now, lambda _: Scalar(tensor([online_q]), None), lambda q: Scalar(q, None)
     )
     return (points * probabilities).sum().item()
 
@@ -94,6 +94,21 @@ def test_munchausen_target(floor, log_policy):
     settings = {"munchausen": True, "munchausen_tau": 1, "munchausen_alpha": 0.5, "munchausen_floor": floor}
     expected = 1 + 0.5 * log_policy + 0.5 * (2 + math.log(2))
     assert target_mean([[math.log(3), 0.0], [2.0, 2.0]], **settings) == pytest.approx(expected)
+
+
+def test_munchausen_quantiles_are_a_sample_of_the_mixture():
+    """The next policy is (¼, ¾, 0), and each action's quantiles tell it apart. The third is not on offer."""
+    torch.manual_seed(0)
+    count, means = 4_000, tensor([0, math.log(3), 50.0])
+    values = (means[:, None] + tensor([[-1.0, 1], [-5, 5], [0, 0]])).expand(count, 3, 2)
+    ones, masks = torch.ones(count), tensor([True, True, False]).expand(count, 3)
+    batch = Batch(values, SECOND.expand(count), 0 * ones, ones, values, ones, masks, masks)
+    config = DQNConfig(munchausen=True, munchausen_tau=1, munchausen_alpha=0)
+    points, probabilities = bellman_target(config, batch, values.mean(2), None, lambda z: Quantiles(z, None, 1))
+    assert points.shape == (count, 2) and (probabilities == 0.5).all()
+    offsets, counts = (points - math.log(4)).round(decimals=3).unique(return_counts=True)
+    assert offsets.tolist() == [-5, -1, 1, 5]
+    assert (counts / (2 * count)).tolist() == pytest.approx([3 / 8, 1 / 8, 1 / 8, 3 / 8], abs=0.015)
 
 
 def descend(steps, **settings):

@@ -18,7 +18,7 @@ from qcade_core.settings import flag
 from qcade_core.task import Spaces
 
 # Where and how fast a run goes, not what it learns.
-MACHINE_SETTINGS = {"device", "cores", "torch_threads", "cuda_graphs", "checkpoint_minutes"}
+MACHINE_SETTINGS = {"device", "cores", "torch_threads", "sparse_pixels", "cuda_graphs", "checkpoint_minutes"}
 PLAN = "planned.toml"
 TAIL_BYTES = 8192
 
