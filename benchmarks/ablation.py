@@ -1,6 +1,6 @@
 """What each part of the default recipe is worth: the score at equal steps, with that part taken out.
 
-python benchmarks/ablation.py Pong --steps 120000 [--parts all centring]
+python benchmarks/ablation.py Pong --steps 150000 [--parts all centring]
 """
 
 import argparse
@@ -14,6 +14,7 @@ WITHOUT = {
     "all": {},
     "centring": {"centre_inputs": False},
     "n-step": {"n_step": 1},
+    "falling-n": {"early_n_step": 0},
     "quantiles": {"returns": "scalar"},
     "priorities": {"prioritized": False},
     "layer-norm": {"layer_norm": False},
@@ -26,9 +27,10 @@ WITHOUT = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("game")
-    parser.add_argument("--steps", type=int, default=120_000)
+    parser.add_argument("--steps", type=int, default=150_000)
     parser.add_argument("--parts", nargs="+", choices=WITHOUT, default=WITHOUT)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cores", type=int, default=0, help="default: all")
     args = parser.parse_args()
     for part in args.parts:
         with tempfile.TemporaryDirectory() as out:
@@ -37,6 +39,7 @@ if __name__ == "__main__":
                 args.game,
                 steps=args.steps,
                 seed=args.seed,
+                cores=args.cores,
                 out=out,
                 quiet=True,
                 **evaluation,

@@ -22,6 +22,7 @@ from results_file import FOLDER, keep, kept
 from qcade_core.curves import read_metrics
 
 ROOT = Path(__file__).parent.parent
+TRAINING_SHARE = 0.92  # of a row's time; the closing evaluation and the save must fit in the rest
 CPU_ROWS = {  # game: the steps of Stable-Baselines3 whose time it gets, and the score to reach
     "Pong": (30_000, 18),
     "ALE/Pong-v5": (80_000, 0),
@@ -55,13 +56,13 @@ def rows_for(device):
     return {game: (game, steps / rate / 60, target, 0.01) for game, (steps, target) in CPU_ROWS.items()}
 
 
-def race(device, name, seed, most_minutes, cores):
+def race(device, name, seed, share, cores):
     game, allowed, target, epsilon = rows_for(device)[name]
     row = {
         "device": device,
         "name": name,
         "seed": seed,
-        "minutes": round(min(allowed, most_minutes), 2),
+        "minutes": round(allowed * share, 2),
         "cores": cores,
     }
     if any(row.items() <= earlier.items() for earlier in kept("race")):
@@ -107,14 +108,14 @@ def main():
     parser.add_argument("what", choices=["cpu", "gpu", "plot"])
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", help="default: 0 1 2 for Pong, else 0")
-    parser.add_argument("--minutes", type=float, default=float("inf"), help="use at most so much of a row's time")
+    parser.add_argument("--share", type=float, default=TRAINING_SHARE, help="train for this share of a row's time")
     parser.add_argument("--cores", type=int, default=0, help="default: all")
     args = parser.parse_args()
     if args.what == "plot":
         return plot()
     for name in args.rows or rows_for(args.what):
         for seed in args.seeds or ([0, 1, 2] if name == "Pong" else [0]):
-            race(args.what, name, seed, args.minutes, args.cores)
+            race(args.what, name, seed, args.share, args.cores)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ SETTINGS = [  # each on top of the default preset
     {"torso": "impala", "pool": 3},
     {"torso": "impala", "width": 2},
     {"precision": "float32"},
+    {"sparse_pixels": False},
 ]
 
 

@@ -87,7 +87,10 @@ class Agent:
         self.optimizer.lr.fill_(learning_rate(config, step))
         self._replay.n_step.fill_(round(linear(config.longest_window, config.n_step, config.early_n_steps, step)))
         final_beta = 1 if config.priority_beta_steps else config.priority_beta
-        self._replay.sampler.beta.fill_(linear(config.priority_beta, final_beta, config.priority_beta_steps, step))
+        rising_for = max(0, step - config.priority_beta_from)
+        self._replay.sampler.beta.fill_(
+            linear(config.priority_beta, final_beta, config.priority_beta_steps, rising_for)
+        )
         while self.updates < due:
             self.update()
             self.updates += 1

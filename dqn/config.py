@@ -31,6 +31,7 @@ class DQNConfig(RunConfig):
     priority_alpha: float = setting(0.5, "how strongly priorities count", 0, 1)
     priority_beta: float = setting(0.4, "the importance weights' exponent at first; 1 is unbiased", 0, 1)
     priority_beta_steps: int = setting(0, "steps over which β rises to 1; 0: it stays", 0, MOST_STEPS)
+    priority_beta_from: int = setting(0, "the step at which that rise begins", 0, MOST_STEPS)
 
     # The network
     torso: Literal["auto", "fine", "small", "dqn2013", "nature", "impala", "custom"] = setting(
@@ -128,6 +129,10 @@ class DQNConfig(RunConfig):
             "--returns qr or iqn": (self.returns in ("qr", "iqn"), "quantiles"),
             "--early-n-step": (self.early_n_step > self.n_step, "early_n_steps"),
             "--prioritized": (self.prioritized, "priority_alpha priority_beta priority_beta_steps"),
+            "--prioritized and --priority-beta-steps": (
+                self.prioritized and self.priority_beta_steps > 0,
+                "priority_beta_from",
+            ),
             "--noisy": (self.noisy, "noisy_sigma"),
             "--munchausen": (self.munchausen, "munchausen_alpha munchausen_tau munchausen_floor"),
             "--lr-schedule linear or cosine": (self.lr_schedule != "constant", "lr_steps lr_final_share"),

@@ -75,8 +75,9 @@ def plan_run(
     beneath = read_preset(preset_name) | ({"gamma": model.gamma} if model else {})
     if "minutes" in chosen and "steps" not in chosen:
         beneath.pop("steps", None)
-    if "n_step" in chosen:  # whoever sets n means it from the start
-        beneath.pop("early_n_step", None)
+    for key, delay in (("n_step", "early_n_step"), ("priority_beta_steps", "priority_beta_from")):
+        if key in chosen:  # whoever sets it means it from the start
+            beneath.pop(delay, None)
     for one, other in (("double", "munchausen"), ("munchausen", "double")):  # asking for one replaces the other
         if one in chosen and DQNConfig.parse(one, chosen[one]):
             beneath.pop(other, None)

@@ -83,6 +83,13 @@ def test_an_early_n_falls_to_the_final_one():
         assert torch.equal(batch.next_observations[:, 0], batch.observations[:, 0] + batch.rewards)
 
 
+@pytest.mark.parametrize(("steps", "beta"), [(30, 0.4), (70, 0.7), (120, 1)])
+def test_beta_waits_and_then_rises_to_one(steps, beta):
+    rise = {"prioritized": True, "priority_beta": 0.4, "priority_beta_from": 40, "priority_beta_steps": 60}
+    with trained(Counter, steps, update_every=1, warmup_steps=10, **rise) as learner:
+        assert learner.replay.sampler.beta.item() == pytest.approx(beta)
+
+
 def test_time_limit_bootstraps_from_its_own_episode():
     with trained(Counter, 60, limit=3, batch_size=256) as learner:
         _, batch = learner.replay.sample()
