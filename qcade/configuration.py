@@ -28,6 +28,11 @@ TUNED_PRESETS = {
     "MountainCar-v0": "mountaincar",
     "LunarLander-v3": "lunarlander",
 }
+DISPLACES = {  # a user's setting: the preset's setting that would cut it short or put it off
+    "minutes": "steps",
+    "n_step": "early_n_step",
+    "priority_beta_steps": "priority_beta_from",
+}
 SCOPES = {"atari": "Atari games", "image": "image observations", "flat": "vector and discrete observations"}
 
 
@@ -73,11 +78,9 @@ def plan_run(
     algo, preset_name = _algo_and_preset(chosen, task)
     unused = {key: reason for key in flags if (reason := _why_unused(key, flags[key], algo, task))}
     beneath = read_preset(preset_name) | ({"gamma": model.gamma} if model else {})
-    if "minutes" in chosen and "steps" not in chosen:
-        beneath.pop("steps", None)
-    for key, delay in (("n_step", "early_n_step"), ("priority_beta_steps", "priority_beta_from")):
-        if key in chosen:  # whoever sets it means it from the start
-            beneath.pop(delay, None)
+    for key, displaced in DISPLACES.items():
+        if key in chosen:
+            beneath.pop(displaced, None)
     for one, other in (("double", "munchausen"), ("munchausen", "double")):  # asking for one replaces the other
         if one in chosen and DQNConfig.parse(one, chosen[one]):
             beneath.pop(other, None)
