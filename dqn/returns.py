@@ -17,6 +17,11 @@ class Distribution(NamedTuple):
     points: Tensor
     probabilities: Tensor
 
+    def spread(self) -> Tensor:
+        """The standard deviation."""
+        mean = (self.points * self.probabilities).sum(-1, keepdim=True)
+        return ((self.points - mean).square() * self.probabilities).sum(-1).sqrt()
+
 
 class Returns(Protocol):
     @property
@@ -26,6 +31,9 @@ class Returns(Protocol):
     def distribution(self) -> Distribution:
         """[B, A, K]."""
 
+    def mixture(self, policy: Tensor, bonus: Tensor) -> Distribution:
+        """[B, M]: the return of an action drawn from `policy`, plus that action's `bonus`; both are [B, A]."""
+
     def loss(self, actions: Tensor, target: Distribution) -> tuple[Tensor, Tensor]:
         """Against a target [B, M]: the loss [B], and the error [B] that sets priorities."""
 
@@ -33,6 +41,11 @@ class Returns(Protocol):
 def of_actions(values: Tensor, actions: Tensor) -> Tensor:
     """[B, A, K] → [B, K]."""
     return values.take_along_dim(actions[:, None, None], 1)[:, 0]
+
+
+def whole_mixture(returns: Returns, policy: Tensor, bonus: Tensor) -> Distribution:
+    points, probabilities = returns.distribution()
+    return Distribution((points + bonus[..., None]).flatten(1), (probabilities * policy[..., None]).flatten(1))
 
 
 def huber(errors: Tensor, kappa: float) -> Tensor:
@@ -45,6 +58,8 @@ class Scalar:
 
     q: Tensor
     kappa: float | None
+
+    mixture = whole_mixture
 
     def distribution(self) -> Distribution:
         return Distribution(self.q[..., None], torch.ones_like(self.q)[..., None])
@@ -60,6 +75,8 @@ class Categorical:
 
     logits: Tensor  # [B, A, K]
     support: Tensor  # [K], evenly spaced
+
+    mixture = whole_mixture
 
     @property
     def q(self) -> Tensor:
@@ -96,6 +113,14 @@ class Quantiles:
 
     def distribution(self) -> Distribution:
         return Distribution(self.values, torch.full_like(self.values, 1 / self.values.shape[2]))
+
+    def mixture(self, policy: Tensor, bonus: Tensor) -> Distribution:
+        """The loss pays for each pair of points, so each quantile comes from one sampled action."""
+        points, probabilities = self.distribution()
+        ends = policy.cumsum(1)  # `torch.multinomial` would raise on NaN, which must reach the loss
+        lots = torch.rand(len(policy), points.shape[2], device=policy.device) * ends[:, -1:]
+        actions = torch.searchsorted(ends, lots, right=True).clamp(max=policy.shape[1] - 1)
+        return Distribution((points + bonus[..., None]).gather(1, actions[:, None])[:, 0], probabilities[:, 0])
 
     def loss(self, actions: Tensor, target: Distribution) -> tuple[Tensor, Tensor]:
         errors = target.points[:, None, :] - of_actions(self.values, actions)[:, :, None]  # [B, K, M]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dqn.config import DQNConfig
 from dqn.replay import Batch
-from dqn.returns import Distribution, Quantiles, Returns, of_actions
+from dqn.returns import Distribution, Returns, of_actions
 
 Network = Callable[[Tensor], Returns]
 NOT_OFFERED = -1e30  # finite, since −inf times a probability of 0 is NaN
@@ -33,21 +33,9 @@ def _munchausen(config: DQNConfig, batch: Batch, q: Tensor, following: Returns) 
     tau = config.munchausen_tau
     taken = (_offered(q, batch.masks) / tau).log_softmax(1).gather(1, batch.actions[:, None])[:, 0]
     rewards = batch.rewards + config.munchausen_alpha * (tau * taken).clamp(config.munchausen_floor, 0)
-    log_policy = (_offered(following.q, batch.next_masks) / tau).log_softmax(1)[..., None].clamp(min=-200)
-    points, probabilities = following.distribution()
-    points, policy = points - tau * log_policy, log_policy.exp()
-    if isinstance(following, Quantiles):  # their loss pays for each pair of points, so the mixture is sampled
-        points, probabilities = points.gather(1, _draw(policy[..., 0], points.shape[2])[:, None]), probabilities[:, 0]
-    else:
-        probabilities = policy * probabilities
-    return Distribution(rewards[:, None] + batch.discounts[:, None] * points.flatten(1), probabilities.flatten(1))
-
-
-def _draw(policy: Tensor, count: int) -> Tensor:
-    """[B, A] → [B, count] actions. `torch.multinomial` would raise on NaN, which must reach the loss."""
-    ends = policy.cumsum(1)
-    lots = torch.rand(len(policy), count, device=policy.device) * ends[:, -1:]
-    return torch.searchsorted(ends, lots, right=True).clamp(max=policy.shape[1] - 1)
+    log_policy = (_offered(following.q, batch.next_masks) / tau).log_softmax(1).clamp(min=-200)
+    points, probabilities = following.mixture(log_policy.exp(), -tau * log_policy)
+    return Distribution(rewards[:, None] + batch.discounts[:, None] * points, probabilities)
 
 
 def _offered(q: Tensor, masks: Tensor | None) -> Tensor:
