@@ -1,6 +1,6 @@
 """What each part of the default recipe is worth: the score at equal steps, with that part taken out.
 
-python benchmarks/ablation.py Pong --steps 150000 [--parts all centring]
+python benchmarks/ablation.py Breakout [--steps 80000] [--parts all centring]
 """
 
 import argparse
@@ -20,6 +20,7 @@ WITHOUT = {
     "layer-norm": {"layer_norm": False},
     "dueling": {"dueling": False},
     "averaging": {"average_steps": 0},
+    "optimism": {"optimism": 0},
     "held-exploration": {"exploration_run": 1},
     "life-endings": {"life_ends_return": False},
 }
@@ -27,14 +28,15 @@ WITHOUT = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("game")
-    parser.add_argument("--steps", type=int, default=150_000)
+    parser.add_argument("--steps", type=int, default=80_000)
     parser.add_argument("--parts", nargs="+", choices=WITHOUT, default=WITHOUT)
+    parser.add_argument("--games", type=int, default=30, help="to score each run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cores", type=int, default=0, help="default: all")
     args = parser.parse_args()
     for part in args.parts:
         with tempfile.TemporaryDirectory() as out:
-            evaluation = {"eval_episodes": 10, "periodic_episodes": 1, "eval_every": args.steps}
+            evaluation = {"eval_episodes": args.games, "periodic_episodes": 1, "eval_every": args.steps}
             run = qcade.train(
                 args.game,
                 steps=args.steps,

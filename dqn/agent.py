@@ -43,7 +43,7 @@ class Agent:
 
         changing = [*self.tensors().values(), self.totals, *replay.sampler.tensors().values()]
         on_device = functools.partial(OnDevice, device=device, graph=config.cuda_graphs, state=changing)
-        self.act: Callable[[], Tensor]  # the Q-values of the newest observations
+        self.act: Callable[[], Tensor]  # the values to act on in the newest observations
         self.update: Callable[[], Tensor]  # sample, learn, reprioritize
         if replay.device == device:
             self.act = on_device(lambda: self.q_values(replay.newest_observations()))
@@ -58,7 +58,12 @@ class Agent:
 
     @torch.no_grad()
     def q_values(self, observations: Tensor) -> Tensor:
-        return self.online(observations, True, self._shortcuts).q
+        """To act on, with a row for each environment. The first is the most optimistic, and the last not at all."""
+        returns = self.online(observations, True, self._shortcuts)
+        if not self._config.optimism:
+            return returns.q
+        optimism = torch.linspace(self._config.optimism, 0, len(observations), device=observations.device)
+        return returns.q + optimism[:, None] * returns.distribution().spread()
 
     def learn(self, batch: Batch) -> Tensor:
         """One gradient step. Returns each sample's error."""

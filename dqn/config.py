@@ -23,6 +23,7 @@ class DQNConfig(RunConfig):
     num_envs: int = setting(1, "environments stepped side by side", 1, 1024)
     warmup_steps: int = setting(1_000, "steps of random play before learning; ε falls after them", 0, MOST_STEPS)
     exploration_run: int = setting(1, "hold an exploring action for up to so many steps (εz-greedy)", 1, 10_000)
+    optimism: float = setting(0.0, "explore by adding up to so many standard deviations of the return to Q", 0, 100)
     replay_size: int = setting(100_000, "steps that replay holds", 1, 2e9)
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 100)
     early_n_step: int = setting(0, "a larger n at first, which spreads rare rewards sooner; 0: none", 0, 100)
@@ -127,6 +128,7 @@ class DQNConfig(RunConfig):
             "--returns scalar": (self.returns == "scalar", "loss"),
             "--returns c51": (self.returns == "c51", "atoms v_min v_max grow_support"),
             "--returns qr or iqn": (self.returns in ("qr", "iqn"), "quantiles"),
+            "--returns c51, qr or iqn": (self.returns != "scalar", "optimism"),
             "--early-n-step": (self.early_n_step > self.n_step, "early_n_steps"),
             "--prioritized": (self.prioritized, "priority_alpha priority_beta priority_beta_steps"),
             "--prioritized and --priority-beta-steps": (

@@ -95,6 +95,20 @@ def test_noise_is_on_in_training_and_off_in_evaluation(returns):
         assert np.array_equal(learner.policy().q_values([1]), learner.policy().q_values([1]))
 
 
+@pytest.mark.parametrize("returns", HEADS)
+def test_optimism_falls_from_the_first_environment_to_the_last(returns):
+    with trained(Counter, 6, returns=returns, num_envs=3, optimism=2) as learner, torch.no_grad():
+        observations = learner.replay.newest_observations()
+        torch.manual_seed(0)
+        acted_on = learner.agent.newest_q_values()
+        torch.manual_seed(0)
+        points, shares = (part.numpy() for part in learner.agent.online(observations, True).distribution())
+    mean = np.average(points, 2, shares)
+    spread = np.sqrt(np.average((points - mean[..., None]) ** 2, 2, shares))
+    assert spread.all() == (returns != "scalar")
+    assert acted_on == pytest.approx(mean + [[2], [1], [0]] * spread, abs=1e-5)
+
+
 def test_spectral_norm_bounds_the_weights():
     torch.manual_seed(0)
     conv = SpectralConv2d(4, 6, 3, padding=0)

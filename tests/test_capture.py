@@ -49,6 +49,7 @@ def learner_for(labels, **settings):
         "replay_size": 40,
         "max_grad_norm": 10,
         "lr_steps": 100,
+        "optimism": 1,
     }
     values |= {"priority_beta_steps": 100, "early_n_step": 5, "early_n_steps": 100} | settings_of(labels) | settings
     with contextlib.closing(DQNLearner(DQNConfig.from_dict(values), small_task(values)[1])) as learner:

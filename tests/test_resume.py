@@ -32,7 +32,7 @@ def logged_steps(run):
             "MountainCar-v0",
             SMALL | {"optimizer": "centred-rmsprop", "lr_schedule": "cosine", "lr_steps": 900},
         ),
-        ("LunarLander-v3", SMALL | {"num_envs": 2, "returns": "qr"}),
+        ("LunarLander-v3", SMALL | {"num_envs": 2, "returns": "qr", "optimism": 2}),
         ("Taxi-v4", SMALL | {"algo": "dqn"}),
         ("FrozenLake-v1", {"double": True, "eval_episodes": 1}),
         ("Blackjack-v1", {"sarsa": True, "eval_episodes": 1}),
