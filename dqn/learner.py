@@ -41,7 +41,7 @@ class DQNLearner:
         say: Callable[[str], None] = print,
     ) -> None:
         self._config, self._spaces = config, task.spaces
-        self.steps, self.warmup_steps = 0, config.warmup_steps
+        self.steps, self.warmup_steps, self.cores = 0, config.warmup_steps, config.cores
         self._device = device = hardware.choose_device(config.device, task.spaces)
         self._shortcuts = hardware.choose_shortcuts(config, task, device)
         self._threads = hardware.split_threads(config, task, device)

@@ -59,16 +59,17 @@ def evaluate(
     seed: int,
     epsilon: float,
     check_in: Callable[[], None] = lambda: None,
+    cores: int = 0,
 ) -> Evaluation:
     """Every episode that starts is played to its end, so short ones are not favoured.
 
-    `check_in` is called at each step, and may raise to give up.
+    `check_in` is called at each step, and may raise to give up. Emulators run on `cores` threads; 0: all.
     """
     played: list[Episode] = []
     with contextlib.ExitStack() as stack:
         idle = [stack.enter_context(task.make()) for _ in range(min(episodes, SIDE_BY_SIDE))]
         # The emulator releases the GIL; Python environments would only queue for it.
-        each = stack.enter_context(ThreadPoolExecutor(usable_cores())).map if task.atari_rom else map
+        each = stack.enter_context(ThreadPoolExecutor(cores or usable_cores())).map if task.atari_rom else map
         playing: list[Episode] = []
         while playing or len(played) < episodes:
             while idle and len(played) < episodes:

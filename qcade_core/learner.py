@@ -22,6 +22,7 @@ class Episodes:
 class Learner(Protocol):
     steps: int
     warmup_steps: int
+    cores: int  # that the run may use, evaluations included; 0: all
 
     @property
     def updates(self) -> int: ...

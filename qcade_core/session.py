@@ -202,7 +202,8 @@ class Session:
         return {"score": result.mean, "evaluation": about | details}
 
     def _evaluate(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
-        return evaluate(policy, self.task, episodes, seed, self.config.eval_epsilon, self._interrupts.check)
+        epsilon, cores = self.config.eval_epsilon, self.learner.cores
+        return evaluate(policy, self.task, episodes, seed, epsilon, self._interrupts.check, cores)
 
     def _save_last(self) -> None:
         self._curves.sync()

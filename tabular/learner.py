@@ -27,7 +27,7 @@ def make_learner(config: TabularConfig, task: Task) -> Learner:
 class QLearner:
     """Updates a table after each step. The true model, where known, serves only to simulate and to judge."""
 
-    warmup_steps = 0
+    warmup_steps = cores = 0
 
     def __init__(self, config: TabularConfig, task: Task) -> None:
         self.config, self.spaces = config, task.spaces

@@ -1,5 +1,6 @@
 import contextlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
 from qcade.configuration import plan_run
 from qcade.environments import find_game
+from qcade_core import evaluation
 from qcade_core.evaluation import evaluate
 from qcade_core.policy import Policy
 
@@ -137,3 +139,11 @@ def test_a_seed_fixes_an_atari_run_despite_the_threads(tmp_path):
     for name in "ab":
         qcade.train("ALE/Breakout-v5", out=tmp_path / name, steps=150, eval_episodes=0, device="cpu", **QUICK_ATARI)
     assert same_weights(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_runs_evaluations_keep_to_its_cores(tmp_path, monkeypatch):
+    pools = []
+    monkeypatch.setattr(evaluation, "usable_cores", lambda: 8)
+    monkeypatch.setattr(evaluation, "ThreadPoolExecutor", lambda size: pools.append(size) or ThreadPoolExecutor(size))
+    qcade.train("Pong", out=tmp_path / "run", steps=50, eval_episodes=2, device="cpu", **QUICK_ATARI)
+    assert set(pools) == {1}
