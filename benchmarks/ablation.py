@@ -1,6 +1,6 @@
 """What each part of the default recipe is worth: the score at equal steps, with that part taken out.
 
-python benchmarks/ablation.py Breakout [--steps 80000] [--parts all centring]
+python benchmarks/ablation.py Pong [--steps 80000] [--parts all centring]
 """
 
 import argparse
@@ -30,7 +30,7 @@ if __name__ == "__main__":
     parser.add_argument("game")
     parser.add_argument("--steps", type=int, default=80_000)
     parser.add_argument("--parts", nargs="+", choices=WITHOUT, default=WITHOUT)
-    parser.add_argument("--games", type=int, default=30, help="to score each run")
+    parser.add_argument("--games", type=int, default=10, help="to score each run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cores", type=int, default=0, help="default: all")
     args = parser.parse_args()
