@@ -18,6 +18,7 @@ from dqn.learner import DQNLearner
 from qcade.configuration import plan_run
 
 ZOO_WORK = {"optimizer": "adam", "lr": 1e-4, "target_every": 1000, "max_grad_norm": 10, "epsilon_steps": 0}
+TURN_SECONDS = 0.25
 PRESETS = ["laptop", "gpu", "dqn2013", "dqn2015", "c51", "qrdqn", "iqn", "rainbow", "btr"]
 SETTINGS = [  # each on top of the default preset
     {},
@@ -66,19 +67,34 @@ def learning(settings):
         yield plan, learner
 
 
-def steps_per_second(learner, seconds):
+def in_turns(works, seconds):
+    """Rates [turn, work]. The turns are short, since a machine's speed drifts."""
+    turns = range(max(1, round(seconds / TURN_SECONDS)))
+    return np.array([[per_second(work, TURN_SECONDS) for work in works] for _ in turns])
+
+
+def training(learner):
     def work():
         before = learner.steps
-        learner.advance(10**12)
+        learner.advance(before + 1)
         return learner.steps - before
 
-    return per_second(work, seconds)
+    return work
 
 
 def measure(name, settings, seconds):
     with learning(settings) as (plan, learner):
         row = {"name": name, "settings": settings, "device": choose_device("auto", plan.task.spaces).type}
-        keep("throughput", row | {"steps_per_second": round(steps_per_second(learner, seconds), 1)})
+        keep("throughput", row | {"steps_per_second": round(per_second(training(learner), seconds), 1)})
+
+
+def beside_default(seconds):
+    """Each setting's rate as a share of the default's."""
+    with learning({}) as (_, default):
+        for settings in SETTINGS:
+            with learning(settings) as (_, changed):
+                rates, usual = in_turns([training(changed), training(default)], seconds).T
+            keep("throughput", {"name": "setting", "settings": settings, "share": round(np.median(rates / usual), 2)})
 
 
 def sb3(seconds):
@@ -107,9 +123,10 @@ def limits(seconds):
             "emulator": lambda: len(games.step(actions(6, size=config.num_envs))[0]),
             "update": lambda: agent.update() is None or config.update_every,
             "acting": lambda: len(agent.newest_q_values()),
+            "together": training(learner),
         }
-        rates = {name: round(per_second(work, seconds)) for name, work in parts.items()}
-        keep("throughput", {"name": "limits", **rates, "together": round(steps_per_second(learner, seconds))})
+        rates = np.median(in_turns(parts.values(), seconds), axis=0)
+        keep("throughput", {"name": "limits"} | {name: round(rate) for name, rate in zip(parts, rates, strict=True)})
 
 
 def main():
@@ -123,11 +140,8 @@ def main():
         elif row == "presets":
             for preset in PRESETS:
                 measure(preset, {"preset": preset}, args.seconds)
-        elif row == "settings":
-            for settings in SETTINGS:
-                measure("setting", settings, args.seconds)
         else:
-            {"sb3": sb3, "limits": limits}[row](args.seconds)
+            {"sb3": sb3, "limits": limits, "settings": beside_default}[row](args.seconds)
 
 
 if __name__ == "__main__":
