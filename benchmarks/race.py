@@ -3,6 +3,8 @@
     python benchmarks/throughput.py sb3             # first, on a CPU: its time limits come from this rate
     python benchmarks/race.py cpu                   # every row; or name some: cpu Pong Breakout
     python benchmarks/race.py gpu Pong --seeds 0
+    python benchmarks/race.py gpu --score-later     # spends no GPU time on evaluation; then, on any machine:
+    python benchmarks/race.py score
     python benchmarks/race.py plot
 
 Rows that are already in benchmarks/results/ are skipped.
@@ -15,13 +17,16 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from results_file import FOLDER, keep, kept
+from results_file import FOLDER, keep, kept, rewrite
 
+import qcade
 from qcade_core.curves import read_metrics
 
 ROOT = Path(__file__).parent.parent
+GAMES = 30
 TRAINING_SHARE = 0.92  # of a row's time; the closing evaluation and the save must fit in the rest
 CPU_ROWS = {  # game: the steps of Stable-Baselines3 whose time it gets, and the score to reach
     "Pong": (30_000, 18),
@@ -56,7 +61,7 @@ def rows_for(device):
     return {game: (game, steps / rate / 60, target, 0.01) for game, (steps, target) in CPU_ROWS.items()}
 
 
-def race(device, name, seed, share, cores):
+def race(device, name, seed, share, cores, score_later):
     game, allowed, target, epsilon = rows_for(device)[name]
     row = {
         "device": device,
@@ -71,18 +76,34 @@ def race(device, name, seed, share, cores):
     out = Path(tempfile.mkdtemp(dir=FOLDER, prefix=f"{name.replace('/', '-')}-{seed}-"))
     settings = {"env": game, "seed": seed, "minutes": row["minutes"], "eval-epsilon": epsilon, "out": out}
     settings |= {"device": "cuda" if device == "gpu" else "cpu", "cores": cores}
+    if score_later:
+        settings["eval-episodes"] = 0
     command = [
         sys.executable,
         str(ROOT / "train.py"),
         *(f"--{key}={value}" for key, value in settings.items()),
     ]
+    began = time.monotonic()
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit(f"{name} failed")
     summary = json.loads((out / "summary.json").read_text())
-    measured = {key: round(summary[key], 1) for key in ("score", "seconds", "steps", "steps_per_second")}
+    if score_later:
+        summary["seconds"] = time.monotonic() - began
+    measured = {
+        key: summary[key] and round(summary[key], 1) for key in ("score", "seconds", "steps", "steps_per_second")
+    }
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     keep("race", row | {"target": target, **measured, "peak_gb": round(peak / 1e9, 2), "run": out.name})
+
+
+def score():
+    rows = kept("race")
+    for row in rows:
+        if row["score"] is None:
+            row["score"] = round(qcade.evaluate(qcade.load(FOLDER / row["run"]), GAMES).mean, 1)
+            rewrite("race", rows)
+            print(json.dumps(row), flush=True)
 
 
 def plot():
@@ -105,17 +126,20 @@ def plot():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["cpu", "gpu", "plot"])
+    parser.add_argument("what", choices=["cpu", "gpu", "score", "plot"])
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", help="default: 0 1 2 for Pong, else 0")
     parser.add_argument("--share", type=float, default=TRAINING_SHARE, help="train for this share of a row's time")
     parser.add_argument("--cores", type=int, default=0, help="default: all")
+    parser.add_argument(
+        "--score-later", action="store_true", help="train without evaluation, and time the whole command"
+    )
     args = parser.parse_args()
-    if args.what == "plot":
-        return plot()
+    if args.what in ("score", "plot"):
+        return score() if args.what == "score" else plot()
     for name in args.rows or rows_for(args.what):
         for seed in args.seeds or ([0, 1, 2] if name == "Pong" else [0]):
-            race(args.what, name, seed, args.share, args.cores)
+            race(args.what, name, seed, args.share, args.cores, args.score_later)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,10 @@ def keep(name, row):
     print(json.dumps(row), flush=True)
 
 
+def rewrite(name, rows):
+    (FOLDER / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
 def kept(name):
     file = FOLDER / f"{name}.jsonl"
     return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []

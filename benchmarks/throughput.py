@@ -16,6 +16,7 @@ from dqn.atari import emulator
 from dqn.hardware import choose_device, split_threads
 from dqn.learner import DQNLearner
 from qcade.configuration import plan_run
+from qcade_core.machine import usable_cores
 
 ZOO_WORK = {"optimizer": "adam", "lr": 1e-4, "target_every": 1000, "max_grad_norm": 10, "epsilon_steps": 0}
 TURN_SECONDS = 0.25
@@ -119,9 +120,16 @@ def limits(seconds):
         games = emulator("pong", config, config.num_envs, split_threads(config, plan.task, device)[1])
         games.reset(seed=0)
         actions = np.random.default_rng(0).integers
+
+        def update():
+            for _ in range(4):
+                errors = agent.update()
+            errors.cpu()  # or a GPU's queue would grow far past the turn
+            return 4 * config.update_every
+
         parts = {
             "emulator": lambda: len(games.step(actions(6, size=config.num_envs))[0]),
-            "update": lambda: agent.update() is None or config.update_every,
+            "update": update,
             "acting": lambda: len(agent.newest_q_values()),
             "together": training(learner),
         }
@@ -136,7 +144,7 @@ def main():
     args = parser.parse_args()
     for row in args.rows:
         if row == "same-work":  # the 2015 network, and a batch of 32 every 4 steps
-            measure(row, {"preset": "dqn2015", "num_envs": 16, **ZOO_WORK}, args.seconds)
+            measure(row, {"preset": "dqn2015", "num_envs": max(16, 4 * usable_cores()), **ZOO_WORK}, args.seconds)
         elif row == "presets":
             for preset in PRESETS:
                 measure(preset, {"preset": preset}, args.seconds)

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dqn.capture import OnDevice
+from dqn.capture import OnDevice, side_by_side
 from dqn.config import DQNConfig
 from dqn.network import QNetwork, Shortcuts
 from dqn.optimizer import Optimizer, learning_rate
 from dqn.replay import Batch, Replay
+from dqn.returns import Returns
 from dqn.support import SupportKeeper
 from dqn.targets import bellman_target
 from qcade_core.schedules import linear
@@ -67,14 +68,22 @@ class Agent:
 
     def learn(self, batch: Batch) -> Tensor:
         """One gradient step. Returns each sample's error."""
-        online, target = (
-            functools.partial(net, stochastic=True, shortcuts=self._shortcuts) for net in (self.online, self.target)
-        )
-        self.online.torso.train()
-        predicted = online(batch.observations)
-        self.online.torso.eval()
+        online = functools.partial(self.online, stochastic=True, shortcuts=self._shortcuts)
+
+        def predict() -> Returns:
+            self.online.torso.train()
+            predicted = online(batch.observations)
+            self.online.torso.eval()
+            return predicted
+
+        @torch.no_grad()
+        def follow() -> Returns:
+            return self.target(batch.next_observations, True, self._shortcuts)
+
+        independent = batch.observations.is_cuda and self._config.has_target
+        predicted, following = side_by_side(predict, follow) if independent else (predict(), follow())
         q = predicted.q.detach()
-        losses, errors = predicted.loss(batch.actions, bellman_target(self._config, batch, q, online, target))
+        losses, errors = predicted.loss(batch.actions, bellman_target(self._config, batch, q, following, online))
         loss = (losses * batch.weights).mean()
         self.optimizer.minimize(loss)
         with torch.no_grad():

@@ -1,12 +1,15 @@
 """Replays a function as a CUDA graph, which turns its hundreds of kernel launches into one."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 WARM_UP_CALLS = 3
+Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
@@ -17,6 +20,22 @@ def without_trace(tensors: Iterable[Tensor], device: torch.device) -> Iterator[N
         yield
     for tensor, before in saved:
         tensor.copy_(before)
+
+
+def side_by_side(first: Callable[[], Result], second: Callable[[], Result]) -> tuple[Result, Result]:
+    """Runs both on CUDA at once, since small kernels leave most of it idle. Neither may change what the other reads."""
+    main, side = torch.cuda.current_stream(), _side_stream(torch.cuda.current_device())
+    side.wait_stream(main)
+    result = first()
+    with torch.cuda.stream(side):
+        other = second()
+    main.wait_stream(side)
+    return result, other
+
+
+@functools.cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 class OnDevice:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
+from dqn import cells
 from dqn.config import DQNConfig
 from dqn.network import Shortcuts
 from qcade_core.errors import UserError
@@ -30,10 +31,12 @@ def choose_device(name: str, spaces: Spaces) -> torch.device:
 
 def choose_shortcuts(config: DQNConfig, task: Task, device: torch.device) -> Shortcuts:
     half = uses_bfloat16(config, task, device)
-    if config.sparse_pixels and task.atari_rom and device.type == "cpu":
-        from dqn import sparse  # Numba takes a while to import
+    if task.atari_rom and cells.fits(config, task.spaces.shape):
+        if device.type == "cuda" and half:
+            return Shortcuts(half, cells.first_convolution)
+        if device.type == "cpu" and config.sparse_pixels:
+            from dqn import sparse  # Numba takes a while to import
 
-        if sparse.fits(config, task.spaces.shape):
             return Shortcuts(half, sparse.first_convolution)
     return Shortcuts(half)
 
@@ -59,15 +62,16 @@ def split_threads(config: DQNConfig, task: Task, device: torch.device) -> tuple[
     else:
         wanted = min(cores, MOST_TORCH_THREADS)
     for_torch = config.torch_threads or wanted
-    return for_torch, max(1, min(config.num_envs, cores - for_torch))
+    busy = 0 if device.type == "cuda" else for_torch  # with CUDA, torch's thread sleeps while the emulator runs
+    return for_torch, max(1, min(config.num_envs, cores - busy))
 
 
 @contextlib.contextmanager
-def tuned_torch(threads: int) -> Iterator[None]:
+def tuned_torch(threads: int, *, fixed_shapes: bool = True) -> Iterator[None]:
     """These switches are global, so a caller gets its own back."""
     before = torch.get_num_threads(), torch.backends.cudnn.benchmark
     torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.benchmark = fixed_shapes  # each new shape costs a search
     try:
         yield
     finally:

@@ -47,7 +47,7 @@ class NetworkPolicy(Policy):
     @torch.no_grad()
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
         raw = torch.from_numpy(np.array(observations, self.spaces.dtype))
-        with tuned_torch(self._threads):
+        with tuned_torch(self._threads, fixed_shapes=False):
             q = self.network(raw.to(self.network.hidden.weight.device)).q.cpu().numpy()
         return q if self.offered is None else np.where(self.offered[self.spaces.state_index(observations)], q, -np.inf)
 

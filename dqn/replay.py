@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from dqn.capture import OnDevice
 from dqn.config import DQNConfig
 from dqn.environments import Step
 from dqn.sampler import Sampler
-from dqn.tensors import load_into, to_arrays, upload
+from dqn.tensors import load_into, to_arrays
 from qcade_core.checkpoints import Pieces
 from qcade_core.learner import State
 from qcade_core.task import Spaces
@@ -64,27 +66,18 @@ class Replay:
             self._ahead = torch.arange(config.longest_window)
             self._powers = config.gamma ** torch.arange(config.longest_window + 1.0)
             self.n_step = torch.tensor(config.n_step)
-            self._nobody = torch.zeros(self._envs, dtype=torch.bool)
         self._newest_ages = np.zeros(self._envs, np.uint8)
+        self._write = OnDevice(self._write_rows, device, config.cuda_graphs, state=[])  # writing twice does no harm
 
     def add(self, actions: np.ndarray, step: Step) -> None:
         """Complete the newest row with what `actions` led to, and begin the next with the step's frames."""
-        if step.acted.any():
-            row = self._row(self.rows_written - 1)
-            upload(self._actions[row], actions)
-            upload(self._rewards[row], step.rewards)
-            upload(self._fates[row], np.where(step.ended, ENDED, CONTINUED) * step.acted)
-            self.sampler.admit(row.start, self._fates[row] != UNACTED)
-        row = self._row(self.rows_written)
         self._newest_ages = np.minimum(self._newest_ages + 1, self._stack - 1) * step.acted
-        upload(self._frames[row], step.frames.reshape(self._envs, -1))
-        upload(self._ages[row], self._newest_ages)
-        if self._masks is not None and step.masks is not None:
-            upload(self._masks[row], step.masks)
-        self._fates[row] = UNACTED
-        # The oldest row left has just lost a frame of its stack.
-        self.sampler.admit(self._row(self.rows_written + self._stack - 1).start, self._nobody)
-        torch.arange(row.start, row.stop, out=self._newest)
+        fates = np.where(step.ended, ENDED, CONTINUED) * step.acted
+        times = self.rows_written + np.array([[-1], [self._stack - 1], [0]])
+        slots = times % self._rows * self._envs + np.arange(self._envs)
+        facts = np.vstack([slots, actions, fates, self._newest_ages, step.rewards], dtype=np.float64)  # one upload
+        frames = torch.from_numpy(step.frames.reshape(self._envs, -1))
+        self._write(torch.from_numpy(facts), frames, None if step.masks is None else torch.from_numpy(step.masks))
         self.rows_written += 1
 
     def newest_observations(self) -> Tensor:
@@ -129,15 +122,26 @@ class Replay:
             state["frames"][key].read_into(staging.numpy())
             part.copy_(staging)
 
+    def _write_rows(self, facts: Tensor, frames: Tensor, masks: Tensor | None) -> Tensor:
+        whole = facts[:-1].long()
+        completed, _, begun, actions, fates, ages = whole
+        self._actions[completed] = actions.short()
+        self._rewards[completed] = facts[-1].float()
+        self._fates[completed] = fates.byte()
+        self._frames.index_copy_(0, begun, frames)
+        self._ages[begun] = ages.byte()
+        self._fates.index_fill_(0, begun, UNACTED)
+        if self._masks is not None and masks is not None:
+            self._masks[begun] = masks
+        # The second row of slots is the oldest left, which has just lost a frame of its stack.
+        self.sampler.admit(whole[:2].flatten(), F.pad(fates != UNACTED, (0, self._envs)))
+        return self._newest.copy_(begun)
+
     def _observations(self, slots: Tensor) -> Tensor:
         if self._stack > 1:  # an episode's first frame stands in for those before it
             back = self._back.minimum(self._ages[slots][:, None])
             slots = ((slots[:, None] - back * self._envs) % self._size).view(-1)
         return self._frames.index_select(0, slots).view(-1, *self._shape)
-
-    def _row(self, time: int) -> slice:
-        first = time % self._rows * self._envs
-        return slice(first, first + self._envs)
 
     def _tensors(self) -> dict[str, Tensor]:
         own = {"ages": self._ages, "actions": self._actions, "rewards": self._rewards, "fates": self._fates}

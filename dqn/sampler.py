@@ -22,11 +22,9 @@ class Sampler:
         self._largest = torch.tensor(UNIT, dtype=torch.int32, device=device)
         self.beta = torch.ones((), device=device)
 
-    def admit(self, first: int, which: Tensor) -> None:
-        """Slots from `first` on get the largest mass so far where `which` is true, and none elsewhere."""
-        self.masses[first : first + len(which)] = which * self._largest
-        touched = slice(first // self._width, (first + len(which) - 1) // self._width + 1)
-        self._sums[touched] = self._blocks[touched].sum(1)
+    def admit(self, slots: Tensor, which: Tensor) -> None:
+        """These slots get the largest mass so far where `which` is true, and none elsewhere."""
+        self._weigh(slots, which * self._largest)
 
     def draw(self) -> tuple[Tensor, Tensor]:
         """Slots, and their importance weights scaled so that the batch's largest is 1."""
@@ -41,10 +39,13 @@ class Sampler:
     def reprioritize(self, slots: Tensor, errors: Tensor) -> None:
         priorities = errors.nan_to_num().clamp(min=PRIORITY_FLOOR)  # NaN is reported from the loss
         masses = (priorities**self._alpha * UNIT).clamp(1, LARGEST).round().int()
-        self.masses[slots] = masses
-        blocks = slots // self._width
-        self._sums[blocks] = self._blocks.index_select(0, blocks).sum(1)
+        self._weigh(slots, masses)
         self._largest.copy_(self._largest.maximum(masses.max()))
 
     def tensors(self) -> dict[str, Tensor]:
         return {"masses": self.masses, "sums": self._sums, "largest": self._largest}
+
+    def _weigh(self, slots: Tensor, masses: Tensor) -> None:
+        self.masses[slots] = masses
+        blocks = slots // self._width
+        self._sums[blocks] = self._blocks.index_select(0, blocks).sum(1)

@@ -12,20 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn.config import DQNConfig
+from dqn.cells import CELL
 from dqn.inputs import Inputs
-from dqn.torsos import CONVOLUTIONS, torso_name
 
-CELL = 4
 BREAK_EVEN = 0.25  # with this share of its pixels changed, a batch is as quick by one thread of torch's convolution
 Changes = tuple[np.ndarray, np.ndarray, np.ndarray]  # each cell's first change; each change's table row and size
-
-
-def fits(config: DQNConfig, shape: tuple[int, ...]) -> bool:
-    """Whether this torso starts with that convolution, on frames of whole cells."""
-    layers = CONVOLUTIONS.get(torso_name(config, shape))
-    stack, side, _ = shape
-    return layers is not None and layers[0][1:] == (2 * CELL, CELL) and side % CELL == 0 and stack < side
 
 
 def first_convolution(layer: nn.Module, inputs: Inputs, observations: Tensor) -> Tensor | None:

@@ -14,9 +14,8 @@ NOT_OFFERED = -1e30  # finite, since −inf times a probability of 0 is NaN
 
 
 @torch.no_grad()
-def bellman_target(config: DQNConfig, batch: Batch, q: Tensor, online: Network, target: Network) -> Distribution:
-    """`q` is what the online network has just said of the batch's observations."""
-    following = target(batch.next_observations)
+def bellman_target(config: DQNConfig, batch: Batch, q: Tensor, following: Returns, online: Network) -> Distribution:
+    """`q` is the online network's word on the observations, and `following` the target network's on the next ones."""
     if config.munchausen:
         return _munchausen(config, batch, q, following)
     chooser = online(batch.next_observations) if config.double else following  # van Hasselt et al. 2016, §4

@@ -9,14 +9,6 @@ from torch import Tensor
 from qcade_core.errors import UserError
 
 
-def upload(tensor: Tensor, array: np.ndarray) -> None:
-    source = torch.from_numpy(array)
-    if tensor.is_cuda:  # from pinned memory, the host does not wait for the copy
-        tensor.copy_(source.to(tensor.dtype).pin_memory(), non_blocking=True)
-    else:
-        tensor.copy_(source)
-
-
 def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
     return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
 

@@ -6,10 +6,12 @@ docs/run-folder.md gives the format.
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,6 +22,7 @@ import zstandard
 from qcade_core.errors import UserError
 from qcade_core.files import sync_folder, write_synced
 from qcade_core.learner import State
+from qcade_core.machine import usable_cores
 
 FORMAT = 1
 KEPT = 2  # of each kind, so that a damaged checkpoint has one to fall back to
@@ -166,14 +169,17 @@ class CheckpointStore:
 
     def _write_pieces(self, name: str, pieces: Pieces) -> dict[str, str]:
         self.pieces_folder.mkdir(exist_ok=True)
-        digests = {}
-        for key, fetch in pieces.parts.items():
+
+        def write(number: int, key: str) -> str:
             if (digest := self._piece_digests.get(f"{name}/{key}")) is None:
-                packed = zstandard.compress(np.ascontiguousarray(fetch()).data, level=1)
+                packed = zstandard.compress(np.ascontiguousarray(pieces.parts[key]()).data, level=1)
                 digest = hashlib.sha256(packed).hexdigest()
-                write_synced(partial := self.folder / ".partial" / "piece", packed)
+                write_synced(partial := self.folder / ".partial" / f"piece-{number}", packed)
                 partial.replace(self.pieces_folder / f"{digest}.zst")
-            digests[key] = digest
+            return digest
+
+        with ThreadPoolExecutor(usable_cores()) as pool:  # a GPU renews gigabytes of replay between saves
+            digests = dict(zip(pieces.parts, pool.map(write, itertools.count(), pieces.parts), strict=True))
         sync_folder(self.pieces_folder)
         return digests
 

@@ -2,12 +2,13 @@
 
 import contextlib
 import copy
+import functools
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from toys import TINY, advance_to, last
+from toys import TINY, advance_to, last, needs_cuda
 
 import qcade
 from benchmarks.exact_q import covering_combinations, settings_of, small_task
@@ -17,7 +18,6 @@ from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
 
 COMBINATIONS = pytest.mark.parametrize("labels", covering_combinations(), ids=" ".join)
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 class Trace(TorchDispatchMode):
@@ -108,8 +108,13 @@ def test_replay_on_another_device_learns_the_same(monkeypatch):
 @pytest.mark.parametrize("place", ["cuda", "cpu"])
 def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
     monkeypatch.setattr(hardware, "place_replay", lambda *_: torch.device(place))
+    # cuDNN's choice among kernels would differ between the runs, and RMSProp magnifies rounding.
+    monkeypatch.setattr(hardware, "tuned_torch", functools.partial(hardware.tuned_torch, fixed_shapes=False))
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     results = []
-    for graphs in (False, True):  # α is 0, or a last-bit difference in one priority would draw another batch
+    for graphs in (True, False):  # α is 0, or a last-bit difference in one priority would draw another batch
+        if not graphs:
+            monkeypatch.setattr("dqn.agent.side_by_side", lambda first, second: (first(), second()))
         settings = {
             "device": "cuda",
             "cuda_graphs": graphs,

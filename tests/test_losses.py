@@ -73,7 +73,7 @@ def target_mean(target_q, online_q=None, next_mask=None, **settings):
     masks = () if next_mask is None else (tensor([[True, True]]), tensor([next_mask]))
     batch = Batch(now, SECOND, tensor([1.0]), tensor([0.5]), following, tensor([1.0]), *masks)
     points, probabilities = bellman_target(
-        DQNConfig(**settings), batch, now, lambda _: Scalar(tensor([online_q]), None), lambda q: Scalar(q, None)
+        DQNConfig(**settings), batch, now, Scalar(following, None), lambda _: Scalar(tensor([online_q]), None)
     )
     return (points * probabilities).sum().item()
 
@@ -104,7 +104,9 @@ def test_munchausen_quantiles_are_a_sample_of_the_mixture():
     ones, masks = torch.ones(count), tensor([True, True, False]).expand(count, 3)
     batch = Batch(values, SECOND.expand(count), 0 * ones, ones, values, ones, masks, masks)
     config = DQNConfig(munchausen=True, munchausen_tau=1, munchausen_alpha=0)
-    points, probabilities = bellman_target(config, batch, values.mean(2), None, lambda z: Quantiles(z, None, 1))
+    points, probabilities = bellman_target(
+        config, batch, values.mean(2), Quantiles(batch.next_observations, None, 1), None
+    )
     assert points.shape == (count, 2) and (probabilities == 0.5).all()
     offsets, counts = (points - math.log(4)).round(decimals=3).unique(return_counts=True)
     assert offsets.tolist() == [-5, -1, 1, 5]

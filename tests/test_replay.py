@@ -134,7 +134,7 @@ def test_priorities_set_frequencies_and_weights():
 
 def test_alpha_is_applied_once():
     sampler = sampler_of([16], slots=2, alpha=0.5)
-    sampler.admit(1, torch.tensor([True]))
+    sampler.admit(torch.tensor([1]), torch.tensor([True]))
     assert (sampler.masses / UNIT).tolist() == [4, 4]
 
 

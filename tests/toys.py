@@ -9,6 +9,8 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pytest
+import torch
 
 from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
@@ -17,6 +19,7 @@ from qcade_core.checkpoints import CheckpointStore
 from qcade_core.curves import read_metrics
 
 ROOT = Path(__file__).parent.parent
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 TINY = {"mlp_layers": (16,), "hidden": 16, "batch_size": 16, "replay_size": 1_000, "device": "cpu"}
 QUICK_ATARI = {
     "num_envs": 2,

@@ -1,13 +1,13 @@
-"""The sparse first convolution is torch's convolution: in its values, and in every gradient."""
+"""The first convolution's shortcuts are torch's convolution: in their values, and in every gradient."""
 
 import contextlib
 
 import numpy as np
 import pytest
 import torch
-from toys import QUICK_ATARI, advance_to
+from toys import QUICK_ATARI, advance_to, needs_cuda
 
-from dqn import hardware, sparse
+from dqn import cells, hardware, sparse
 from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
 from dqn.network import QNetwork, Shortcuts
@@ -33,12 +33,30 @@ def network_and_frames(changed, count=6, **settings):
     return network, frames
 
 
-@pytest.mark.parametrize("changed", [0, 0.02, 1])
-@pytest.mark.parametrize(
+SHAPES = pytest.mark.parametrize(
     "settings",
     [{}, {"preset": "dqn2013"}, {"width": 3, "frame_stack": 1, "frame_size": 20}, {"frame_stack": 16}, {"count": 1}],
     ids=str,
 )
+
+
+@SHAPES
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_cells_differ_only_by_bfloat16s_rounding(device, settings):
+    network, frames = (part.to(device) for part in network_and_frames(0.5, **settings))
+    layer = network.torso[0]
+    plain = layer(network.inputs(frames, torch.float32))
+    upstream = torch.randn_like(plain)
+    results = [
+        (outputs, *torch.autograd.grad(outputs, [layer.weight, layer.bias], upstream))
+        for outputs in (cells.first_convolution(layer, network.inputs, frames).float(), plain)
+    ]
+    for quick, exact in zip(*results, strict=True):
+        assert (quick - exact).norm() <= 0.01 * exact.norm()
+
+
+@SHAPES
+@pytest.mark.parametrize("changed", [0, 0.02, 1])
 def test_values_and_gradients_are_torchs(changed, settings, monkeypatch):
     monkeypatch.setattr(sparse, "BREAK_EVEN", 1)
     network, frames = network_and_frames(changed, **settings)
@@ -63,22 +81,24 @@ def test_a_busy_batch_is_left_to_torch_and_q_is_the_same(changed, taken, half):
 @pytest.mark.parametrize(
     ("settings", "device", "used"),
     [
-        ({}, "cpu", True),
-        ({"preset": "dqn2015"}, "cpu", True),
-        ({}, "mps", False),
-        ({"sparse_pixels": False}, "cpu", False),
-        ({"torso": "impala"}, "cpu", False),
-        ({"torso": "fine"}, "cpu", False),
-        ({"frame_size": 50}, "cpu", False),
+        ({}, "cpu", sparse.first_convolution),
+        ({"preset": "dqn2015"}, "cpu", sparse.first_convolution),
+        ({"precision": "bfloat16"}, "cuda", cells.first_convolution),
+        ({"precision": "float32"}, "cuda", None),
+        ({}, "mps", None),
+        ({"sparse_pixels": False}, "cpu", None),
+        ({"torso": "impala"}, "cpu", None),
+        ({"torso": "fine"}, "cpu", None),
+        ({"frame_size": 50}, "cpu", None),
     ],
 )
 def test_it_is_used_only_where_it_fits(settings, device, used):
     plan = plan_run("Pong", settings)
-    assert (hardware.choose_shortcuts(plan.config, plan.task, torch.device(device)).first_layer is not None) == used
+    assert hardware.choose_shortcuts(plan.config, plan.task, torch.device(device)).first_layer is used
 
 
 def test_a_square_stack_is_left_to_torch():
-    assert not sparse.fits(DQNConfig(torso="small"), (16, 16, 16))
+    assert not cells.fits(DQNConfig(torso="small"), (16, 16, 16))
 
 
 def test_training_ends_with_the_same_q_values():
