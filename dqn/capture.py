@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -75,6 +76,7 @@ class OnDevice:
                 for _ in range(WARM_UP_CALLS):
                     self._function(*self._arguments)
             torch.cuda.current_stream().wait_stream(side)
+        gc.collect()  # an earlier run's graph would spoil the capture if it were freed during it
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=side):
             self._result = self._function(*self._arguments)

@@ -1,6 +1,7 @@
 """Where things run: the device, its precision, the threads, and room for replay."""
 
 import contextlib
+import gc
 import math
 from collections.abc import Iterator
 
@@ -89,6 +90,9 @@ def keep_freed_memory() -> None:
 
 def place_replay(size: int, network_size: int, device: torch.device) -> torch.device:
     """A CUDA device if replay fits there beside the networks, else the CPU, whose memory MPS shares. In bytes."""
+    if device.type == "cuda":  # an earlier run in this process may still hold its replay
+        gc.collect()
+        torch.cuda.empty_cache()
     host = HOST_SHARE * available_memory()
     room = torch.cuda.mem_get_info()[0] if device.type == "cuda" else host
     if network_size > room:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import gc
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from toys import TINY, advance_to, last, needs_cuda
 import qcade
 from benchmarks.exact_q import covering_combinations, settings_of, small_task
 from dqn import hardware
-from dqn.capture import without_trace
+from dqn.capture import OnDevice, without_trace
 from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
 
@@ -126,6 +127,20 @@ def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
             advance_to(learner, 44)
         results.append(learner.agent.online.state_dict())
     torch.testing.assert_close(*results, rtol=1e-2, atol=3e-4)
+
+
+@needs_cuda
+def test_an_abandoned_graph_does_not_spoil_the_next_capture():
+    def collecting(x):
+        if torch.cuda.is_current_stream_capturing():
+            gc.collect()
+        return x + 1
+
+    abandoned, fresh = (OnDevice(f, torch.device("cuda"), graph=True, state=[]) for f in (torch.neg, collecting))
+    abandoned(torch.ones(1))
+    abandoned.cycle = abandoned
+    del abandoned
+    assert fresh(torch.ones(1)).item() == 2
 
 
 @needs_cuda
