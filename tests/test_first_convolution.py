@@ -22,7 +22,7 @@ def one_thread():
 
 def network_and_frames(changed, count=6, **settings):
     """Frames that differ from one random picture in this share of their pixels."""
-    plan = plan_run("Pong", settings)
+    plan = plan_run("Pong", {"preset": "laptop"} | settings)
     random, shape = np.random.default_rng(0), (count, *plan.task.spaces.shape)
     picture, others = random.integers(256, size=shape[1:]), random.integers(256, size=shape)
     frames = torch.tensor(np.where(random.random(shape) < changed, others, picture), dtype=torch.uint8)
