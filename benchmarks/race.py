@@ -111,10 +111,10 @@ def plot():
 
     rows = kept("race")
     names = list(dict.fromkeys((row["device"], row["name"]) for row in rows))
-    lines = -(-len(names) // 4)
+    lines = -(-len(names) // 3)
     figure = Figure((12, 2.7 * lines), layout="constrained")
     for place, (device, name) in enumerate(names, 1):
-        axes = figure.add_subplot(lines, 4, place, title=f"{name} ({device})", xlabel="minutes")
+        axes = figure.add_subplot(lines, 3, place, title=f"{name} ({device})", xlabel="minutes")
         for row in (row for row in rows if (row["device"], row["name"]) == (device, name)):
             points = [p for p in read_metrics(FOLDER / row["run"] / "metrics.jsonl") if "rollout/ep_rew_mean" in p]
             (line,) = axes.plot([p["seconds"] / 60 for p in points], [p["rollout/ep_rew_mean"] for p in points])
