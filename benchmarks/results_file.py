@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from qcade_core.files import write_atomically
+
 FOLDER = Path(__file__).parent / "results"
 
 
@@ -14,7 +16,7 @@ def keep(name, row):
 
 
 def rewrite(name, rows):
-    (FOLDER / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_atomically(FOLDER / f"{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode())
 
 
 def kept(name):
