@@ -118,7 +118,8 @@ def plot():
         for row in (row for row in rows if (row["device"], row["name"]) == (device, name)):
             points = [p for p in read_metrics(FOLDER / row["run"] / "metrics.jsonl") if "rollout/ep_rew_mean" in p]
             (line,) = axes.plot([p["seconds"] / 60 for p in points], [p["rollout/ep_rew_mean"] for p in points])
-            axes.plot(row["seconds"] / 60, row["score"], "o", color=line.get_color())
+            if row["score"] is not None:
+                axes.plot(row["seconds"] / 60, row["score"], "o", color=line.get_color())
             if row["target"] is not None:
                 axes.axhline(row["target"], color="grey", linestyle=":")
     figure.savefig(ROOT / "docs/images/race.png", dpi=80)
