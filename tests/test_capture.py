@@ -109,7 +109,7 @@ def test_replay_on_another_device_learns_the_same(monkeypatch):
 @pytest.mark.parametrize("place", ["cuda", "cpu"])
 def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
     monkeypatch.setattr(hardware, "place_replay", lambda *_: torch.device(place))
-    # cuDNN's choice among kernels would differ between the runs, and RMSProp magnifies rounding.
+    # cuDNN's choice among kernels could differ between the runs, and with it their rounding.
     monkeypatch.setattr(hardware, "tuned_torch", functools.partial(hardware.tuned_torch, fixed_shapes=False))
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     results = []
