@@ -18,7 +18,7 @@ import torch
 import tabular
 from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
-from qcade.environments import gymnasium_task
+from qcade.runs.environments import gymnasium_task
 
 GAMMA, TIME_LIMIT, STATES, ACTIONS = 0.7, 4, 3, 2
 Q_TOLERANCE = 0.05  # of the range of Q*

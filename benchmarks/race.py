@@ -23,7 +23,7 @@ from pathlib import Path
 from results_file import FOLDER, keep, kept, rewrite
 
 import qcade
-from qcade_core.curves import read_metrics
+from qcade_core.storage.logger import read_metrics
 
 ROOT = Path(__file__).parent.parent
 GAMES = 30

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from qcade_core.files import write_atomically
+from qcade_core.storage.files import write_atomically
 
 FOLDER = Path(__file__).parent / "results"
 

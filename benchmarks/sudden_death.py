@@ -16,10 +16,10 @@ import numpy as np
 from results_file import keep
 
 import dqn.learner  # noqa: F401
-import tabular.learner  # noqa: F401
-from qcade.training import train
-from qcade_core.curves import read_metrics
-from qcade_core.run_folder import RunFolder
+import tabular.learning.learner  # noqa: F401
+from qcade.runs.training import train
+from qcade_core.storage.logger import read_metrics
+from qcade_core.storage.run_folder import RunFolder
 
 COMMON = {"checkpoint_minutes": 0.0005, "eval_episodes": 2, "device": "cpu"}
 RUNS = [  # kills, environment, settings

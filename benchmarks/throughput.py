@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from results_file import keep
 
-from dqn.atari import emulator
-from dqn.hardware import choose_device, split_threads
+from dqn.envs.atari import emulator
+from dqn.fast.devices import choose_device, split_threads
 from dqn.learner import DQNLearner
-from qcade.configuration import plan_run
+from qcade.runs.configuration import plan_run
 from qcade_core.machine import usable_cores
 
 ZOO_WORK = {"optimizer": "adam", "lr": 1e-4, "target_every": 1000, "max_grad_norm": 10, "epsilon_steps": 0}

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dqn.capture import OnDevice, side_by_side
 from dqn.config import DQNConfig
-from dqn.network import QNetwork, Shortcuts
+from dqn.fast.cuda_graphs import OnDevice, side_by_side
+from dqn.networks.heads import Returns
+from dqn.networks.q_network import QNetwork, Shortcuts
 from dqn.optimizer import Optimizer, learning_rate
-from dqn.replay import Batch, Replay
-from dqn.returns import Returns
+from dqn.replay.buffer import Batch, Replay
 from dqn.support import SupportKeeper
 from dqn.targets import bellman_target
 from qcade_core.schedules import linear

@@ -8,17 +8,17 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from dqn import hardware
 from dqn.agent import Agent
 from dqn.config import DQNConfig
-from dqn.environments import AtariEnvironments, Environments, GymEnvironments, Step, random_observations
+from dqn.envs.vector import AtariEnvironments, Environments, GymEnvironments, Step, random_observations
 from dqn.exploration import Explorer
-from dqn.network import QNetwork, blueprint
+from dqn.fast import devices
+from dqn.networks.q_network import QNetwork, blueprint
+from dqn.networks.torsos import TorsoFactory, torso_name
 from dqn.optimizer import learning_rate
 from dqn.policy import NetworkPolicy
-from dqn.replay import Replay, replay_bytes
+from dqn.replay.buffer import Replay, replay_bytes
 from dqn.tensors import load_into, to_arrays
-from dqn.torsos import TorsoFactory, torso_name
 from qcade_core.errors import RunError, UserError
 from qcade_core.learner import Episodes, State
 from qcade_core.machine import gigabytes
@@ -42,14 +42,14 @@ class DQNLearner:
     ) -> None:
         self._config, self._spaces = config, task.spaces
         self.steps, self.warmup_steps, self.cores = 0, config.warmup_steps, config.cores
-        self._device = device = hardware.choose_device(config.device, task.spaces)
-        self._shortcuts = hardware.choose_shortcuts(config, task, device)
-        self._threads = hardware.split_threads(config, task, device)
+        self._device = device = devices.choose_device(config.device, task.spaces)
+        self._shortcuts = devices.choose_shortcuts(config, task, device)
+        self._threads = devices.split_threads(config, task, device)
         stack = config.frame_stack if task.atari_rom else 1
         self._replay_bytes = replay_bytes(config, task.spaces, stack, masked=False)
-        replay_device = hardware.place_replay(self._replay_bytes, self._training_bytes(), device)
+        replay_device = devices.place_replay(self._replay_bytes, self._training_bytes(), device)
 
-        hardware.keep_freed_memory()
+        devices.keep_freed_memory()
         torch.manual_seed(derive_seed(config.seed, "torch"))
         network = QNetwork(config, task.spaces, torso)
         self._held_out = random_observations(task, derive_seed(config.seed, "held out"), HELD_OUT_STATES)
@@ -73,7 +73,7 @@ class DQNLearner:
 
         self._closing = contextlib.ExitStack()
         self._closing.callback(self._envs.close)
-        self._closing.enter_context(hardware.tuned_torch(self._threads[0]))
+        self._closing.enter_context(devices.tuned_torch(self._threads[0]))
 
     def advance(self, until: int) -> Episodes:
         deadline = time.monotonic() + SECONDS_AT_A_TIME

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from dqn.config import DQNConfig
-from dqn.hardware import choose_device, tuned_torch
-from dqn.network import QNetwork, blueprint
+from dqn.fast.devices import choose_device, tuned_torch
+from dqn.networks.q_network import QNetwork, blueprint
+from dqn.networks.torsos import TorsoFactory
 from dqn.tensors import load_into, require_fit, to_arrays
-from dqn.torsos import TorsoFactory
 from qcade_core.errors import UserError
 from qcade_core.machine import usable_cores
 from qcade_core.policy import Policy

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from dqn.config import DQNConfig
-from dqn.network import QNetwork
-from dqn.replay import CONTINUED, UNACTED, Replay
+from dqn.networks.q_network import QNetwork
+from dqn.replay.buffer import CONTINUED, UNACTED, Replay
 
 CHECK_EVERY_ROWS = 250
 ROWS_READ = 1_000

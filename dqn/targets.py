@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from dqn.config import DQNConfig
-from dqn.replay import Batch
-from dqn.returns import Distribution, Returns, of_actions
+from dqn.networks.heads import Distribution, Returns, of_actions
+from dqn.replay.buffer import Batch
 
 Network = Callable[[Tensor], Returns]
 NOT_OFFERED = -1e30  # finite, since −inf times a probability of 0 is NaN

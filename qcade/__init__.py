@@ -6,14 +6,19 @@ from typing import TYPE_CHECKING, Any
 from qcade_core.errors import RunError, UserError
 
 if TYPE_CHECKING:
-    from qcade.exporting import export
-    from qcade.loading import load
-    from qcade.scoring import evaluate
-    from qcade.training import train
+    from qcade.onnx.exporting import export
+    from qcade.runs.loading import load
+    from qcade.runs.scoring import evaluate
+    from qcade.runs.training import train
 
 __all__ = ["RunError", "UserError", "evaluate", "export", "load", "train"]
 
-_HOMES = {"evaluate": "qcade.scoring", "export": "qcade.exporting", "load": "qcade.loading", "train": "qcade.training"}
+_HOMES = {
+    "evaluate": "qcade.runs.scoring",
+    "export": "qcade.onnx.exporting",
+    "load": "qcade.runs.loading",
+    "train": "qcade.runs.training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from qcade_core.checkpoints import Checkpoint, Kind
 from qcade_core.config import RunConfig
-from qcade_core.curves import Curves
 from qcade_core.errors import RunError
 from qcade_core.evaluation import Evaluation, evaluate
 from qcade_core.interrupts import Interrupted, Interrupts
 from qcade_core.learner import Learner, State
 from qcade_core.policy import Policy
 from qcade_core.progress import Display
-from qcade_core.run_folder import RunFolder
 from qcade_core.schedules import next_multiple
 from qcade_core.seeds import derive_seed
+from qcade_core.storage.checkpoints import Checkpoint, Kind
+from qcade_core.storage.logger import Curves
+from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
 
 RECENT_EPISODES = 100  # as in Stable-Baselines3, so that the curves overlay

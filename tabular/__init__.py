@@ -4,19 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tabular.built_in import BUILT_IN, load_model
-    from tabular.mdp import MDP
-    from tabular.planning import NotConverged, Solution, evaluate, solve
-    from tabular.update import q_update
+    from tabular.learning.update import q_update
+    from tabular.models.built_in import BUILT_IN, load_model
+    from tabular.models.mdp import MDP
+    from tabular.planning.solve import NotConverged, Solution, evaluate, solve
 
 __all__ = ["BUILT_IN", "MDP", "NotConverged", "Solution", "evaluate", "load_model", "q_update", "solve"]
 
 # Loaded on first use: `qcade --help` and Atari runs import this package, and need no SciPy.
 _EXPORTS = {
-    "built_in": ("BUILT_IN", "load_model"),
-    "mdp": ("MDP",),
-    "planning": ("NotConverged", "Solution", "evaluate", "solve"),
-    "update": ("q_update",),
+    "models.built_in": ("BUILT_IN", "load_model"),
+    "models.mdp": ("MDP",),
+    "planning.solve": ("NotConverged", "Solution", "evaluate", "solve"),
+    "learning.update": ("q_update",),
 }
 
 

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from qcade import published
-from qcade.configuration import config_from_dict
-from qcade.presets import read_preset
+from qcade.report import published
 from qcade.report.records import Record
 from qcade.report.statistics import iqm, iqm_interval
+from qcade.runs.configuration import config_from_dict
+from qcade.runs.presets import read_preset
 from qcade_core.errors import UserError
 
 T = TypeVar("T")

@@ -3,8 +3,7 @@
 import base64
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from qcade import published
-from qcade.report import charts, tables
+from qcade.report import charts, published, tables
 from qcade.report.groups import Aggregate, Group, partition
 from qcade_core.progress import printable
 

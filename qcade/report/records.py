@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from dqn.atari import STEP_LIMIT
-from qcade.configuration import config_from_dict
-from qcade.environments import find_game, is_csv, is_own_code
+from dqn.envs.atari import STEP_LIMIT
+from qcade.runs.configuration import config_from_dict
+from qcade.runs.environments import find_game, is_csv, is_own_code
 from qcade.sweep.jobs import MACHINE_SETTINGS, PLAN
-from qcade_core.curves import read_metrics
 from qcade_core.errors import UserError
-from qcade_core.run_folder import RunFolder
+from qcade_core.storage.logger import read_metrics
+from qcade_core.storage.run_folder import RunFolder
 
 INCIDENTAL = MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
 LARGEST_NUMBER = 1e100  # so that sums and squares stay finite

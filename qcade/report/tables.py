@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from qcade import published
+from qcade.report import published
 from qcade.report.groups import Aggregate, Group, differing_settings, setting_text
 from qcade_core.progress import clock
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import tomli_w
 
-from qcade.configuration import config_from_dict
-from qcade.environments import is_csv, is_own_code
-from qcade.resuming import LIMITS
+from qcade.runs.configuration import config_from_dict
+from qcade.runs.environments import is_csv, is_own_code
+from qcade.runs.resuming import LIMITS
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.files import write_atomically
-from qcade_core.run_folder import RunFolder
 from qcade_core.settings import flag
+from qcade_core.storage.files import write_atomically
+from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Spaces
 
 # Where and how fast a run goes, not what it learns.

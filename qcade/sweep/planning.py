@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dqn.config import DQNConfig
-from qcade.configuration import Plan, plan_run
-from qcade.environments import find_game
-from qcade.flags import GROUPS
-from qcade.published import suites
+from qcade.cli.flags import GROUPS
+from qcade.report.published import suites
+from qcade.runs.configuration import Plan, plan_run
+from qcade.runs.environments import find_game
 from qcade.sweep.jobs import Job
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError, did_you_mean

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from dqn.config import DQNConfig
-from qcade.environments import find_game
+from qcade.runs.environments import find_game
 from qcade.sweep.jobs import Job
 from qcade_core.errors import UserError
 
@@ -63,7 +63,7 @@ def _memory(job: Job) -> int:
     """Replay is counted even where it may end up on a GPU."""
     if not isinstance(job.config, DQNConfig):
         return TABLE_PROCESS_BYTES + BYTES_PER_PAIR * job.spaces.states * job.spaces.actions
-    from dqn.replay import replay_bytes
+    from dqn.replay.buffer import replay_bytes
 
     stack = job.config.frame_stack if find_game(job.config.env) else 1
     return TORCH_PROCESS_BYTES + replay_bytes(job.config, job.spaces, stack, masked=False)

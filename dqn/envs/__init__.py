@@ -1,0 +1,1 @@
+"""Environments side by side, and the Atari games."""

@@ -1,0 +1,1 @@
+"""Quicker ways to the same values. They wrap the algorithm, which does not know of them."""

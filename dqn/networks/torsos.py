@@ -1,0 +1,109 @@
+"""Torsos: from a batch of inputs to a batch of features."""
+
+import inspect
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from dqn.config import DQNConfig
+from dqn.networks.layers import AdaptiveMaxPool2d, SpectralConv2d
+from qcade_core.errors import UserError
+
+TorsoFactory = Callable[..., nn.Module]
+"""Called with the shape of one input, (channels, height, width) or (features,), if it takes an argument."""
+
+CONVOLUTIONS = {  # channels, kernel, stride
+    "fine": [(16, 3, 1)],
+    "small": [(32, 8, 4), (32, 3, 2)],
+    "dqn2013": [(16, 8, 4), (32, 4, 2)],
+    "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+}
+IMPALA_CHANNELS = (16, 32, 32)
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int, spectral_norm: bool) -> None:
+        super().__init__()
+        conv = SpectralConv2d if spectral_norm else nn.Conv2d
+        self.first, self.second = (
+            conv(channels, channels, 3, padding=1),
+            conv(channels, channels, 3, padding=1),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x.relu()).relu())
+
+
+class FlattenPixels(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1)  # in memory order, so nothing is copied
+
+
+class Ordinary(nn.Module):
+    """Users' code may call `.view`, which channels-last input would break."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+
+
+def torso_name(config: DQNConfig, shape: tuple[int, ...]) -> str:
+    if config.torso == "custom":
+        return "custom"
+    if len(shape) == 1:
+        return "mlp"
+    return config.torso if config.torso != "auto" else "fine" if min(shape[1:]) < 32 else "small"
+
+
+def make_torso(config: DQNConfig, shape: tuple[int, ...], custom: TorsoFactory | None) -> tuple[nn.Sequential, int]:
+    """The torso, and how many features it gives."""
+    name = torso_name(config, shape)
+    if name == "custom":
+        return _custom(custom, shape)
+    return _mlp(config, shape[0]) if name == "mlp" else _convolutional(config, name, shape)
+
+
+def _mlp(config: DQNConfig, features: int) -> tuple[nn.Sequential, int]:
+    layers: list[nn.Module] = []
+    for units in config.mlp_layers:
+        layers += [nn.Linear(features, units), *[nn.LayerNorm(units)] * config.layer_norm, nn.ReLU()]
+        features = units
+    return nn.Sequential(*layers), features
+
+
+def _convolutional(config: DQNConfig, name: str, shape: tuple[int, ...]) -> tuple[nn.Sequential, int]:
+    channels, *sides = shape
+    layers: list[nn.Module] = []
+    if name == "impala":  # Espeholt et al. 2018, figure 3
+        for outputs in (config.width * base for base in IMPALA_CHANNELS):
+            layers += [nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+            layers += [Residual(outputs, config.spectral_norm) for _ in range(2)]
+            channels, sides = outputs, [(side + 1) // 2 for side in sides]
+        layers.append(nn.ReLU())
+    else:
+        for base, kernel, stride in CONVOLUTIONS[name]:
+            layers += [nn.Conv2d(channels, config.width * base, kernel, stride), nn.ReLU(inplace=True)]
+            channels, sides = config.width * base, [(side - kernel) // stride + 1 for side in sides]
+    if min(sides) < 1:
+        raise UserError(f"{shape[1]}×{shape[2]} images are too small for the {name} torso. Use --torso fine.")
+    if 0 < config.pool < max(sides):
+        sides = [min(side, config.pool) for side in sides]
+        layers.append(AdaptiveMaxPool2d((sides[0], sides[1])))
+    torso = nn.Sequential(*layers, FlattenPixels()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return torso, channels * sides[0] * sides[1]
+
+
+def _custom(factory: TorsoFactory | None, shape: tuple[int, ...]) -> tuple[nn.Sequential, int]:
+    if factory is None:
+        raise UserError("This run's torso is its user's own code. In Python, pass the same factory as torso=.")
+    if isinstance(factory, nn.Module):
+        raise UserError("torso= takes a function that makes a module, not a module: torso=lambda shape: MyTorso()")
+    torso = factory(shape) if inspect.signature(factory).parameters else factory()
+    if not isinstance(torso, nn.Module):
+        raise UserError(f"torso= must return a torch.nn.Module, not {type(torso).__name__}.")
+    torso = nn.Sequential(Ordinary(), torso, nn.Flatten()).eval()
+    try:
+        with torch.no_grad():
+            return torso, torso(torch.zeros(2, *shape)).shape[1]
+    except RuntimeError as error:
+        raise UserError(f"The torso must take a float batch of shape {shape}, but: {error}") from error

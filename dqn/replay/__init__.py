@@ -1,0 +1,1 @@
+"""Experience replay: the buffer, n-step returns and priorities."""

@@ -1,0 +1,61 @@
+"""The `qcade` command: finds the subcommand, and turns failures into a short message and an exit status."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+import time
+from typing import NoReturn
+
+from qcade_core.errors import RunError, UserError, did_you_mean
+from qcade_core.progress import printable
+
+COMMANDS = {
+    "train": "learn an environment, or resume a run",
+    "eval": "score a run's policy, or film it",
+    "solve": "compute the exact values of a known model",
+    "sweep": "train many environments, seeds and settings",
+    "report": "compare runs in a table and a web page",
+    "export": "write a run's policy as ONNX",
+    "list": "show the games, presets or models",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[:1].upper()}{message[1:]}. See: {self.prog} --help")
+
+
+def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # ε and γ must not crash a run that is piped on Windows
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _run(sys.argv[1:] if argv is None else argv)
+    except (UserError, RunError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt as interrupt:
+        return getattr(interrupt, "exit_status", 130)
+    except BrokenPipeError:  # as in `qcade list games | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _run(argv: list[str]) -> int:
+    started = time.monotonic()
+    if not argv or argv[0] in ("-h", "--help"):
+        commands = "\n".join(f"  {name:<8}{purpose}" for name, purpose in COMMANDS.items())
+        print(f"usage: qcade COMMAND [--help]\n\nQ-learning from a 3×3 grid to Atari pixels.\n\n{commands}")
+        return 0
+    name = argv[0]
+    if name not in COMMANDS:
+        raise UserError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS) or ' See: qcade --help'}")
+    command = importlib.import_module(f"qcade.cli.{name}")
+    parser = Parser(prog=f"qcade {name}", description=command.__doc__, allow_abbrev=False)
+    command.add_arguments(parser)
+    args, unknown = parser.parse_known_args(argv[1:], argparse.Namespace(started=started))
+    if unknown:
+        hint = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
+        raise UserError(f"Unknown argument {unknown[0]}.{hint or f' See: {parser.prog} --help'}")
+    return command.run(args)

@@ -1,0 +1,66 @@
+"""Score a run's policy on whole episodes, under the rules that its checkpoint holds."""
+
+import argparse
+import dataclasses
+import json
+
+from qcade.runs.loading import load
+from qcade.runs.scoring import rules
+from qcade.video.film import film, video_path
+from qcade_core.errors import UserError
+from qcade_core.evaluation import Evaluation, evaluate
+from qcade_core.progress import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", help="a run's folder")
+    parser.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's final evaluation")
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="episode i is seeded with S + i")
+    parser.add_argument("--epsilon", type=float, metavar="E", help="default: the run's --eval-epsilon")
+    parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, where there is one")
+    parser.add_argument("--env", metavar="NAME", help="the run's own module:Id, or another environment like it")
+    parser.add_argument("--video", metavar="FILE", help="film the first episode, as .mp4 or .gif")
+    parser.add_argument("--q-panel", action="store_true", help="show the Q-values beside the video")
+    parser.add_argument("--video-seconds", type=float, metavar="T", help="film only the first T seconds")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.video is None and (args.q_panel or args.video_seconds is not None):
+        raise UserError("--q-panel and --video-seconds shape a video. Add --video play.mp4")
+    if args.video_seconds is not None and not 0 < args.video_seconds <= 10**6:
+        raise UserError(f"--video-seconds must be above 0 and at most 1,000,000, not {args.video_seconds}.")
+    video = None if args.video is None else video_path(args.video)
+    policy = load(args.run, args.checkpoint, env=args.env)
+    episodes, seed, epsilon = rules(policy, args.episodes, args.seed, args.epsilon)
+    task = policy.task
+    if video:
+        shown = film(policy, task, video, seed, epsilon, q_panel=args.q_panel, seconds=args.video_seconds)
+        rest = evaluate(policy, task, episodes - 1, seed + 1, epsilon)
+        result = Evaluation(
+            [shown.score, *rest.returns], [shown.length, *rest.lengths], [shown.truncated, *rest.truncated]
+        )
+    else:
+        result = evaluate(policy, task, episodes, seed, epsilon)
+    if args.json:
+        about = {
+            "env": task.name,
+            "protocol": task.protocol,
+            "checkpoint": policy.checkpoint,
+            "step": policy.step,
+            **({"video": str(video)} if video else {}),
+        }
+        scores = {"mean": result.mean, "std": result.std, **dataclasses.asdict(result)}
+        print(json.dumps(about | {"seed": seed, "epsilon": epsilon} | scores))
+        return 0
+    cut = sum(result.truncated)
+    print(printable(f"{task.name} ({task.protocol}), ε = {epsilon:g}"))
+    print(f"The {policy.checkpoint} checkpoint, from step {policy.step:,}")
+    print(
+        f"Score {result.mean:,.6g} ± {result.std:,.3g} over {episodes} episodes, "
+        f"from {min(result.returns):,.6g} to {max(result.returns):,.6g}"
+        + (f"; {cut} truncated at the time limit" if cut else "")
+    )
+    if video:
+        print(printable(f"{video} shows the first episode, which scored {result.returns[0]:,.6g}."))
+    return 0

@@ -1,0 +1,153 @@
+"""Solve a known model exactly, or evaluate a policy on it."""
+
+import argparse
+import json
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import tabular
+from qcade_core.errors import RunError, UserError, did_you_mean
+from qcade_core.progress import printable
+
+if TYPE_CHECKING:
+    from tabular import MDP, Solution
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "model",
+        metavar="MODEL",
+        help="a built-in model, a CSV file, or a Gymnasium id with a transition table",
+    )
+    add("--env-kwargs", nargs="+", default=[], metavar="NAME=VALUE", help="arguments for the model")
+    add("--gamma", type=float, metavar="G", help="the discount (default: a built-in model's own, else 0.99)")
+    add("--horizon", type=whole_number, metavar="H", help="plan for this many steps (default: for ever)")
+    add(
+        "--method",
+        default="auto",
+        metavar="M",
+        help="value-iteration (vi), policy-iteration (pi), modified-policy-iteration (mpi) or gauss-seidel; "
+        "with --policy, linear or iteration (default: the fastest for the model)",
+    )
+    add(
+        "--policy",
+        metavar="ACTION|FILE",
+        help="evaluate a policy: one action everywhere, `uniform`, or a CSV file of state,action",
+    )
+    add("--tol", type=float, help="a guaranteed bound on the error of the values (default: 1e-6)")
+    add("--max-iterations", type=whole_number, default=100_000, metavar="N", help="give up after so many")
+    add("--rows", type=whole_number, default=64, metavar="N", help="most states to print (default: 64)")
+    add("--plot", type=Path, metavar="FILE", help="draw the values and the policy (.png, .svg or .pdf)")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def whole_number(text: str) -> int:
+    if not float(text).is_integer() or float(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text}")
+    return int(float(text))
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.plot:
+        from tabular.display import plots
+
+        plots.check_format(args.plot)
+    mdp = _load(args.model, args.env_kwargs).with_gamma(args.gamma)
+    options = {name: getattr(args, name) for name in ("method", "tol", "horizon", "max_iterations")}
+    with warnings.catch_warnings(record=True, action="always", category=tabular.NotConverged) as caught:
+        if args.policy is None:
+            solution = tabular.solve(mdp, **options)
+        else:
+            solution = tabular.evaluate(mdp, _policy(args.policy, mdp), **options)
+    if args.plot:
+        plots.save_plot(solution, args.plot, _title(args, mdp))
+    if args.json:
+        print(json.dumps(_as_json(solution), allow_nan=False))
+    else:
+        _show(solution, args)
+    if not solution.converged:
+        raise RunError(next(str(w.message) for w in caught if w.category is tabular.NotConverged))
+    return 0
+
+
+def _load(name: str, pairs: list[str]) -> "MDP":
+    from qcade.runs.environments import find_game, make_gymnasium, parse_env_kwargs
+
+    kwargs = parse_env_kwargs(pairs)
+    is_file = Path(name).suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx") or Path(name).is_file()
+    if name.lower() in tabular.BUILT_IN or is_file:
+        return tabular.load_model(name, **kwargs)
+    if find_game(name):
+        raise UserError(f"{name} has no transition table to plan on. Learn it with: qcade train")
+    with make_gymnasium(name, kwargs) as env:
+        mdp = tabular.MDP.from_env(env)
+    return mdp
+
+
+def _policy(given: str, mdp: "MDP") -> Any:
+    from tabular.models.from_csv import read_policy
+
+    if given in mdp.actions:
+        return given
+    if Path(given).is_file() or given.lower().endswith(".csv"):
+        return read_policy(Path(given), mdp)
+    if given.lower() in ("uniform", "random"):
+        return mdp.offered / mdp.offered.sum(axis=1, keepdims=True).clip(min=1)
+    if given.isdecimal() and not any(name.isdecimal() for name in mdp.actions):
+        return int(given)  # as Gymnasium numbers them
+    hint = did_you_mean(given, mdp.actions[:1000]) or f" Actions: {', '.join(mdp.actions[:12])}."
+    raise UserError(f"--policy {given!r} is neither an action nor a file.{hint}")
+
+
+def _title(args: argparse.Namespace, mdp: "MDP") -> str:
+    from tabular.display.text import label
+
+    subject = "optimal" if args.policy is None else f"policy {label(Path(args.policy).name)}"
+    horizon = f", {args.horizon:,} to go" if args.horizon else ""
+    return f"{label(Path(args.model).name)}: {subject}, γ = {mdp.gamma:.12g}{horizon}"
+
+
+def _show(solution: "Solution", args: argparse.Namespace) -> None:
+    from rich.console import Console
+
+    from tabular.display import text
+
+    mdp = solution.mdp
+    # Wide enough for any table: a squeezed column would lose digits.
+    say = Console(markup=False, emoji=False, highlight=False, width=1000).print
+    say(_title(args, mdp) + (". Values are costs: less is better." if mdp.costs else ""), end="\n\n")
+    say(text.values_table(solution, args.rows))
+    if mdp.n_states > args.rows:
+        say(f"… and {mdp.n_states - args.rows:,} more states: see --rows, --json or --plot.")
+    if solution.policies is not None and args.policy is None:
+        say("\nThe policy at each step:\n")
+        say(text.steps_table(solution, args.rows))
+    say(f"\nValue at the start: {solution.start_value:z.8g}")
+    say(f"Error at most {solution.error_bound:.1e} ({solution.method}, iterations: {solution.iterations:,})")
+    if args.plot:
+        say(f"Drew {printable(str(args.plot))}")
+
+
+def _as_json(solution: "Solution") -> dict[str, Any]:
+    import numpy as np
+
+    mdp = solution.mdp
+    names = np.array([*mdp.actions, None], object)  # a terminal state's action is −1
+    result = {
+        "states": mdp.states,
+        "actions": mdp.actions,
+        "gamma": mdp.gamma,
+        "costs": mdp.costs,
+        "values": solution.values.tolist(),
+        "q": np.where(mdp.offered, solution.q.astype(object), np.array(None)).tolist(),
+        "policy": names[solution.policy].tolist(),
+        "ties": [names[:-1][row].tolist() for row in solution.chosen],
+        "start_value": solution.start_value,
+        "error_bound": solution.error_bound if np.isfinite(solution.error_bound) else None,
+        "converged": solution.converged,
+        "method": solution.method,
+        "iterations": solution.iterations,
+    }
+    return result if solution.policies is None else result | {"policies": names[solution.policies].tolist()}

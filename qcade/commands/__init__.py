@@ -1,1 +1,0 @@
-"""One module a command, each with `add_arguments(parser)` and `run(args)`."""

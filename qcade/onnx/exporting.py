@@ -1,0 +1,120 @@
+"""A policy as one ONNX file: raw observations in, Q-values out, for any batch size."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dqn.config import DQNConfig
+from qcade.runs import environments
+from qcade.runs.action_names import action_names
+from qcade.runs.loading import TrainedPolicy
+from qcade_core.errors import RunError, UserError, require_extra
+from qcade_core.storage.outputs import output_path, replacing
+from qcade_core.task import Spaces
+from tabular.learning.policy import TablePolicy
+
+if TYPE_CHECKING:
+    import onnx
+
+LARGEST_MODEL = 2_000_000_000  # one protobuf message holds 2 GiB
+TOLERANCE = 1e-3  # of the largest Q-value; rounding in float32 stays far below it
+
+
+def export(policy: TrainedPolicy, file: str | Path) -> float:
+    """Writes the model once ONNX Runtime has agreed with the policy, and returns their largest difference."""
+    path = output_path(file, ".onnx")
+    require_extra("export", "Export", "onnx", "onnxscript", "onnxruntime")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use to its makers
+    import onnx
+
+    from qcade.onnx.tables import table_model
+
+    if sum(array.nbytes for array in policy.arrays().values()) > LARGEST_MODEL:
+        raise UserError("This policy is over 2 GB, too large for one ONNX file. Use qcade.load instead.")
+    with replacing(path) as partial:
+        if isinstance(policy.learned, TablePolicy):
+            model = table_model(policy.spaces, policy.learned.table)
+        else:
+            from qcade.onnx.networks import network_model
+
+            model = network_model(policy.learned, sample_observations(policy.spaces, 2))  # type: ignore[arg-type]
+        onnx.helper.set_model_props(model, _metadata(policy))
+        difference = _verify(model, policy)
+        onnx.save(model, partial)
+    return difference
+
+
+def sample_observations(spaces: Spaces, count: int) -> np.ndarray:
+    """Made without the environment, which may be code that the user has not handed back."""
+    random, shape = np.random.default_rng(0), (count, *spaces.shape)
+    if spaces.kind == "discrete":
+        return (random.integers(spaces.sizes, size=(count, len(spaces.sizes))) + spaces.starts).reshape(shape)
+    if spaces.dtype == "uint8":
+        return random.integers(256, size=shape, dtype=np.uint8)
+    return random.standard_normal(shape, np.float32)
+
+
+def _verify(model: "onnx.ModelProto", policy: TrainedPolicy) -> float:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    differences = []
+    for count in (1, 5):
+        observations = sample_observations(policy.spaces, count)
+        theirs, ours = session.run(None, {"observations": observations})[0], policy.q_batch(observations)
+        offered = np.isfinite(ours)
+        slack = TOLERANCE * abs(ours[offered]).max(initial=1e-3)
+        if theirs.shape != ours.shape or not np.allclose(theirs, ours, rtol=0, atol=slack):
+            raise RunError("The ONNX model's Q-values differ from the policy's, so no file was written.")
+        differences.append(abs(theirs[offered] - ours[offered]).max(initial=0))
+    return float(max(differences))
+
+
+def _metadata(policy: TrainedPolicy) -> dict[str, str]:
+    config, spaces = policy.config, policy.spaces
+    about = {
+        **_about_environment(policy),
+        "env_kwargs": json.dumps(config.env_kwargs),
+        "algo": config.algo,
+        "checkpoint": policy.checkpoint,
+        "step": policy.step,
+        "observation_shape": list(spaces.shape),
+        "observation_dtype": spaces.dtype,
+        "preprocessing": _preprocessing(policy),
+        "first_action": spaces.first_action,
+        "action": "argmax(q_values) + first_action; -inf marks an action known not to be on offer",
+        "eval_epsilon": config.eval_epsilon,
+    }
+    return {key: str(value) for key, value in about.items()}
+
+
+def _about_environment(policy: TrainedPolicy) -> dict[str, str]:
+    try:
+        task = policy.task
+    except UserError:  # own code that was not handed back, or a missing package: the model needs neither
+        return {"env": Path(policy.config.env).name}
+    with task.make() as env:
+        names = json.dumps(action_names(task, env), ensure_ascii=False)
+    return {"env": task.name, "protocol": task.protocol, "action_names": names}
+
+
+def _preprocessing(policy: TrainedPolicy) -> str:
+    config, spaces = policy.config, policy.spaces
+    if isinstance(config, DQNConfig) and environments.find_game(config.env):
+        return (
+            "Repeat each action for 4 frames, take the pixel-wise maximum of the last two in grayscale, "
+            f"and resize it to {config.frame_size}x{config.frame_size}, as ale_py's AtariVectorEnv does. "
+            f"Stack the newest {config.frame_stack}, oldest first; a game's first frame fills the stack. "
+            f"Actions are ALE's {'full' if config.full_action_space else 'minimal'} set. "
+            "Pass bytes from 0 to 255: centring and scaling are inside the model."
+        )
+    if spaces.kind == "discrete":
+        return (
+            f"None: pass the environment's observations, each as {math.prod(spaces.shape)} whole number(s), "
+            f"which start at {list(spaces.starts)} and take {list(spaces.sizes)} values."
+        )
+    return "None: pass the environment's observations. Centring and scaling are inside the model."

@@ -1,0 +1,1 @@
+"""Starting, resuming, opening and scoring a run."""

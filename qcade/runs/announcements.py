@@ -1,0 +1,74 @@
+"""What a run says before it starts and after it ends."""
+
+import shlex
+import sys
+from typing import Any
+
+from qcade.runs.environments import is_own_code
+from qcade_core.config import RunConfig
+from qcade_core.progress import clock
+from qcade_core.session import Session
+
+
+def opening(session: Session) -> None:
+    config, learner, path = session.config, session.learner, session.folder.path
+    limits = [
+        *([f"{config.steps:,} steps"] if config.steps else []),
+        *([f"{config.minutes:g} minutes"] if config.minutes else []),
+        *([f"a score of {config.stop_at_score:g}"] if config.stop_at_score is not None else []),
+    ]
+    session.display.table(
+        {
+            "Environment": f"{session.task.name} ({session.task.protocol})",
+            "Learner": f"{config.algo}, preset {config.preset}, seed {config.seed}",
+            **learner.describe(),
+            "Until": " or ".join(limits) or "Ctrl-C",
+            "Folder": str(path),
+            "Curves": shlex.join(["tensorboard", "--logdir", str(path)]),
+        }
+    )
+    if config.steps and config.steps <= learner.warmup_steps:
+        session.display.say(
+            f"Warning: this run will not learn. Its {config.steps:,} steps end within the warm-up of "
+            f"{learner.warmup_steps:,}. Raise --steps, or lower --warmup-steps."
+        )
+
+
+def closing(session: Session, summary: dict[str, Any]) -> None:
+    config, path = session.config, str(session.folder.path)
+    lines = [f"Trained for {summary['steps']:,} steps in {clock(summary['seconds'])}."]
+    if final := summary.get("evaluation"):
+        lines.append(
+            f"Score {summary['score']:,.6g} ± {final['std']:,.3g} over {len(final['returns'])} fresh episodes "
+            f"({final['checkpoint']} checkpoint, ε = {final['epsilon']:g}, {session.task.protocol})."
+        )
+    lines += [
+        "Next:",
+        "  " + _eval_command(session),
+        "  " + shlex.join(["qcade", "report", path]),
+        "  " + resume_command(config, path, steps=2 * summary["steps"]),
+    ]
+    session.display.say("\n".join(lines))
+
+
+def resume_command(config: RunConfig, path: str, steps: int | None = None) -> str:
+    if _needs_python(config):
+        return f"qcade.train(..., resume={path!r}{f', steps={steps}' if steps else ''})  # the same env and torso"
+    program = ["python", sys.argv[0]] if sys.argv[0].endswith("train.py") else ["qcade", "train"]
+    return shlex.join([*program, "--resume", path, *_env_option(config), *(["--steps", str(steps)] if steps else [])])
+
+
+def _eval_command(session: Session) -> str:
+    config, path = session.config, str(session.folder.path)
+    if _needs_python(config):
+        return f"qcade.evaluate(qcade.load({path!r}, ...))  # the same env and torso"
+    video = ["--video", "play.gif"] if session.task.atari_rom else []  # others may need an extra to be drawn
+    return shlex.join(["qcade", "eval", path, *_env_option(config), *video])
+
+
+def _needs_python(config: RunConfig) -> bool:
+    return config.env.startswith("<") or getattr(config, "torso", "") == "custom"
+
+
+def _env_option(config: RunConfig) -> list[str]:
+    return ["--env", config.env] if is_own_code(config.env) else []

@@ -1,0 +1,131 @@
+"""Opens a stored run: its policy, and the environment that it was trained in."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+
+from dqn.config import DQNConfig
+from dqn.envs import atari
+from qcade.runs import environments
+from qcade.runs.configuration import config_from_dict
+from qcade.runs.environments import Environment
+from qcade_core.config import RunConfig
+from qcade_core.errors import UserError
+from qcade_core.policy import Policy
+from qcade_core.progress import printable
+from qcade_core.storage.checkpoints import Checkpoint
+from qcade_core.storage.run_folder import RunFolder
+from qcade_core.task import Spaces, Task
+
+if TYPE_CHECKING:
+    from dqn.networks.torsos import TorsoFactory
+
+
+class TrainedPolicy(Policy):
+    """A table or a network, with the run that it came from."""
+
+    def __init__(
+        self, folder: RunFolder, checkpoint: Checkpoint, env: Environment | None, torso: "TorsoFactory | None"
+    ) -> None:
+        self.learned = policy_from(checkpoint, torso)
+        super().__init__(self.learned.spaces)
+        self.config = config_from_dict(checkpoint.about["config"])
+        self.checkpoint, self.step = checkpoint.kind, checkpoint.about["step"]
+        self._folder, self._about, self._env = folder, checkpoint.about, env
+
+    def __repr__(self) -> str:
+        return f"<policy for {self.config.env}: the {self.checkpoint} checkpoint, at step {self.step:,}>"
+
+    def q_batch(self, observations: np.ndarray) -> np.ndarray:
+        return self.learned.q_batch(observations)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.learned.arrays()
+
+    @functools.cached_property
+    def task(self) -> Task:
+        return stored_task(self._folder, self.config, self._about, self._env)
+
+    def make_env(self, render_mode: str | None = None) -> gym.Env:
+        """The environment under the run's own rules, with raw rewards and whole games."""
+        return self.task.make(render_mode=render_mode)
+
+
+def load(
+    run: str | os.PathLike[str],
+    checkpoint: str | None = None,
+    *,
+    env: Environment | None = None,
+    torso: "TorsoFactory | None" = None,
+) -> TrainedPolicy:
+    """The policy of a run: its "best" checkpoint where there is one, else its "last". It runs on the CPU.
+
+    `env` and `torso` hand back the user's own code, which a run never stores.
+    """
+    if checkpoint not in (None, "last", "best"):
+        raise UserError(f'checkpoint must be "last" or "best", not {checkpoint!r}.')
+    folder = RunFolder.existing(run := Path(run))
+    for kind in ("best", "last"):
+        if checkpoint in (None, kind) and (found := folder.checkpoints.load(kind, _warn)):
+            return TrainedPolicy(folder, found, env, torso)
+    if checkpoint == "best" and folder.checkpoints.paths("last"):
+        raise UserError(f"{run} has no best checkpoint, as it has not been evaluated. Use --checkpoint last.")
+    raise UserError(f"{run} has no checkpoint yet. Wait for one, or go on training with --resume {run}")
+
+
+def policy_from(checkpoint: Checkpoint, torso: "TorsoFactory | None", device: str = "cpu") -> Policy:
+    config = config_from_dict(checkpoint.about["config"])
+    with checkpoint.being_read():
+        spaces = Spaces.from_dict(checkpoint.about["spaces"])
+        if isinstance(config, DQNConfig):
+            from dqn.policy import NetworkPolicy
+
+            return NetworkPolicy.from_arrays(config, spaces, checkpoint.policy, torso, device)
+        from tabular.learning.policy import TablePolicy
+
+        return TablePolicy(spaces, checkpoint.policy)
+
+
+def stored_task(folder: RunFolder, config: RunConfig, about: dict[str, Any], env: Environment | None) -> Task:
+    """The task that a checkpoint was trained on or, under the same rules, the `env` that the user names."""
+    name, kwargs = config.env, config.env_kwargs
+    if env is None:
+        environments.require_named_by_user(name)
+        env = _own_model_file(folder, about) if environments.is_csv(name) else name
+    elif environments.env_name(env) != name:
+        # Own code may have moved or been wrapped; any other environment has arguments of its own.
+        kwargs = kwargs if environments.is_own_code(name) and not callable(env) else {}
+        name = environments.env_name(env)
+    if (game := environments.find_game(env)) and isinstance(config, DQNConfig):
+        sticky = config.sticky_actions if game.sticky_actions is None else game.sticky_actions
+        task = atari.atari_task(game, dataclasses.replace(config, sticky_actions=sticky))
+    elif model := environments.load_model(env, kwargs):
+        task = environments.model_task(name, model, config.max_episode_steps)
+    else:
+        task = environments.gymnasium_task(env, kwargs, config.max_episode_steps)
+    if "spaces" in about and task.spaces != Spaces.from_dict(about["spaces"]):
+        raise UserError(f"{name} has other observations or actions than this run's {config.env}. Name one like it.")
+    return task
+
+
+def model_note(content: bytes) -> dict[str, str]:
+    """What a checkpoint keeps of the run's model.csv."""
+    return {"model_sha256": hashlib.sha256(content).hexdigest()}
+
+
+def _own_model_file(folder: RunFolder, about: dict[str, Any]) -> Path:
+    file = folder.model_file
+    if not file.is_file() or (about and not model_note(file.read_bytes()).items() <= about.items()):
+        raise UserError(f"{file} is missing or altered. Copy the run's original CSV file there.")
+    return file
+
+
+def _warn(text: str) -> None:
+    print(f"warning: {printable(text)}", file=sys.stderr)

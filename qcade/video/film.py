@@ -1,0 +1,137 @@
+"""Films an episode at true speed. Frames go straight to the file, so a long game takes no more memory."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from qcade.runs.action_names import action_names
+from qcade.video.gif import write_gif
+from qcade.video.q_panel import QPanel
+from qcade_core.errors import UserError, missing_extra, require_extra
+from qcade_core.evaluation import Episode
+from qcade_core.policy import Policy
+from qcade_core.storage.outputs import output_path, replacing
+from qcade_core.task import Task
+
+DEFAULT_FPS = 30
+LEAST_SIDE = 400  # smaller pictures are enlarged, or players would blur them
+
+
+def video_path(file: str | Path) -> Path:
+    path = output_path(file, ".mp4", ".gif")
+    if path.suffix.lower() == ".mp4":
+        require_extra("video", "An MP4 file", "imageio_ffmpeg")
+    return path
+
+
+def film(
+    policy: Policy,
+    task: Task,
+    path: Path,
+    seed: int,
+    epsilon: float,
+    *,
+    q_panel: bool = False,
+    seconds: float | None = None,
+) -> Episode:
+    """Plays the whole episode that `evaluate` plays with this seed. Films it, or its first `seconds`."""
+    with replacing(path) as partial, rendering_env(task) as env:
+        episode, fps = Episode(env, seed, epsilon, task.spaces.first_action), frame_rate(env)
+        steps = play(policy, episode)
+        filmed = itertools.islice(steps, max(1, round(seconds * fps)) if seconds else None)
+        frames = _frames(episode, filmed, QPanel(action_names(task, env)) if q_panel else None)
+        if partial.suffix == ".gif":
+            with partial.open("wb") as file:
+                write_gif(file, frames, fps)
+        else:
+            _write_mp4(partial, frames, fps)
+        for _ in steps:
+            pass
+    return episode
+
+
+def play(policy: Policy, episode: Episode) -> Iterator[np.ndarray | None]:
+    """Pauses in each state with its Q-values, before acting on them, and in the final state with None."""
+    while not episode.over:
+        q = policy.q_values(episode.observation)
+        yield q
+        episode.step(q)
+    yield None
+
+
+@contextlib.contextmanager
+def rendering_env(task: Task) -> Iterator[gym.Env]:
+    cannot = f"{task.name} cannot be filmed. Give it an rgb_array render_mode, or drop --video."
+    if not task.atari_rom:
+        with task.make() as plain:
+            if "rgb_array" not in plain.metadata.get("render_modes", ()):
+                raise UserError(cannot)
+    try:
+        with _headless(), task.make(render_mode="rgb_array") as env:
+            if env.render_mode != "rgb_array":
+                raise UserError(cannot)
+            yield env
+    except gym.error.DependencyNotInstalled:
+        raise missing_extra("video", f"Drawing {task.name}") from None
+
+
+@contextlib.contextmanager
+def _headless() -> Iterator[None]:
+    """Or pygame looks for a display, and complains where there is none."""
+    with contextlib.ExitStack() as restore:
+        if "SDL_VIDEODRIVER" not in os.environ:
+            os.environ["SDL_VIDEODRIVER"] = "dummy"
+            restore.callback(os.environ.pop, "SDL_VIDEODRIVER", None)
+        yield
+
+
+def frame_rate(env: gym.Env) -> float:
+    return env.metadata.get("render_fps") or DEFAULT_FPS
+
+
+def screen(env: gym.Env) -> Image.Image:
+    return Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")
+
+
+def _frames(episode: Episode, steps: Iterator[np.ndarray | None], panel: QPanel | None) -> Iterator[np.ndarray]:
+    size = None
+    for q in steps:
+        image = screen(episode.env)
+        if size is None:
+            zoom = -(-LEAST_SIDE // max(image.size))
+            size = (zoom * image.width, zoom * image.height)
+        image = image.resize(size, Image.Resampling.NEAREST)
+        yield np.asarray(panel.beside(image, q, episode) if panel else image)
+
+
+def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    import imageio_ffmpeg
+
+    first = next(frames)
+    writer = imageio_ffmpeg.write_frames(
+        str(path),
+        (first.shape[1], first.shape[0]),
+        fps=fps,
+        codec="libx264",
+        quality=None,
+        macro_block_size=1,
+        ffmpeg_log_level="error",
+        # Players need even sides, and padding keeps the pixels sharp where scaling would not.
+        output_params=["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-crf", "18", "-preset", "veryfast"],
+    )
+    with contextlib.closing(writer):
+        writer.send(None)
+        for frame in itertools.chain([first], frames):
+            writer.send(frame)
+    # The library ignores ffmpeg's exit status, and a file cut short by a full disk has no index.
+    try:
+        with contextlib.closing(imageio_ffmpeg.read_frames(str(path))) as reader:
+            next(reader)
+    except (OSError, RuntimeError):
+        raise OSError("ffmpeg did not finish the file") from None

@@ -1,0 +1,1 @@
+"""Models and solutions as text and pictures."""

@@ -1,0 +1,39 @@
+"""Pictures of a model being played, for videos."""
+
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from tabular.models.mdp import MDP
+
+SIDE, CAPTION = 288, 32
+PAPER, CELL, CURRENT, INK = (255, 255, 255), (226, 232, 240), (250, 190, 60), (20, 30, 45)
+NARROWEST_LABELLED_CELL = 36
+
+
+def draw_frame(mdp: MDP, state: int, last_move: tuple[int, float] | None) -> np.ndarray:
+    """The states as cells, with the current one lit, over a line that tells the last action and reward."""
+    columns = mdp.grid[1] if mdp.grid else math.ceil(math.sqrt(mdp.n_states))
+    cell = SIDE / max(columns, math.ceil(mdp.n_states / columns))
+    image = Image.new("RGB", (SIDE, SIDE + CAPTION), PAPER)
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(14)
+    labelled = cell >= NARROWEST_LABELLED_CELL
+    if not labelled:
+        draw.rectangle((0, 0, SIDE, SIDE), CELL)
+    for shown in range(mdp.n_states) if labelled else [state]:
+        top, left = (cell * index for index in divmod(shown, columns))
+        side = max(cell - 2, 3)
+        draw.rectangle((left, top, left + side, top + side), CURRENT if shown == state else CELL)
+        if labelled:
+            name = _one_line(mdp.states[shown], int(cell // 8))
+            draw.text((left + cell / 2, top + cell / 2), name, INK, font, anchor="mm")
+    caption = _one_line(mdp.states[state], 14)
+    if last_move:
+        caption = f"{_one_line(mdp.actions[last_move[0]], 12)} > {caption}, reward {last_move[1]:g}"
+    draw.text((SIDE / 2, SIDE + CAPTION / 2), caption, INK, font, anchor="mm")
+    return np.array(image)
+
+
+def _one_line(name: str, width: int) -> str:
+    return " ".join(name.split())[:width]

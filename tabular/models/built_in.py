@@ -1,0 +1,100 @@
+"""The models that come with qcade, by name."""
+
+import inspect
+import numbers
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qcade_core.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:
+    from tabular.models.mdp import MDP
+
+Row = tuple[str, str, str, float, float, bool]  # state, action, next state, probability, reward, done
+MOST_ARMS = 10_000
+
+
+def mario() -> "MDP":
+    moves = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+    rows: list[Row] = []
+    for cell in range(9):
+        state, (row, column) = str(cell + 1), divmod(cell, 3)
+        reward = {"3": 1, "6": -10}.get(state, 0)
+        for action, (down, right) in moves.items():
+            target = 3 * min(max(row + down, 0), 2) + min(max(column + right, 0), 2)
+            landings = {"3": 0.8, "2": 0.2} if (state, action) == ("6", "up") else {str(target + 1): 1.0}
+            rows += [(state, action, landing, chance, reward, False) for landing, chance in landings.items()]
+    return _model(rows, 0.9, start=[1 / 9] * 9, grid=(3, 3))
+
+
+def machine() -> "MDP":
+    rows: list[Row] = []
+    for state in ("dirty", "clean", "painted"):
+        painted = {"painted": 0.8, "clean": 0.1, "dirty": 0.1} if state == "clean" else {state: 1.0}
+        rows += [(state, "wash", "clean", 0.9, -3, False), (state, "wash", "dirty", 0.1, -3, False)]
+        rows += [(state, "paint", result, chance, -3, False) for result, chance in painted.items()]
+        rows += [(state, "eject", "ejected", 1, 10 if state == "painted" else 0, True)]
+    rows += [("ejected", action, "ejected", 1, 0, True) for action in ("wash", "paint", "eject")]
+    return _model(rows, 0.99)
+
+
+def three_state() -> "MDP":
+    rows: list[Row] = []
+    for state, after_b in {"a": "c", "b": "a", "c": "c"}.items():
+        rows += [(state, "A", "b", 1, float(state == "b"), False), (state, "B", after_b, 1, 0, False)]
+    return _model(rows, 0.9)
+
+
+def bandit(arms: int | Sequence[float] = 5) -> "MDP":
+    """`arms` is each arm's chance of paying 1, or a number of arms, whose chances are then evenly spread."""
+    if isinstance(arms, int) and 1 <= arms <= MOST_ARMS:
+        arms = [(arm + 0.5) / arms for arm in range(arms)]
+    if not (
+        isinstance(arms, list | tuple)
+        and 1 <= len(arms) <= MOST_ARMS
+        and all(isinstance(chance, numbers.Real) and 0 <= float(chance) <= 1 for chance in arms)
+    ):
+        raise UserError(f"arms must be a count up to {MOST_ARMS:,}, or chances to win such as arms=[0.2,0.8].")
+    rows: list[Row] = []
+    for arm, chance in enumerate(arms, 1):
+        rows += [("start", f"arm{arm}", "start", p, pay, True) for p, pay in ((chance, 1), (1 - chance, 0))]
+    return _model(rows, 0.99)
+
+
+_MODELS: dict[str, tuple[Callable[..., "MDP"], str]] = {
+    "mario": (mario, "a 3×3 grid with a prize, a pit and one slippery move (γ = 0.9)"),
+    "machine": (machine, "wash, paint and eject an object, at a price (γ = 0.99)"),
+    "three-state": (three_state, "three states and two actions, small enough for paper (γ = 0.9)"),
+    "bandit": (bandit, "one pull of one of five arms; --env-kwargs arms=10 or arms=[0.2,0.8]"),
+}
+BUILT_IN = {name: description for name, (_, description) in _MODELS.items()}
+
+
+def load_model(name_or_csv_path: str | Path, /, **kwargs: Any) -> "MDP":
+    """A built-in model or a CSV file. Every model takes `gamma`; `bandit` takes `arms` too."""
+    from tabular.models.mdp import MDP
+
+    name, gamma = str(name_or_csv_path), kwargs.pop("gamma", None)
+    if name.lower() in _MODELS:
+        make = _MODELS[name.lower()][0]
+    elif Path(name).suffix or Path(name).is_file():
+        make = lambda: MDP.from_csv(name)  # noqa: E731
+    else:
+        hint = did_you_mean(name, BUILT_IN) or f" Name a CSV file, or one of {', '.join(BUILT_IN)}."
+        raise UserError(f"There is no model called {name!r}.{hint}")
+    known = inspect.signature(make).parameters
+    if unknown := [key for key in kwargs if key not in known]:
+        raise UserError(f"{name} has no argument {unknown[0]!r}. It takes: {', '.join([*known, 'gamma'])}.")
+    return make(**kwargs).with_gamma(gamma)
+
+
+def _model(rows: list[Row], gamma: float, **options: Any) -> "MDP":
+    from tabular.models.mdp import MDP
+    from tabular.models.transitions import from_rows
+
+    states = {name: number for number, name in enumerate(dict.fromkeys(row[0] for row in rows))}
+    actions = {name: number for number, name in enumerate(dict.fromkeys(row[1] for row in rows))}
+    numbered = ((states[s], actions[a], states[landing], p, r, done) for s, a, landing, p, r, done in rows)
+    transitions, shape = from_rows(numbered, len(actions)), (len(states), len(actions))
+    return MDP.from_transitions(transitions, shape, gamma, states=list(states), actions=list(actions), **options)

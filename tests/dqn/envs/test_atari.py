@@ -1,0 +1,149 @@
+import contextlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from toys import QUICK_ATARI, advance_to, flags, last, metrics, same_weights
+
+import qcade
+from dqn.config import DQNConfig
+from dqn.envs import atari, vector
+from dqn.learner import DQNLearner
+from qcade.runs.configuration import plan_run
+from qcade.runs.environments import find_game
+from qcade_core import evaluation
+from qcade_core.evaluation import evaluate
+from qcade_core.policy import Policy
+
+
+@pytest.mark.parametrize(
+    ("name", "sticky"), [("Pong", 0), ("pong", 0), ("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0)]
+)
+def test_ten_steps_are_forty_frames(name, sticky):
+    plan = plan_run(name, {})
+    assert (plan.task.name, plan.config.sticky_actions) == ("Pong", sticky)
+    with plan.task.make() as env:
+        _, first = env.reset(seed=0)
+        *_, info = [env.step(0) for _ in range(10)][-1]
+    assert info["episode_frame_number"] - first["episode_frame_number"] == 40
+
+
+def test_every_game_has_each_spelling():
+    assert len(atari.titles()) == 104
+    for title in atari.titles():
+        rom = find_game(title).rom
+        spellings = [rom, rom.replace("_", " ").title(), f"ALE/{title}-v5", f"{title}NoFrameskip-v4"]
+        assert {find_game(spelling).rom for spelling in spellings} == {rom}
+    assert find_game("ALE/TicTacToe3D-v5").rom == "tic_tac_toe_3d"
+    assert find_game("Blackjack-v1") is None
+
+
+def test_a_spelling_overrides_the_presets_protocol():
+    assert plan_run("Pong", {"preset": "btr"}).config.sticky_actions == 0.25
+    assert plan_run("PongNoFrameskip-v4", {"preset": "btr"}).config.sticky_actions == 0
+
+
+class ThreeLives:
+    """Stands in for ALE: each step pays and costs a life."""
+
+    def __init__(self):
+        self.script = iter([(4, 2), (7, 1), (10, 0), (0, 3)])
+
+    def reset(self, seed):
+        return np.zeros((1, 1, 84, 84), np.uint8), {"lives": np.array([3])}
+
+    def recv(self):
+        reward, lives = np.array(next(self.script))[:, None]
+        return np.zeros((1, 1, 84, 84), np.uint8), reward, lives == 0, np.array([False]), {"lives": lives}
+
+
+@pytest.mark.parametrize("life_ends_return", [False, True])
+def test_scores_are_raw_and_of_whole_games(life_ends_return, monkeypatch):
+    monkeypatch.setattr(vector, "emulator", lambda *_: ThreeLives())
+    envs = vector.AtariEnvironments("any", DQNConfig(life_ends_return=life_ends_return), 1)
+    envs.start(0)
+    steps = [envs.recv() for _ in range(4)]
+    assert [step.finished.scores.tolist() for step in steps] == [[], [], [21], []]
+    assert [step.rewards[0] for step in steps] == [1, 1, 1, 0]
+    assert [step.ended[0] for step in steps[:3]] == [life_ends_return, life_ends_return, True]
+    assert [step.acted[0] for step in steps] == [True, True, True, False]
+
+
+class Idle(Policy):
+    def q_batch(self, observations):
+        return np.eye(self.spaces.actions)[[0] * len(observations)]
+
+    def arrays(self):
+        return {}
+
+
+def test_a_game_that_never_ends_is_cut_off():
+    task = plan_run("Breakout", {"max_episode_steps": 1000}).task
+    result = evaluate(Idle(task.spaces), task, 1, seed=0, epsilon=0)
+    assert (result.returns, result.lengths, result.truncated) == ([0], [1000], [True])
+
+
+def test_a_bad_action_raises_where_ale_would_hang():
+    with plan_run("Pong", {}).task.make() as env:
+        env.reset()
+        with pytest.raises(qcade.UserError, match="not in Discrete"):
+            env.step(6)
+
+
+def test_acting_learning_and_evaluation_see_the_same_input():
+    plan = plan_run("Pong", QUICK_ATARI | {"noop_max": 0, "num_envs": 1, "warmup_steps": 99, "device": "cpu"})
+    with contextlib.closing(DQNLearner(plan.config, plan.task)) as learner, plan.task.make() as env:
+        played = [env.reset(seed=0)[0]]
+        for step in range(30):
+            assert np.array_equal(learner.replay.newest_observations()[0], played[-1])
+            advance_to(learner, step + 1)
+            played.append(env.step(learner.replay.state()["actions"][step])[0])
+        slots, batch = learner.replay.sample()
+    assert np.array_equal(batch.observations, np.array(played)[slots])
+    inputs = learner.agent.online.inputs
+    assert torch.equal(inputs(batch.observations, torch.bfloat16).float(), inputs(batch.observations, torch.float32))
+    assert np.allclose(
+        learner.policy().q_batch(batch.observations.numpy()), learner.agent.evaluated(batch.observations).q
+    )
+
+
+@pytest.mark.parametrize("preset", ["laptop", "gpu", "dqn2013", "dqn2015", "c51", "qrdqn", "iqn", "rainbow", "btr"])
+def test_preset_trains_saves_loads_and_evaluates(preset, cli):
+    settings = flags(**QUICK_ATARI, steps=64, update_every=8, eval_episodes=0)
+    assert cli("train", "--env", "Breakout", "--preset", preset, "--out", "run", *settings)[0] == 0
+    assert metrics("run")[-1]["train/n_updates"] >= 3
+    status, out, _ = cli("eval", "run", "--episodes", 1, "--json")
+    assert (status, json.loads(out)["lengths"]) == (0, [50])
+
+
+def test_rules_come_from_the_checkpoint_and_a_resume_starts_new_games(cli, tmp_path):
+    settings = flags(**QUICK_ATARI, steps=60, eval_episodes=1, eval_epsilon=0.3)
+    cli("train", "--env", "ALE/Pong-v5", "--full-action-space", "--out", "run", *settings)
+    before = last("run").training["learner"]["replay"]
+    assert "new episodes start" in cli("train", "--resume", "run", "--steps", 80)[1]
+    after, seam = last("run").training["learner"]["replay"], 2 * before["rows_written"]
+    assert after["fates"][seam - 4 : seam + 2].tolist() == [2, 2, 0, 0, 2, 2]  # no window crosses the gap,
+    assert after["ages"][seam - 2 : seam + 4].tolist() == [3, 3, 0, 0, 1, 1]  # and no stack
+    assert json.loads((tmp_path / "run/summary.json").read_text())["frames"] == 320
+
+    (tmp_path / "run/config.toml").write_text('env = "Breakout"')
+    result = json.loads(cli("eval", "run", "--json")[1])
+    assert (result["env"], result["epsilon"]) == ("Pong", 0.3)
+    assert "sticky actions 0.25" in result["protocol"]
+    assert qcade.load("run").make_env().action_space.n == 18
+
+
+def test_a_seed_fixes_an_atari_run_despite_the_threads(tmp_path):
+    for name in "ab":
+        qcade.train("ALE/Breakout-v5", out=tmp_path / name, steps=150, eval_episodes=0, device="cpu", **QUICK_ATARI)
+    assert same_weights(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_runs_evaluations_keep_to_its_cores(tmp_path, monkeypatch):
+    pools = []
+    monkeypatch.setattr(evaluation, "usable_cores", lambda: 8)
+    monkeypatch.setattr(evaluation, "ThreadPoolExecutor", lambda size: pools.append(size) or ThreadPoolExecutor(size))
+    qcade.train("Pong", out=tmp_path / "run", steps=50, eval_episodes=2, device="cpu", **QUICK_ATARI)
+    assert set(pools) == {1}

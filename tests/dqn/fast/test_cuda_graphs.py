@@ -1,0 +1,152 @@
+"""Acting and updating can be captured as CUDA graphs: shown on any machine, and checked where there is a GPU."""
+
+import contextlib
+import copy
+import functools
+import gc
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from toys import TINY, advance_to, last, needs_cuda
+
+import qcade
+from benchmarks.exact_q import covering_combinations, settings_of, small_task
+from dqn.config import DQNConfig
+from dqn.fast import devices
+from dqn.fast.cuda_graphs import OnDevice, without_trace
+from dqn.learner import DQNLearner
+
+COMBINATIONS = pytest.mark.parametrize("labels", covering_combinations(), ids=" ".join)
+
+
+class Trace(TorchDispatchMode):
+    """Records each operation with its shapes and constants, and fails on any that needs the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        name = str(operation)
+        assert torch.Tag.data_dependent_output not in operation.tags, f"{name} reads a value back"
+        assert "lift_fresh" not in name, "a tensor is made from host data"
+        if name.startswith("aten.index"):
+            indices = args[1] if isinstance(args[1], list | tuple) else []
+            assert all(index is None or index.dtype != torch.bool for index in indices), "indexing by a mask"
+        else:
+            assert torch.Tag.dynamic_output_shape not in operation.tags, f"{name} has no fixed shape"
+        leaves = tree_leaves((args, kwargs))
+        self.operations.append((name, [x.shape if isinstance(x, torch.Tensor) else x for x in leaves]))
+        return operation(*args, **kwargs or {})
+
+
+@contextlib.contextmanager
+def learner_for(labels, **settings):
+    values = TINY | {
+        "warmup_steps": 20,
+        "num_envs": 2,
+        "replay_size": 40,
+        "max_grad_norm": 10,
+        "lr_steps": 100,
+        "optimism": 1,
+    }
+    values |= {"priority_beta_steps": 100, "early_n_step": 5, "early_n_steps": 100} | settings_of(labels) | settings
+    with contextlib.closing(DQNLearner(DQNConfig.from_dict(values), small_task(values)[1])) as learner:
+        yield learner
+
+
+@COMBINATIONS
+def test_no_host_read_and_no_change_of_shape(labels, monkeypatch):
+    with learner_for(labels) as learner:
+        agent, traces = learner.agent, []
+        for steps in (30, 80):  # before and after the ring wraps, at other rates
+            advance_to(learner, steps)
+            places = [tensor.data_ptr() for tensor in agent.tensors().values()]
+            with monkeypatch.context() as patch, Trace() as trace:
+                for method in ("tolist", "numpy", "cpu"):  # these reach the host without an operation
+                    patch.setattr(torch.Tensor, method, None)
+                agent.act()
+                agent.update()
+            traces.append((trace.operations, places))
+    assert len(traces[0][0]) > 50
+    assert traces[0] == traces[1]
+
+
+@pytest.mark.parametrize("fault", [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: bool(x[0]), torch.nonzero])
+def test_the_trace_catches_a_host_read(fault):
+    values = torch.ones(3)
+    with pytest.raises(AssertionError), Trace():
+        fault(values)
+
+
+def test_warm_up_leaves_no_trace():
+    with learner_for(["iqn", "impala-wide-spectral-pooled", "prioritized", "noisy"]) as learner:
+        advance_to(learner, 30)
+        everything = learner.agent.tensors() | learner.replay.sampler.tensors() | {"totals": learner.agent.totals}
+        before, random = copy.deepcopy(everything), torch.get_rng_state()
+        with without_trace(learner.agent.update.state, torch.device("cpu")):
+            learner.agent.update()
+            assert not torch.equal(everything["masses"], before["masses"])
+    assert all(torch.equal(everything[name], before[name]) for name in before)
+    assert torch.equal(torch.get_rng_state(), random)
+
+
+def test_replay_on_another_device_learns_the_same(monkeypatch):
+    """cpu:0 is the same memory under another name, so this takes the path that uploads each batch."""
+    weights = []
+    for place in ("cpu", "cpu:0"):
+        monkeypatch.setattr(devices, "place_replay", lambda *_, place=place: torch.device(place))
+        with learner_for(["prioritized"]) as learner:
+            advance_to(learner, 60)
+        weights.append(learner.agent.online.hidden.weight)
+    assert torch.equal(*weights)
+
+
+@needs_cuda
+@COMBINATIONS
+@pytest.mark.parametrize("place", ["cuda", "cpu"])
+def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
+    monkeypatch.setattr(devices, "place_replay", lambda *_: torch.device(place))
+    # cuDNN's choice among kernels could differ between the runs, and with it their rounding.
+    monkeypatch.setattr(devices, "tuned_torch", functools.partial(devices.tuned_torch, fixed_shapes=False))
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    results = []
+    for graphs in (True, False):  # α is 0, or a last-bit difference in one priority would draw another batch
+        if not graphs:
+            monkeypatch.setattr("dqn.agent.side_by_side", lambda first, second: (first(), second()))
+        settings = {
+            "device": "cuda",
+            "cuda_graphs": graphs,
+            "precision": "float32",
+            "epsilon_end": 1,
+            "lr": 1e-3,
+        }
+        with learner_for(labels, **settings, optimizer_eps=1e-3, priority_alpha=0) as learner:
+            advance_to(learner, 44)
+        results.append(learner.agent.online.state_dict())
+    torch.testing.assert_close(*results, rtol=1e-2, atol=3e-4)
+
+
+@needs_cuda
+def test_an_abandoned_graph_does_not_spoil_the_next_capture():
+    def collecting(x):
+        if torch.cuda.is_current_stream_capturing():
+            gc.collect()
+        return x + 1
+
+    abandoned, fresh = (OnDevice(f, torch.device("cuda"), graph=True, state=[]) for f in (torch.neg, collecting))
+    abandoned(torch.ones(1))
+    abandoned.cycle = abandoned
+    del abandoned
+    assert fresh(torch.ones(1)).item() == 2
+
+
+@needs_cuda
+def test_a_run_moves_between_gpu_and_cpu(tmp_path):
+    qcade.train("CartPole-v1", out=tmp_path, steps=1500, device="cuda", prioritized=True, eval_episodes=1)
+    assert qcade.load(tmp_path).act([0, 0, 0, 0]) in (0, 1)
+    qcade.train(resume=tmp_path, steps=2000, device="cpu")
+    qcade.train(resume=tmp_path, steps=2500, device="cuda")
+    assert last(tmp_path).about["step"] >= 2500

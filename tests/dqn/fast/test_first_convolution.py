@@ -1,0 +1,112 @@
+"""The first convolution's shortcuts are torch's convolution: in their values, and in every gradient."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import torch
+from toys import QUICK_ATARI, advance_to, needs_cuda
+
+from dqn.config import DQNConfig
+from dqn.fast import devices, space_to_depth, sparse_convolution
+from dqn.learner import DQNLearner
+from dqn.networks.q_network import QNetwork, Shortcuts
+from qcade.runs.configuration import plan_run
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with devices.tuned_torch(1):
+        yield
+
+
+def network_and_frames(changed, count=6, **settings):
+    """Frames that differ from one random picture in this share of their pixels."""
+    plan = plan_run("Pong", {"preset": "laptop"} | settings)
+    random, shape = np.random.default_rng(0), (count, *plan.task.spaces.shape)
+    picture, others = random.integers(256, size=shape[1:]), random.integers(256, size=shape)
+    frames = torch.tensor(np.where(random.random(shape) < changed, others, picture), dtype=torch.uint8)
+    torch.manual_seed(0)
+    network = QNetwork(plan.config, plan.task.spaces)
+    if plan.config.centre_inputs:
+        network.inputs.calibrate(frames[:2])
+    return network, frames
+
+
+SHAPES = pytest.mark.parametrize(
+    "settings",
+    [{}, {"preset": "dqn2013"}, {"width": 3, "frame_stack": 1, "frame_size": 20}, {"frame_stack": 16}, {"count": 1}],
+    ids=str,
+)
+
+
+@SHAPES
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_cells_differ_only_by_bfloat16s_rounding(device, settings):
+    network, frames = (part.to(device) for part in network_and_frames(0.5, **settings))
+    layer = network.torso[0]
+    plain = layer(network.inputs(frames, torch.float32))
+    upstream = torch.randn_like(plain)
+    results = [
+        (outputs, *torch.autograd.grad(outputs, [layer.weight, layer.bias], upstream))
+        for outputs in (space_to_depth.first_convolution(layer, network.inputs, frames).float(), plain)
+    ]
+    for quick, exact in zip(*results, strict=True):
+        assert (quick - exact).norm() <= 0.01 * exact.norm()
+
+
+@SHAPES
+@pytest.mark.parametrize("changed", [0, 0.02, 1])
+def test_values_and_gradients_are_torchs(changed, settings, monkeypatch):
+    monkeypatch.setattr(sparse_convolution, "BREAK_EVEN", 1)
+    network, frames = network_and_frames(changed, **settings)
+    layer = network.torso[0]
+    plain = layer(network.inputs(frames, torch.float32))
+    quick = sparse_convolution.first_convolution(layer, network.inputs, frames)
+    torch.testing.assert_close(quick, plain, atol=1e-4, rtol=1e-4)
+    upstream = torch.randn(plain.shape)
+    gradients = [torch.autograd.grad(outputs, [layer.weight, layer.bias], upstream) for outputs in (quick, plain)]
+    torch.testing.assert_close(*gradients, atol=2e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize(("changed", "taken"), [(0.02, True), (0.9, False)])
+def test_a_busy_batch_is_left_to_torch_and_q_is_the_same(changed, taken, half):
+    network, frames = network_and_frames(changed)
+    assert (sparse_convolution.first_convolution(network.torso[0], network.inputs, frames) is not None) == taken
+    quick = network(frames, shortcuts=Shortcuts(half, sparse_convolution.first_convolution)).q
+    torch.testing.assert_close(quick, network(frames).q, atol=0.02 if half else 1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "device", "used"),
+    [
+        ({}, "cpu", sparse_convolution.first_convolution),
+        ({"preset": "dqn2015"}, "cpu", sparse_convolution.first_convolution),
+        ({"precision": "bfloat16"}, "cuda", space_to_depth.first_convolution),
+        ({"precision": "float32"}, "cuda", None),
+        ({}, "mps", None),
+        ({"sparse_pixels": False}, "cpu", None),
+        ({"torso": "impala"}, "cpu", None),
+        ({"torso": "fine"}, "cpu", None),
+        ({"frame_size": 50}, "cpu", None),
+    ],
+)
+def test_it_is_used_only_where_it_fits(settings, device, used):
+    plan = plan_run("Pong", settings)
+    assert devices.choose_shortcuts(plan.config, plan.task, torch.device(device)).first_layer is used
+
+
+def test_a_square_stack_is_left_to_torch():
+    assert not space_to_depth.fits(DQNConfig(torso="small"), (16, 16, 16))
+
+
+def test_training_ends_with_the_same_q_values():
+    values = []
+    for on in (True, False):
+        plan = plan_run("Pong", QUICK_ATARI | {"sparse_pixels": on, "precision": "float32", "device": "cpu"})
+        with contextlib.closing(DQNLearner(plan.config, plan.task)) as learner:
+            advance_to(learner, 120)
+            assert learner.updates == 5
+            values.append(learner.agent.newest_q_values())
+    np.testing.assert_allclose(*values, atol=1e-3)

@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toys import Counter, trained
+
+from dqn.config import DQNConfig
+from dqn.envs.vector import Step
+from dqn.replay.buffer import Replay, replay_bytes
+from dqn.replay.priorities import UNIT, Sampler
+from qcade_core.task import Spaces
+
+CPU = torch.device("cpu")
+
+
+def ring(stack=1, **settings):
+    config = DQNConfig.from_dict({"batch_size": 256, "replay_size": 8} | settings)
+    return Replay(config, Spaces("vector", (stack,), "float32", 2), stack, False, CPU)
+
+
+def add(replay, frame, reward=0, ended=False, acted=True):
+    row = (
+        np.array([[frame]], np.float32),
+        np.array([reward], np.float32),
+        np.array([ended]),
+        np.array([acted]),
+    )
+    replay.add(np.array([0]), Step(*row, None, None))
+
+
+@pytest.mark.parametrize(("ending", "expected"), [(None, 5), ("terminated", 2), ("truncated", 6)])
+def test_n_step_return(ending, expected):
+    replay = ring(n_step=3, gamma=0.5)
+    add(replay, 0, acted=False)
+    add(replay, 1, reward=1)
+    add(replay, 2, reward=2, ended=ending == "terminated")
+    add(replay, 3, reward=4, acted=ending is None)
+    add(replay, 4, reward=1000)
+    _, batch = replay.sample()
+    first = batch.observations[:, 0] == 0
+    assert set((batch.rewards + batch.discounts * 16)[first].tolist()) == {expected}
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(["on", "on", "on", "life", "ended", "cut"]), min_size=19, max_size=19))
+def test_samples_are_what_was_acted_on(events):
+    """Frames 1 to 20 pass through a ring of 8, whatever episodes they fall into."""
+    replay, stacks, fates = ring(stack=4, n_step=3, gamma=1), {}, {}
+    add(replay, 1, acted=False)
+    expected, over = [1] * 4, False
+    for frame, event in enumerate(events, 2):
+        stacks[frame - 1] = expected
+        assert replay.newest_observations()[0].tolist() == expected
+        add(replay, frame, reward=1, ended=event in ("life", "ended"), acted=not over)
+        if not over:
+            fates[frame - 1] = event
+        expected = [frame] * 4 if over else [*expected[1:], frame]
+        over = not over and event in ("ended", "cut")
+    stacks[20] = expected
+    _, batch = replay.sample()
+    for stack, following, reward, discount in zip(
+        batch.observations.tolist(),
+        batch.next_observations.tolist(),
+        batch.rewards,
+        batch.discounts,
+        strict=True,
+    ):
+        first = stop = int(stack[-1])
+        while stop in fates and stop - first < 3 and (stop == first or fates[stop - 1] == "on"):
+            stop += 1
+        assert (stack, following, reward) == (stacks[first], stacks[stop], stop - first)
+        assert stop > first and discount == (fates[stop - 1] in ("on", "cut"))
+    assert set(batch.observations[:, -1].tolist()) == {frame for frame in fates if frame >= 12}
+
+
+def test_an_early_n_falls_to_the_final_one():
+    settings = {"gamma": 1, "n_step": 2, "early_n_step": 6, "early_n_steps": 100, "warmup_steps": 10, "batch_size": 64}
+    for steps, n in ((50, 4), (120, 2)):
+        with trained(Counter, steps, update_every=1, **settings) as learner:
+            _, batch = learner.replay.sample()
+        assert batch.rewards.max() == n
+        assert torch.equal(batch.next_observations[:, 0], batch.observations[:, 0] + batch.rewards)
+
+
+@pytest.mark.parametrize(("steps", "beta"), [(30, 0.4), (70, 0.7), (120, 1)])
+def test_beta_waits_and_then_rises_to_one(steps, beta):
+    rise = {"prioritized": True, "priority_beta": 0.4, "priority_beta_from": 40, "priority_beta_steps": 60}
+    with trained(Counter, steps, update_every=1, warmup_steps=10, **rise) as learner:
+        assert learner.replay.sampler.beta.item() == pytest.approx(beta)
+
+
+def test_time_limit_bootstraps_from_its_own_episode():
+    with trained(Counter, 60, limit=3, batch_size=256) as learner:
+        _, batch = learner.replay.sample()
+    pairs = set(zip(batch.observations[:, 0].tolist(), batch.next_observations[:, 0].tolist(), strict=True))
+    assert pairs == {(0, 1), (1, 2), (2, 3)}
+    assert (batch.discounts > 0).all()
+
+
+def test_autoreset_steps_are_neither_stored_nor_counted():
+    lengths = iter([9, 9, 2, 3])  # the first two are made to read the spaces and to hold states out
+    made = []
+    with trained(lambda: made.append(Counter(next(lengths))) or made[-1], 100, num_envs=2, batch_size=256) as learner:
+        _, batch = learner.replay.sample()
+    assert torch.equal(batch.next_observations, batch.observations + 1)
+    assert learner.steps == made[2].total + made[3].total
+
+
+def test_a_million_atari_steps_take_7_gb():
+    config, spaces = DQNConfig(replay_size=10**6), Spaces("image", (4, 84, 84), "uint8", 6)
+    assert replay_bytes(config, spaces, 4, False) == pytest.approx(7.06e9, rel=0.002)
+    small = DQNConfig(replay_size=1000)
+    held = {
+        t.untyped_storage().data_ptr(): t.nbytes
+        for t in vars(Replay(small, spaces, 4, False, CPU)).values()
+        if isinstance(t, torch.Tensor)
+    }
+    assert sum(held.values()) == pytest.approx(replay_bytes(small, spaces, 4, False), rel=0.002)
+
+
+def sampler_of(priorities, slots=None, alpha=1.0, batch_size=4000):
+    torch.manual_seed(0)
+    sampler = Sampler(slots or len(priorities), batch_size, alpha, CPU)
+    sampler.reprioritize(torch.arange(len(priorities)), torch.tensor(priorities, dtype=torch.float32))
+    return sampler
+
+
+def test_priorities_set_frequencies_and_weights():
+    slots, weights = sampler_of([1, 2, 3, 4]).draw()
+    assert (slots.bincount() / 4000).tolist() == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.025)
+    assert weights.tolist() == pytest.approx((1 / (slots + 1)).tolist())
+
+
+def test_alpha_is_applied_once():
+    sampler = sampler_of([16], slots=2, alpha=0.5)
+    sampler.admit(torch.tensor([1]), torch.tensor([True]))
+    assert (sampler.masses / UNIT).tolist() == [4, 4]
+
+
+def test_priority_sums_do_not_drift():
+    sampler = sampler_of([1, 1, 2], slots=5, batch_size=1)
+    for _ in range(1000):  # 100,000 rewrites
+        sampler.reprioritize(torch.randint(3, (100,)), torch.rand(100) * 1000)
+    sampler.reprioritize(torch.arange(3), torch.tensor([1.0, 1, 2]))
+    total = sampler.tensors()["sums"].sum()
+    assert (sampler.masses[:5] / total).tolist() == [0.25, 0.25, 0.5, 0, 0]
+    assert {int(sampler.draw()[0]) for _ in range(200)} == {0, 1, 2}
+
+
+def test_a_million_small_priorities_get_their_share():
+    slots, _ = sampler_of([16_000.0] * 10 + [0.002] * 10**6, batch_size=40_000).draw()
+    assert (slots >= 10).float().mean() == pytest.approx(2_000 / 162_000, rel=0.15)
