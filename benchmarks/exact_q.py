@@ -174,7 +174,7 @@ def small_task(settings):
 def prove(settings, seed=0):
     config = DQNConfig.from_dict(BASE | settings | {"seed": seed})
     env, task = small_task(settings)
-    with contextlib.closing(DQNLearner(config, task, say=lambda text: None)) as learner:
+    with contextlib.closing(DQNLearner(config, task, log=lambda text: None)) as learner:
         while learner.steps < config.steps:
             learner.advance(config.steps)
     policy, q_star = learner.policy(), optimum()

@@ -62,7 +62,7 @@ def per_second(work, seconds):
 def learning(settings):
     """A learner past its warm-up and its first updates."""
     plan = plan_run("Pong", {"warmup_steps": 200, "replay_size": 50_000} | settings)
-    with contextlib.closing(DQNLearner(plan.config, plan.task, say=lambda text: None)) as learner:
+    with contextlib.closing(DQNLearner(plan.config, plan.task, log=lambda text: None)) as learner:
         while learner.updates < 2:
             learner.advance(learner.steps + 1)
         yield plan, learner

@@ -29,7 +29,7 @@ class Agent:
         replay: Replay,
         device: torch.device,
         shortcuts: Shortcuts,
-        say: Callable[[str], None],
+        log: Callable[[str], None],
     ) -> None:
         self._config, self._replay, self._shortcuts = config, replay, shortcuts
         self.updates = 0
@@ -40,7 +40,7 @@ class Agent:
         self.optimizer = Optimizer(config, self.online, device)
         self.totals = torch.zeros(3, device=device)  # updates, loss and Q, summed since they were last read
         networks = [self.online, self.target, self.evaluated]
-        self._support = SupportKeeper(config, networks, say) if config.returns == "c51" else None
+        self._support = SupportKeeper(config, networks, log) if config.returns == "c51" else None
 
         changing = [*self.tensors().values(), self.totals, *replay.sampler.tensors().values()]
         on_device = functools.partial(OnDevice, device=device, graph=config.cuda_graphs, state=changing)

@@ -83,8 +83,7 @@ class DQNConfig(RunConfig):
     precision: Literal["auto", "float32", "bfloat16"] = setting(
         "auto", "of the hidden layers; auto is bfloat16 for images, where the device has it", resumable=True
     )
-    cores: int = setting(0, "cores to use; 0: all that this process may", 0, 4096, resumable=True)
-    torch_threads: int = setting(0, "how many of them torch gets; 0: chosen", 0, 4096, resumable=True)
+    torch_threads: int = setting(0, "how many of the cores torch gets; 0: chosen", 0, 4096, resumable=True)
     sparse_pixels: bool = setting(
         True, "on a CPU, the first convolution skips the still background", only="atari", resumable=True
     )

@@ -14,13 +14,13 @@ from dqn.envs.vector import AtariEnvironments, Environments, GymEnvironments, St
 from dqn.exploration import Explorer
 from dqn.fast import devices
 from dqn.networks.q_network import QNetwork, blueprint
-from dqn.networks.torsos import TorsoFactory, torso_name
+from dqn.networks.torsos import torso_name
 from dqn.optimizer import learning_rate
 from dqn.policy import NetworkPolicy
 from dqn.replay.buffer import Replay, replay_bytes
 from dqn.tensors import load_into, to_arrays
 from qcade_core.errors import RunError, UserError
-from qcade_core.learner import Episodes, State
+from qcade_core.learner import Episodes, State, UserCode
 from qcade_core.machine import gigabytes
 from qcade_core.schedules import linear
 from qcade_core.seeds import derive_seed
@@ -37,33 +37,33 @@ class DQNLearner:
         self,
         config: DQNConfig,
         task: Task,
-        torso: TorsoFactory | None = None,
-        say: Callable[[str], None] = print,
+        code: UserCode | None = None,
+        log: Callable[[str], None] = print,
     ) -> None:
         self._config, self._spaces = config, task.spaces
-        self.steps, self.warmup_steps, self.cores = 0, config.warmup_steps, config.cores
+        self.steps, self.warmup_steps = 0, config.warmup_steps
         self._device = device = devices.choose_device(config.device, task.spaces)
         self._shortcuts = devices.choose_shortcuts(config, task, device)
         self._threads = devices.split_threads(config, task, device)
-        stack = config.frame_stack if task.atari_rom else 1
+        stack = task.frame_stack
         self._replay_bytes = replay_bytes(config, task.spaces, stack, masked=False)
         replay_device = devices.place_replay(self._replay_bytes, self._training_bytes(), device)
 
         devices.keep_freed_memory()
         torch.manual_seed(derive_seed(config.seed, "torch"))
-        network = QNetwork(config, task.spaces, torso)
+        network = QNetwork(config, task.spaces, (code or {}).get("torso"))
         self._held_out = random_observations(task, derive_seed(config.seed, "held out"), HELD_OUT_STATES)
         if config.centre_inputs:
             network.inputs.calibrate(torch.from_numpy(self._held_out))
         self._envs: Environments = (
-            AtariEnvironments(task.atari_rom, config, self._threads[1])
-            if task.atari_rom
+            AtariEnvironments(task.make_vector(0, 0, 0), config, self._threads[1])
+            if task.make_vector
             else GymEnvironments(task, config)
         )
         first = self._envs.start(0)
         masked = first.masks is not None
         self.replay = Replay(config, task.spaces, stack, masked, replay_device)
-        self.agent = Agent(config, network, self.replay, device, self._shortcuts, say)
+        self.agent = Agent(config, network, self.replay, device, self._shortcuts, log)
         seed = derive_seed(config.seed, "exploration")
         self._explorer = Explorer(config.num_envs, task.spaces.actions, config.exploration_run, seed)
         table = (task.spaces.states, task.spaces.actions)

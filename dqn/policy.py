@@ -11,12 +11,13 @@ from dqn.networks.q_network import QNetwork, blueprint
 from dqn.networks.torsos import TorsoFactory
 from dqn.tensors import load_into, require_fit, to_arrays
 from qcade_core.errors import UserError
+from qcade_core.learner import UserCode
 from qcade_core.machine import usable_cores
-from qcade_core.policy import Policy
+from qcade_core.policy import QPolicy
 from qcade_core.task import Spaces
 
 
-class NetworkPolicy(Policy):
+class NetworkPolicy(QPolicy):
     def __init__(self, spaces: Spaces, network: QNetwork, offered: np.ndarray | None) -> None:
         """`offered` [states, actions] is what the masks of a discrete environment have shown."""
         super().__init__(spaces)
@@ -53,3 +54,7 @@ class NetworkPolicy(Policy):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return to_arrays(self.network.state_dict()) | ({} if self.offered is None else {"offered": self.offered})
+
+
+def load_policy(config: DQNConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> NetworkPolicy:
+    return NetworkPolicy.from_arrays(config, spaces, arrays, code.get("torso"), config.device)

@@ -32,8 +32,8 @@ def return_range(rewards: np.ndarray, fates: np.ndarray, gamma: float) -> tuple[
 
 
 class SupportKeeper:
-    def __init__(self, config: DQNConfig, networks: list[QNetwork], say: Callable[[str], None]) -> None:
-        self._config, self._networks, self._say = config, networks, say
+    def __init__(self, config: DQNConfig, networks: list[QNetwork], log: Callable[[str], None]) -> None:
+        self._config, self._networks, self._log = config, networks, log
         self._warned = False
 
     def check(self, replay: Replay, first: bool) -> None:
@@ -53,10 +53,10 @@ class SupportKeeper:
             low, high = least - margin if least < low else low, most + margin if most > high else high
             for network in self._networks:
                 network.support.copy_(torch.linspace(low, high, len(support)))
-            self._say(f"C51's support is now [{low:.4g}, {high:.4g}], to hold the returns seen.")
+            self._log(f"C51's support is now [{low:.4g}, {high:.4g}], to hold the returns seen.")
         elif not self._warned:
             self._warned = True
-            self._say(
+            self._log(
                 f"Warning: returns from {least:.4g} to {most:.4g} are cut off by C51's support "
                 f"[{low:.4g}, {high:.4g}]. Widen --v-min and --v-max, or use --grow-support."
             )

@@ -17,8 +17,10 @@ class RunConfig(Settings):
         "dqn", "the learner (default: chosen from the environment's spaces)"
     )
     preset: str = setting("", "named settings (default: chosen by environment and device)")
+    label: str = setting("", "a name for the experiment: reports never pool runs whose labels differ", resumable=True)
     seed: int = setting(0, "fixes every random choice", 0, 2**32 - 1)
     device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", "where a network trains", resumable=True)
+    cores: int = setting(0, "most cores to use; 0: all that this process may", 0, 4096, resumable=True)
 
     steps: int | None = setting(None, "stop after so many agent steps", 1, MOST_STEPS, resumable=True)
     minutes: float | None = setting(

@@ -1,7 +1,8 @@
 """What the training session asks of a learner."""
 
 import dataclasses
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,6 +11,20 @@ from qcade_core.policy import Policy
 State = dict[str, Any]
 """Nested dicts whose leaves are JSON values, NumPy arrays or `checkpoints.Pieces`. Keys hold no "/"."""
 
+Log = Callable[[str], None]
+"""Shows the user a line of text."""
+
+UserCode = Mapping[str, Callable[..., Any]]
+"""The functions that a user gave in place of settings, such as `torso`. Each such setting is then "custom"."""
+
+
+class Needs(NamedTuple):
+    """What a run asks of a machine, for sweeps."""
+
+    memory: int  # bytes
+    network: bool = False  # it may train on a GPU
+    heavy: bool = False  # it gains from several cores, and from a GPU
+
 
 @dataclasses.dataclass(frozen=True)
 class Episodes:
@@ -17,12 +32,12 @@ class Episodes:
 
     scores: np.ndarray
     lengths: np.ndarray
+    infos: Sequence[dict[str, Any]] = ()  # the last `info` of each, where the environment gives one
 
 
 class Learner(Protocol):
     steps: int
     warmup_steps: int
-    cores: int  # that the run may use, evaluations included; 0: all
 
     @property
     def updates(self) -> int: ...

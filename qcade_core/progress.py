@@ -43,14 +43,14 @@ class Display:
         if not self._bar.disable:
             self._bar.stop()
 
-    def say(self, text: str) -> None:
+    def log(self, text: str) -> None:
         # rich exits on a closed pipe, as when Ctrl-C ends `| tee`, and the run must still save.
         with contextlib.suppress(SystemExit, BrokenPipeError):
             self._console.print(printable(text))
 
     def table(self, rows: dict[str, str]) -> None:
         width = max(map(len, rows))
-        self.say("\n".join(f"{label:<{width}}  {text}" for label, text in rows.items()))
+        self.log("\n".join(f"{label:<{width}}  {text}" for label, text in rows.items()))
 
     def progress(self, share: float, steps: int, score: float | None, speed: float, seconds_left: float) -> None:
         if time.monotonic() - self._shown_at < (SECONDS_BETWEEN_LINES if self._bar.disable else 0.25):
@@ -59,6 +59,6 @@ class Display:
         shown = "-" if score is None else f"{score:,.4g}" if abs(score) < 1e4 else f"{score:,.0f}"
         line = f"step {steps:,}  score {shown}  {speed:,.0f} steps/s  {clock(seconds_left)} left"
         if self._bar.disable:
-            self.say(f"{share:4.0%}  {line}")
+            self.log(f"{share:4.0%}  {line}")
         else:
             self._bar.update(self._task, completed=share, description=line, refresh=True)

@@ -21,14 +21,14 @@ class RestorableEnv:
         self.episode += 1
         self.observation, self.info = self.env.reset(seed=derive_seed(self.seed, "episode", self.episode))
         self.actions: list[int] = []
-        self.score, self.over = 0.0, False
+        self.score, self.done = 0.0, False
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """Returns the reward, terminated and truncated."""
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         self.actions.append(action)
         self.score += float(reward)
-        self.over = bool(terminated or truncated)
+        self.done = bool(terminated or truncated)
         return float(reward), bool(terminated), bool(truncated)
 
     def state(self) -> dict[str, Any]:
@@ -41,7 +41,7 @@ class RestorableEnv:
         self.reset()
         for action in state["actions"].tolist():
             mask = self.info.get("action_mask")
-            if self.over or (mask is not None and not mask[action - self._first_action]):
+            if self.done or (mask is not None and not mask[action - self._first_action]):
                 break
             self.step(action)
         if self._fingerprint() == state["fingerprint"]:
@@ -55,4 +55,4 @@ class RestorableEnv:
 
     def _fingerprint(self) -> str:
         seen = np.asarray(self.observation, np.float64).tobytes()
-        return hashlib.sha256(seen + repr((len(self.actions), self.score, self.over)).encode()).hexdigest()
+        return hashlib.sha256(seen + repr((len(self.actions), self.score, self.done)).encode()).hexdigest()

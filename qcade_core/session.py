@@ -21,7 +21,7 @@ from qcade_core.progress import Display
 from qcade_core.schedules import next_multiple
 from qcade_core.seeds import derive_seed
 from qcade_core.storage.checkpoints import Checkpoint, Kind
-from qcade_core.storage.logger import Curves
+from qcade_core.storage.logger import Logger
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
 
@@ -30,7 +30,7 @@ SECONDS_BETWEEN_CLIPS = 600
 
 
 @dataclasses.dataclass
-class Tally:
+class TrainState:
     """The session's own part of a checkpoint."""
 
     seconds: float = 0.0
@@ -44,8 +44,8 @@ class Tally:
     recent_lengths: list[int] = dataclasses.field(default_factory=list)
 
 
-def limits_reached(config: RunConfig, steps: int, tally: Tally) -> list[str]:
-    used = {"steps": steps, "minutes": tally.seconds / 60, "stop_at_score": tally.evaluated_score}
+def limits_reached(config: RunConfig, steps: int, state: TrainState) -> list[str]:
+    used = {"steps": steps, "minutes": state.seconds / 60, "stop_at_score": state.evaluated_score}
     limits = {name: getattr(config, name) for name in used}
     return [name for name, value in used.items() if None not in (value, limits[name]) and value >= limits[name]]
 
@@ -60,11 +60,11 @@ class Session:
     load_policy: Callable[[Checkpoint], Policy]
     record_clip: Callable[[Policy], bytes | None]
     started: float  # time.monotonic() when the command began
-    tally: Tally = dataclasses.field(default_factory=Tally)
+    state: TrainState = dataclasses.field(default_factory=TrainState)
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # kept in every checkpoint
 
     def __post_init__(self) -> None:
-        self.started -= self.tally.seconds
+        self.started -= self.state.seconds
         self._saved_at = self._clip_at = time.monotonic()
         self._speed_from = (0, 0.0)
         self._timed = (0, 0.0)  # steps and seconds in `advance`, in this process
@@ -77,11 +77,11 @@ class Session:
             with self._interrupts:
                 self.folder.write_config(self.config.to_dict())
                 announce(self)
-                best = self.folder.checkpoints.load("best", self.display.say)
-                self._top = best.about["top"] if best else None
+                best = self.folder.checkpoints.load("best", self.display.log)
+                self._top = best.metadata["top"] if best else None
                 self.folder.summary_file.unlink(missing_ok=True)
-                with contextlib.closing(Curves(self.folder, self.tally.logged_step)) as self._curves:
-                    return self._train_and_judge()
+                with contextlib.closing(Logger(self.folder, self.state.logged_step)) as self._logger:
+                    return self._train_and_score()
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO):
                 raise
@@ -90,9 +90,9 @@ class Session:
                 "The last checkpoint is intact: free some disk space, then go on with --resume."
             ) from error
 
-    def _train_and_judge(self) -> dict[str, Any]:
-        if self.tally.logged_step < 0:
-            self._curves.add_text(0, "settings", tomli_w.dumps(self.config.to_dict()))
+    def _train_and_score(self) -> dict[str, Any]:
+        if self.state.logged_step < 0:
+            self._logger.add_text(0, "settings", tomli_w.dumps(self.config.to_dict()))
         try:
             with self.display:
                 self._train()
@@ -104,18 +104,18 @@ class Session:
             raise
 
     def _train(self) -> None:
-        config, tally, learner = self.config, self.tally, self.learner
+        config, state, learner = self.config, self.state, self.learner
         while True:
-            tally.seconds = time.monotonic() - self.started
-            done = bool(limits_reached(config, learner.steps, tally))
-            log_at = next_multiple(max(tally.logged_step, 0), config.log_every)
-            evaluate_at = next_multiple(tally.evaluated_step, config.eval_every)
+            state.seconds = time.monotonic() - self.started
+            done = bool(limits_reached(config, learner.steps, state))
+            log_at = next_multiple(max(state.logged_step, 0), config.log_every)
+            evaluate_at = next_multiple(state.evaluated_step, config.eval_every)
             if not config.eval_episodes:
                 evaluate_at = log_at
-            judge = learner.steps >= evaluate_at or (done and learner.steps > tally.evaluated_step)
+            should_evaluate = learner.steps >= evaluate_at or (done and learner.steps > state.evaluated_step)
             if done or learner.steps >= min(log_at, evaluate_at):
-                self._record(judge and config.eval_episodes > 0)
-                if limits_reached(config, learner.steps, tally):
+                self._record(should_evaluate and config.eval_episodes > 0)
+                if limits_reached(config, learner.steps, state):
                     return
                 continue
             self._interrupts.check()
@@ -124,7 +124,7 @@ class Session:
                 self._save_last()
 
     def _advance(self, until: int) -> None:
-        tally, learner = self.tally, self.learner
+        state, learner = self.state, self.learner
         first_step, began = learner.steps, time.monotonic()
         if first_step < learner.warmup_steps:
             until = min(until, learner.warmup_steps)
@@ -132,98 +132,98 @@ class Session:
         steps, seconds = learner.steps - first_step, time.monotonic() - began
         self._timed = (self._timed[0] + steps, self._timed[1] + seconds)
         if first_step >= learner.warmup_steps:
-            tally.learning_steps += steps
-            tally.learning_seconds += seconds
-        tally.episodes += len(episodes.scores)
+            state.learning_steps += steps
+            state.learning_seconds += seconds
+        state.episodes += len(episodes.scores)
         newest = slice(-RECENT_EPISODES, None)
-        tally.recent_scores = (tally.recent_scores + episodes.scores[newest].tolist())[newest]
-        tally.recent_lengths = (tally.recent_lengths + episodes.lengths[newest].tolist())[newest]
+        state.recent_scores = (state.recent_scores + episodes.scores[newest].tolist())[newest]
+        state.recent_lengths = (state.recent_lengths + episodes.lengths[newest].tolist())[newest]
         self._show_progress(self._speed() or steps / max(seconds, 1e-9))
 
     def _show_progress(self, speed: float) -> None:
-        config, steps, seconds = self.config, self.learner.steps, self.tally.seconds
+        config, steps, seconds = self.config, self.learner.steps, self.state.seconds
         share, left = 0.0, math.inf
         if config.steps:
             share, left = steps / config.steps, (config.steps - steps) / max(speed, 1e-9)
         if config.minutes:
             share, left = max(share, seconds / 60 / config.minutes), min(left, 60 * config.minutes - seconds)
-        self.display.progress(min(share, 1), steps, _mean(self.tally.recent_scores[-20:]), speed, max(left, 0))
+        self.display.progress(min(share, 1), steps, _mean(self.state.recent_scores[-20:]), speed, max(left, 0))
 
-    def _record(self, judge: bool) -> None:
+    def _record(self, should_evaluate: bool) -> None:
         """Log one point. Evaluation comes first: a signal during it leaves the point due."""
-        tally, step = self.tally, self.learner.steps
-        scalars = self._evaluate_and_keep_best() if judge else {}
-        if step > tally.logged_step:
+        state, step = self.state, self.learner.steps
+        scalars = self._evaluate_and_keep_best() if should_evaluate else {}
+        if step > state.logged_step:
             scalars |= self.learner.metrics()
-            if tally.recent_scores:
-                scalars["rollout/ep_rew_mean"] = float(np.mean(tally.recent_scores))
-                scalars["rollout/ep_len_mean"] = float(np.mean(tally.recent_lengths))
+            if state.recent_scores:
+                scalars["rollout/ep_rew_mean"] = float(np.mean(state.recent_scores))
+                scalars["rollout/ep_len_mean"] = float(np.mean(state.recent_lengths))
             steps, seconds = (now - then for now, then in zip(self._timed, self._speed_from, strict=True))
             if seconds > 0:
                 scalars["time/fps"] = steps / seconds
             self._speed_from = self._timed
-            self._curves.add(step, tally.seconds, scalars)
-            if judge:
+            self._logger.add(step, state.seconds, scalars)
+            if should_evaluate:
                 self._log_clip()
-            tally.logged_step = step
-        if judge and not limits_reached(self.config, step, tally):
+            state.logged_step = step
+        if should_evaluate and not limits_reached(self.config, step, state):
             self._save_last()
 
     def _log_clip(self) -> None:
-        done = limits_reached(self.config, self.learner.steps, self.tally)
+        done = limits_reached(self.config, self.learner.steps, self.state)
         if done or time.monotonic() - self._clip_at >= SECONDS_BETWEEN_CLIPS:
             self._clip_at = time.monotonic()
             if gif := self.record_clip(self.learner.policy()):
-                self._curves.add_gif(self.learner.steps, "eval/clip", gif)
+                self._logger.add_gif(self.learner.steps, "eval/clip", gif)
 
     def _evaluate_and_keep_best(self) -> dict[str, float]:
         config, step = self.config, self.learner.steps
         episodes = min(config.periodic_episodes, config.eval_episodes)
         result = self._evaluate(self.learner.policy(), episodes, derive_seed(config.seed, "periodic", step))
-        self.tally.evaluated_step, self.tally.evaluated_score = step, result.mean
+        self.state.evaluated_step, self.state.evaluated_score = step, result.mean
         latest = {"score": result.mean, "error": result.std / math.sqrt(episodes)}
         top = self._top = latest if self._top is None or result.mean >= self._top["score"] else self._top
         if result.mean >= top["score"] - config.best_margin * math.hypot(top["error"], latest["error"]):
             self._save("best", {}, score=result.mean, top=top)
-        self.display.say(f"step {step:,}: evaluation {result.mean:,.6g} over {episodes} episodes")
+        self.display.log(f"step {step:,}: evaluation {result.mean:,.6g} over {episodes} episodes")
         return {"eval/mean_reward": result.mean, "eval/mean_ep_length": float(np.mean(result.lengths))}
 
     def _final_score(self) -> dict[str, Any]:
         """From fresh episodes: those that chose `best` would flatter it."""
         if not self.config.eval_episodes:
             return {}
-        store, say = self.folder.checkpoints, self.display.say
-        checkpoint = store.load("best", say) or store.load("last", say)
+        store, log = self.folder.checkpoints, self.display.log
+        checkpoint = store.load("best", log) or store.load("last", log)
         assert checkpoint is not None
         seed = derive_seed(self.config.seed, "final")
         result = self._evaluate(self.load_policy(checkpoint), self.config.eval_episodes, seed)
-        about = {"checkpoint": checkpoint.kind, "step": checkpoint.about["step"], "seed": seed}
+        metadata = {"checkpoint": checkpoint.kind, "step": checkpoint.metadata["step"], "seed": seed}
         details = {"epsilon": self.config.eval_epsilon, "std": result.std, **dataclasses.asdict(result)}
-        return {"score": result.mean, "evaluation": about | details}
+        return {"score": result.mean, "evaluation": metadata | details}
 
     def _evaluate(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
-        epsilon, cores = self.config.eval_epsilon, self.learner.cores
+        epsilon, cores = self.config.eval_epsilon, self.config.cores
         return evaluate(policy, self.task, episodes, seed, epsilon, self._interrupts.check, cores)
 
     def _save_last(self) -> None:
-        self._curves.sync()
-        self.tally.seconds = time.monotonic() - self.started
-        self._save("last", {"learner": self.learner.state()}, tally=dataclasses.asdict(self.tally))
+        self._logger.sync()
+        self.state.seconds = time.monotonic() - self.started
+        self._save("last", {"learner": self.learner.state()}, tally=dataclasses.asdict(self.state))
         self._saved_at = time.monotonic()
 
     def _save(self, kind: Kind, training: State, **more: Any) -> None:
         policy, step = self.learner.policy().arrays(), self.learner.steps
         if any(np.isnan(array).any() for array in policy.values()):
             raise RunError(f"The values became NaN by step {step:,}. Train again with a lower --lr.")
-        about = {
+        metadata = {
             "step": step,
             "config": self.config.to_dict(),
             "spaces": dataclasses.asdict(self.task.spaces),
         }
-        self.folder.checkpoints.save(kind, about | self.notes | more, policy, training)
+        self.folder.checkpoints.save(kind, metadata | self.notes | more, policy, training)
 
     def _speed(self) -> float | None:
-        return self.tally.learning_steps / self.tally.learning_seconds if self.tally.learning_seconds else None
+        return self.state.learning_steps / self.state.learning_seconds if self.state.learning_seconds else None
 
     def _summarise(self, **outcome: Any) -> dict[str, Any]:
         steps = self.learner.steps
@@ -231,12 +231,12 @@ class Session:
             "env": self.task.name,
             "protocol": self.task.protocol,
             "steps": steps,
-            **({"frames": 4 * steps} if self.task.atari_rom else {}),
+            **({"frames": self.task.frame_skip * steps} if self.task.frame_skip > 1 else {}),
             "updates": self.learner.updates,
-            "episodes": self.tally.episodes,
-            "seconds": self.tally.seconds,
+            "episodes": self.state.episodes,
+            "seconds": self.state.seconds,
             "steps_per_second": self._speed(),
-            "training_score": _mean(self.tally.recent_scores),
+            "training_score": _mean(self.state.recent_scores),
             "score": None,
             **outcome,
         }

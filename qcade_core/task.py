@@ -67,10 +67,25 @@ class Spaces:
         return np.ravel_multi_index(tuple(np.moveaxis(parts, -1, 0)), self.sizes)
 
 
+def stack_action_masks(infos: list[dict[str, Any]], actions: int) -> np.ndarray | None:
+    """The legal actions [B, A], or None where no `info` has a mask."""
+    if not any("action_mask" in info for info in infos):
+        return None
+    return np.array([info.get("action_mask", np.ones(actions)) for info in infos], bool)
+
+
 @dataclasses.dataclass(frozen=True)
 class Task:
+    """An environment under fixed rules. Only the first four fields are needed; the rest describe an emulator."""
+
     name: str
     protocol: str  # the rules that a score was earned under, in words
     spaces: Spaces
     make: Callable[..., gym.Env]  # make(render_mode=None): a fresh environment, time limit included
-    atari_rom: str | None = None
+
+    family: str = ""  # such as "atari": picks the default preset, and the settings that apply
+    make_vector: Callable[[int, int, int], Any] | None = None  # (copies, threads, seed): a quicker `VectorEnv`
+    releases_gil: bool = False  # so that threads can step several copies at once
+    frame_stack: int = 1  # an observation is the newest so many frames, along its first axis
+    frame_skip: int = 1  # emulator frames in a step
+    preprocessing: str = ""  # how a screen becomes an observation, in words

@@ -58,7 +58,24 @@ def atari_task(game: Game, config: DQNConfig) -> Task:
         f"whole games of at most {config.max_episode_steps or STEP_LIMIT:,} steps",
         *["all 18 actions"] * config.full_action_space,
     ]
-    return Task(game.title, ", ".join(rules), Spaces.of(make()), make, game.rom)
+    return Task(
+        game.title,
+        ", ".join(rules),
+        Spaces.of(make()),
+        make,
+        family="atari",
+        make_vector=lambda count, threads, seed: game.rom,
+        releases_gil=True,
+        frame_stack=config.frame_stack,
+        frame_skip=FRAME_SKIP,
+        preprocessing=(
+            f"Repeat each action for {FRAME_SKIP} frames, take the pixel-wise maximum of the last two in grayscale, "
+            f"and resize it to {config.frame_size}x{config.frame_size}, as ale_py's AtariVectorEnv does. "
+            f"Stack the newest {config.frame_stack}, oldest first; a game's first frame fills the stack. "
+            f"Actions are ALE's {'full' if config.full_action_space else 'minimal'} set. "
+            "Pass bytes from 0 to 255: centring and scaling are inside the model."
+        ),
+    )
 
 
 def emulator(rom: str, config: DQNConfig, games: int, threads: int, *, colour: bool = False) -> AtariVectorEnv:
@@ -90,9 +107,10 @@ class AtariGame(gym.Env):
     def __init__(self, rom: str, config: DQNConfig, render_mode: str | None = None) -> None:
         if render_mode not in (None, "rgb_array"):
             raise UserError('Atari games render as "rgb_array" only. To watch one: qcade eval RUN --video game.mp4')
-        self.render_mode = render_mode
+        self._rom, self.render_mode = rom, render_mode
         # The vector environment cannot render, but a twin in colour keeps in lockstep with it.
         self._twins = [emulator(rom, config, 1, 1, colour=c) for c in (False, True)[: 1 + bool(render_mode)]]
+        self._full_action_space = config.full_action_space
         self.action_space = self._twins[0].single_action_space
         shape = (config.frame_stack, config.frame_size, config.frame_size)
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
@@ -118,6 +136,12 @@ class AtariGame(gym.Env):
 
     def render(self) -> Any:
         return self._screen if self.render_mode else None
+
+    def get_action_meanings(self) -> list[str]:
+        console = ale_py.ALEInterface()
+        console.loadROM(str(roms.get_rom_path(self._rom)))
+        actions = console.getLegalActionSet() if self._full_action_space else console.getMinimalActionSet()
+        return [action.name.lower() for action in actions]
 
     def close(self) -> None:
         self._twins.clear()  # their threads live until they are deleted

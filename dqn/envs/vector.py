@@ -102,7 +102,7 @@ class GymEnvironments:
 
     @property
     def over(self) -> np.ndarray:
-        return np.array([env.over for env in self._envs])
+        return np.array([env.done for env in self._envs])
 
     def start(self, clock: int) -> Step:
         for env in self._envs:
@@ -115,7 +115,7 @@ class GymEnvironments:
     def recv(self) -> Step:
         outcomes = np.zeros((3, len(self._envs)))
         for index, (env, action) in enumerate(zip(self._envs, self._actions.tolist(), strict=True)):
-            if env.over:
+            if env.done:
                 env.reset()
             else:
                 reward, terminated, _ = env.step(action)
@@ -136,7 +136,7 @@ class GymEnvironments:
     def _step(self, outcomes: np.ndarray) -> Step:
         rewards, ended, acted = outcomes
         frames = np.array([env.observation for env in self._envs], self._spaces.dtype)
-        over = [env for env in self._envs if env.over]
+        over = [env for env in self._envs if env.done]
         finished = Episodes(np.array([env.score for env in over]), np.array([len(env.actions) for env in over], int))
         return Step(frames, rewards.astype(np.float32), ended > 0, acted > 0, self._masks(), finished)
 
@@ -155,7 +155,7 @@ def random_observations(task: Task, seed: int, count: int, stride: int = 8) -> n
     with task.make() as made:
         env = RestorableEnv(made, seed)
         for step in range(count * stride):
-            if env.over:
+            if env.done:
                 env.reset()
             if step % stride == 0:
                 seen.append(np.array(env.observation, task.spaces.dtype))

@@ -32,7 +32,7 @@ def choose_device(name: str, spaces: Spaces) -> torch.device:
 
 def choose_shortcuts(config: DQNConfig, task: Task, device: torch.device) -> Shortcuts:
     half = uses_bfloat16(config, task, device)
-    if task.atari_rom and space_to_depth.fits(config, task.spaces.shape):
+    if task.family == "atari" and space_to_depth.fits(config, task.spaces.shape):
         if device.type == "cuda" and half:
             return Shortcuts(half, space_to_depth.first_convolution)
         if device.type == "cpu" and config.sparse_pixels:
@@ -58,7 +58,10 @@ def split_threads(config: DQNConfig, task: Task, device: torch.device) -> tuple[
     cores = config.cores or usable_cores()
     if device.type != "cpu" or task.spaces.kind != "image" or math.prod(task.spaces.shape) < SMALL_IMAGE:
         wanted = 1
-    elif task.atari_rom and config.batch_size / config.update_every * math.prod(task.spaces.shape) < HEAVY_LEARNING:
+    elif (
+        task.family == "atari"
+        and config.batch_size / config.update_every * math.prod(task.spaces.shape) < HEAVY_LEARNING
+    ):
         wanted = min(cores - min(cores // 2, config.num_envs), MOST_TORCH_THREADS)
     else:
         wanted = min(cores, MOST_TORCH_THREADS)

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     episodes, seed, epsilon = rules(policy, args.episodes, args.seed, args.epsilon)
     task = policy.task
     if video:
-        shown = film(policy, task, video, seed, epsilon, q_panel=args.q_panel, seconds=args.video_seconds)
+        shown = film(policy.learned, task, video, seed, epsilon, q_panel=args.q_panel, seconds=args.video_seconds)
         rest = evaluate(policy, task, episodes - 1, seed + 1, epsilon)
         result = Evaluation(
             [shown.score, *rest.returns], [shown.length, *rest.lengths], [shown.truncated, *rest.truncated]

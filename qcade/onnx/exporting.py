@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dqn.config import DQNConfig
-from qcade.runs import environments
 from qcade.runs.action_names import action_names
 from qcade.runs.loading import TrainedPolicy
 from qcade_core.errors import RunError, UserError, require_extra
@@ -77,17 +75,17 @@ def _verify(model: "onnx.ModelProto", policy: TrainedPolicy) -> float:
 def _metadata(policy: TrainedPolicy) -> dict[str, str]:
     config, spaces = policy.config, policy.spaces
     about = {
-        **_about_environment(policy),
         "env_kwargs": json.dumps(config.env_kwargs),
         "algo": config.algo,
         "checkpoint": policy.checkpoint,
         "step": policy.step,
         "observation_shape": list(spaces.shape),
         "observation_dtype": spaces.dtype,
-        "preprocessing": _preprocessing(policy),
+        "preprocessing": _preprocessing(spaces),
         "first_action": spaces.first_action,
         "action": "argmax(q_values) + first_action; -inf marks an action known not to be on offer",
         "eval_epsilon": config.eval_epsilon,
+        **_about_environment(policy),
     }
     return {key: str(value) for key, value in about.items()}
 
@@ -99,19 +97,11 @@ def _about_environment(policy: TrainedPolicy) -> dict[str, str]:
         return {"env": Path(policy.config.env).name}
     with task.make() as env:
         names = json.dumps(action_names(task, env), ensure_ascii=False)
-    return {"env": task.name, "protocol": task.protocol, "action_names": names}
+    preprocessing = task.preprocessing or _preprocessing(task.spaces)
+    return {"env": task.name, "protocol": task.protocol, "action_names": names, "preprocessing": preprocessing}
 
 
-def _preprocessing(policy: TrainedPolicy) -> str:
-    config, spaces = policy.config, policy.spaces
-    if isinstance(config, DQNConfig) and environments.find_game(config.env):
-        return (
-            "Repeat each action for 4 frames, take the pixel-wise maximum of the last two in grayscale, "
-            f"and resize it to {config.frame_size}x{config.frame_size}, as ale_py's AtariVectorEnv does. "
-            f"Stack the newest {config.frame_stack}, oldest first; a game's first frame fills the stack. "
-            f"Actions are ALE's {'full' if config.full_action_space else 'minimal'} set. "
-            "Pass bytes from 0 to 255: centring and scaling are inside the model."
-        )
+def _preprocessing(spaces: Spaces) -> str:
     if spaces.kind == "discrete":
         return (
             f"None: pass the environment's observations, each as {math.prod(spaces.shape)} whole number(s), "

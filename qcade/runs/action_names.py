@@ -1,8 +1,6 @@
 """What an environment's actions are called, as far as it can be known."""
 
-import ale_py
 import gymnasium as gym
-from ale_py import roms
 
 from qcade_core.task import Task
 
@@ -22,14 +20,7 @@ GYMNASIUM_ACTIONS = {
 
 def action_names(task: Task, env: gym.Env) -> list[str]:
     names: list[str] = []
-    if task.atari_rom:
-        actions = list(ale_py.Action)  # type: ignore[call-overload]
-        if task.spaces.actions < len(actions):
-            console = ale_py.ALEInterface()
-            console.loadROM(str(roms.get_rom_path(task.atari_rom)))
-            actions = console.getMinimalActionSet()
-        names = [action.name.lower() for action in actions]
-    elif hasattr(env.unwrapped, "mdp"):
+    if hasattr(env.unwrapped, "mdp"):
         names = list(getattr(env.unwrapped.mdp, "actions", []))
     elif hasattr(env.unwrapped, "get_action_meanings"):
         names = env.unwrapped.get_action_meanings()

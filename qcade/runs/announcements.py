@@ -28,7 +28,7 @@ def opening(session: Session) -> None:
         }
     )
     if config.steps and config.steps <= learner.warmup_steps:
-        session.display.say(
+        session.display.log(
             f"Warning: this run will not learn. Its {config.steps:,} steps end within the warm-up of "
             f"{learner.warmup_steps:,}. Raise --steps, or lower --warmup-steps."
         )
@@ -48,7 +48,7 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
         "  " + shlex.join(["qcade", "report", path]),
         "  " + resume_command(config, path, steps=2 * summary["steps"]),
     ]
-    session.display.say("\n".join(lines))
+    session.display.log("\n".join(lines))
 
 
 def resume_command(config: RunConfig, path: str, steps: int | None = None) -> str:
@@ -62,7 +62,7 @@ def _eval_command(session: Session) -> str:
     config, path = session.config, str(session.folder.path)
     if _needs_python(config):
         return f"qcade.evaluate(qcade.load({path!r}, ...))  # the same env and torso"
-    video = ["--video", "play.gif"] if session.task.atari_rom else []  # others may need an extra to be drawn
+    video = ["--video", "play.gif"] if session.task.family else []  # only emulators are drawn without an extra
     return shlex.join(["qcade", "eval", path, *_env_option(config), *video])
 
 

@@ -6,28 +6,18 @@ from typing import Any
 
 from dqn.config import DQNConfig
 from dqn.envs import atari
+from qcade.algorithms import ALGORITHMS, algorithm
 from qcade.runs import environments
 from qcade.runs.environments import Environment
 from qcade.runs.presets import read_preset
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.learner import Needs
 from qcade_core.settings import flag
 from qcade_core.storage.run_folder import RunFolder, read_toml
 from qcade_core.task import Task
-from tabular.learning.config import TabularConfig, default_preset
 
-CONFIGS: dict[str, type[RunConfig]] = {
-    "dqn": DQNConfig,
-    "q-learning": TabularConfig,
-    "model-based": TabularConfig,
-}
 LARGEST_DEFAULT_TABLE = 10**7
-TUNED_PRESETS = {
-    "CartPole-v1": "cartpole",
-    "Acrobot-v1": "acrobot",
-    "MountainCar-v0": "mountaincar",
-    "LunarLander-v3": "lunarlander",
-}
 DISPLACES = {  # a user's setting: the preset's setting that would cut it short or put it off
     "minutes": "steps",
     "n_step": "early_n_step",
@@ -43,9 +33,13 @@ class Plan:
     model_file: Path | None = None  # a CSV file, which the run keeps a copy of
     unused: tuple[str, ...] = ()  # flags that mean nothing for this task
 
+    @property
+    def needs(self) -> Needs:
+        return algorithm(self.config.algo).needs(self.config, self.task)
+
 
 def config_from_dict(values: dict[str, Any]) -> RunConfig:
-    return CONFIGS[RunConfig.parse("algo", values.get("algo", "dqn"))].from_dict(values)
+    return algorithm(RunConfig.parse("algo", values.get("algo", "dqn"))).config.from_dict(values)
 
 
 def plan_run(
@@ -132,7 +126,7 @@ def _algo_and_preset(chosen: dict[str, Any], task: Task) -> tuple[str, str]:
     small = discrete and task.spaces.states * task.spaces.actions <= LARGEST_DEFAULT_TABLE
     by_spaces = "q-learning" if small and "torso" not in chosen else "dqn"
     algo = RunConfig.parse("algo", chosen.get("algo") or presets_algo or by_spaces)
-    if presets_algo and CONFIGS[presets_algo] is not CONFIGS[algo]:
+    if presets_algo and algorithm(presets_algo).config is not algorithm(algo).config:
         raise UserError(f"The preset {preset} is for --algo {presets_algo}, not {algo}. Leave one of them out.")
     if algo != "dqn" and not discrete:
         raise UserError(f"--algo {algo} keeps a table, and {task.name} has {task.spaces.kind} observations. Use dqn.")
@@ -140,24 +134,18 @@ def _algo_and_preset(chosen: dict[str, Any], task: Task) -> tuple[str, str]:
 
 
 def _default_preset(algo: str, task: Task, chosen: dict[str, Any]) -> str:
-    if algo != "dqn":
-        return default_preset(algo, task, TabularConfig.parse("compiled", chosen.get("compiled", True)))
-    if task.atari_rom:
-        from dqn.fast.devices import choose_device
-
-        device = choose_device(RunConfig.parse("device", chosen.get("device", "auto")), task.spaces)
-        return "gpu" if device.type == "cuda" else "laptop"
-    by_kind = {"vector": "mlp", "discrete": "one-hot", "image": "pixels"}[task.spaces.kind]
-    return TUNED_PRESETS.get(task.name, by_kind) if by_kind == "mlp" else by_kind
+    record = algorithm(algo)
+    hints = {name: chosen[name] for name in ("device", "compiled") if name in chosen and name in record.config.fields()}
+    return record.default_preset(record.config.from_dict(hints | {"algo": algo}), task)
 
 
 def _why_unused(name: str, value: Any, algo: str, task: Task) -> str | None:
-    fields = CONFIGS[algo].fields()
+    fields = algorithm(algo).config.fields()
     if name not in fields:
-        owner = next((other for other, config in CONFIGS.items() if name in config.fields()), None)
+        owner = next((other for other, record in ALGORITHMS.items() if name in record.config.fields()), None)
         return owner and f"{flag(name)} is a setting of --algo {owner}, and this run uses {algo}. Leave it out."
     scope = fields[name].metadata["only"]
     image = task.spaces.kind == "image"
-    if scope and value != "custom" and not {"atari": task.atari_rom, "image": image, "flat": not image}[scope]:
+    if scope and value != "custom" and not {"atari": task.family == "atari", "image": image, "flat": not image}[scope]:
         return f"{flag(name)} acts on {SCOPES[scope]} only, so not on {task.name}. Leave it out."
     return None

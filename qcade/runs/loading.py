@@ -5,53 +5,54 @@ import functools
 import hashlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from dqn.config import DQNConfig
 from dqn.envs import atari
+from qcade.algorithms import algorithm
 from qcade.runs import environments
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import Environment
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.learner import UserCode
 from qcade_core.policy import Policy
 from qcade_core.progress import printable
 from qcade_core.storage.checkpoints import Checkpoint
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Spaces, Task
 
-if TYPE_CHECKING:
-    from dqn.networks.torsos import TorsoFactory
-
 
 class TrainedPolicy(Policy):
-    """A table or a network, with the run that it came from."""
+    """A learned policy with the run that it came from. It has all that `learned` has, such as `q_values`."""
 
-    def __init__(
-        self, folder: RunFolder, checkpoint: Checkpoint, env: Environment | None, torso: "TorsoFactory | None"
-    ) -> None:
-        self.learned = policy_from(checkpoint, torso)
+    def __init__(self, folder: RunFolder, checkpoint: Checkpoint, env: Environment | None, code: UserCode) -> None:
+        self.learned = policy_from(checkpoint, code)
         super().__init__(self.learned.spaces)
-        self.config = config_from_dict(checkpoint.about["config"])
-        self.checkpoint, self.step = checkpoint.kind, checkpoint.about["step"]
-        self._folder, self._about, self._env = folder, checkpoint.about, env
+        self.config = config_from_dict(checkpoint.metadata["config"])
+        self.checkpoint, self.step = checkpoint.kind, checkpoint.metadata["step"]
+        self._folder, self._metadata, self._env = folder, checkpoint.metadata, env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "learned"), name)  # `self.learned` would recurse in a copy
 
     def __repr__(self) -> str:
         return f"<policy for {self.config.env}: the {self.checkpoint} checkpoint, at step {self.step:,}>"
 
-    def q_batch(self, observations: np.ndarray) -> np.ndarray:
-        return self.learned.q_batch(observations)
+    def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
+        return self.learned.act_batch(observations, action_masks)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.learned.arrays()
 
     @functools.cached_property
     def task(self) -> Task:
-        return stored_task(self._folder, self.config, self._about, self._env)
+        return stored_task(self._folder, self.config, self._metadata, self._env)
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
         """The environment under the run's own rules, with raw rewards and whole games."""
@@ -63,42 +64,36 @@ def load(
     checkpoint: str | None = None,
     *,
     env: Environment | None = None,
-    torso: "TorsoFactory | None" = None,
+    **code: Callable[..., Any],
 ) -> TrainedPolicy:
     """The policy of a run: its "best" checkpoint where there is one, else its "last". It runs on the CPU.
 
-    `env` and `torso` hand back the user's own code, which a run never stores.
+    `env`, and keywords such as `torso`, hand back the user's own code, which a run never stores.
     """
     if checkpoint not in (None, "last", "best"):
         raise UserError(f'checkpoint must be "last" or "best", not {checkpoint!r}.')
     folder = RunFolder.existing(run := Path(run))
     for kind in ("best", "last"):
         if checkpoint in (None, kind) and (found := folder.checkpoints.load(kind, _warn)):
-            return TrainedPolicy(folder, found, env, torso)
+            return TrainedPolicy(folder, found, env, code)
     if checkpoint == "best" and folder.checkpoints.paths("last"):
         raise UserError(f"{run} has no best checkpoint, as it has not been evaluated. Use --checkpoint last.")
     raise UserError(f"{run} has no checkpoint yet. Wait for one, or go on training with --resume {run}")
 
 
-def policy_from(checkpoint: Checkpoint, torso: "TorsoFactory | None", device: str = "cpu") -> Policy:
-    config = config_from_dict(checkpoint.about["config"])
+def policy_from(checkpoint: Checkpoint, code: UserCode, device: str = "cpu") -> Policy:
+    config = dataclasses.replace(config_from_dict(checkpoint.metadata["config"]), device=device)  # type: ignore[arg-type]
     with checkpoint.being_read():
-        spaces = Spaces.from_dict(checkpoint.about["spaces"])
-        if isinstance(config, DQNConfig):
-            from dqn.policy import NetworkPolicy
-
-            return NetworkPolicy.from_arrays(config, spaces, checkpoint.policy, torso, device)
-        from tabular.learning.policy import TablePolicy
-
-        return TablePolicy(spaces, checkpoint.policy)
+        spaces = Spaces.from_dict(checkpoint.metadata["spaces"])
+        return algorithm(config.algo).load_policy(config, spaces, checkpoint.policy, code)
 
 
-def stored_task(folder: RunFolder, config: RunConfig, about: dict[str, Any], env: Environment | None) -> Task:
+def stored_task(folder: RunFolder, config: RunConfig, metadata: dict[str, Any], env: Environment | None) -> Task:
     """The task that a checkpoint was trained on or, under the same rules, the `env` that the user names."""
     name, kwargs = config.env, config.env_kwargs
     if env is None:
         environments.require_named_by_user(name)
-        env = _own_model_file(folder, about) if environments.is_csv(name) else name
+        env = _own_model_file(folder, metadata) if environments.is_csv(name) else name
     elif environments.env_name(env) != name:
         # Own code may have moved or been wrapped; any other environment has arguments of its own.
         kwargs = kwargs if environments.is_own_code(name) and not callable(env) else {}
@@ -110,7 +105,7 @@ def stored_task(folder: RunFolder, config: RunConfig, about: dict[str, Any], env
         task = environments.model_task(name, model, config.max_episode_steps)
     else:
         task = environments.gymnasium_task(env, kwargs, config.max_episode_steps)
-    if "spaces" in about and task.spaces != Spaces.from_dict(about["spaces"]):
+    if "spaces" in metadata and task.spaces != Spaces.from_dict(metadata["spaces"]):
         raise UserError(f"{name} has other observations or actions than this run's {config.env}. Name one like it.")
     return task
 
@@ -120,9 +115,9 @@ def model_note(content: bytes) -> dict[str, str]:
     return {"model_sha256": hashlib.sha256(content).hexdigest()}
 
 
-def _own_model_file(folder: RunFolder, about: dict[str, Any]) -> Path:
+def _own_model_file(folder: RunFolder, metadata: dict[str, Any]) -> Path:
     file = folder.model_file
-    if not file.is_file() or (about and not model_note(file.read_bytes()).items() <= about.items()):
+    if not file.is_file() or (metadata and not model_note(file.read_bytes()).items() <= metadata.items()):
         raise UserError(f"{file} is missing or altered. Copy the run's original CSV file there.")
     return file
 

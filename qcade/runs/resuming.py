@@ -9,7 +9,7 @@ from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import Environment
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.session import Tally, limits_reached
+from qcade_core.session import TrainState, limits_reached
 from qcade_core.settings import flag
 from qcade_core.storage.checkpoints import Checkpoint
 from qcade_core.storage.run_folder import RunFolder
@@ -18,9 +18,9 @@ LIMITS = {"steps", "minutes", "stop_at_score"}
 
 
 def resumed_config(
-    folder: RunFolder, checkpoint: Checkpoint | None, flags: dict[str, Any], say: Callable[[str], None]
+    folder: RunFolder, checkpoint: Checkpoint | None, flags: dict[str, Any], log: Callable[[str], None]
 ) -> RunConfig:
-    stored = _stored_config(folder, checkpoint, say)
+    stored = _stored_config(folder, checkpoint, log)
     changes = {name: stored.parse(name, value) for name, value in flags.items()}
     if name := _fixed_setting_changed(stored, changes):
         raise UserError(
@@ -29,13 +29,13 @@ def resumed_config(
         )
     changes = {name: value for name, value in changes.items() if name == "device" or value != getattr(stored, name)}
     if checkpoint and LIMITS & changes.keys():  # a new limit takes over from the one that ended the run
-        step, tally = checkpoint.about["step"], stored_tally(checkpoint)
-        for name, used in (("steps", step), ("minutes", round(tally.seconds / 60, 3))):
+        step, state = checkpoint.metadata["step"], stored_train_state(checkpoint)
+        for name, used in (("steps", step), ("minutes", round(state.seconds / 60, 3))):
             if changes.get(name, used) < used:
                 raise UserError(
                     f"The run has had {used:,.10g} {name} already, and {flag(name)} is the total. Raise it."
                 )
-        changes = dict.fromkeys(limits_reached(stored, step, tally)) | changes
+        changes = dict.fromkeys(limits_reached(stored, step, state)) | changes
     if stored.device != "cpu":  # the run may have moved to a machine without that device
         changes.setdefault("device", "auto")
     return dataclasses.replace(stored, **changes)
@@ -50,39 +50,39 @@ def require_same_env(config: RunConfig, env: Environment | None) -> Environment 
     raise UserError(f"--env cannot change in a resumed run: it is {config.env}.")
 
 
-def stored_tally(checkpoint: Checkpoint) -> Tally:
+def stored_train_state(checkpoint: Checkpoint) -> TrainState:
     with checkpoint.being_read():
-        return Tally(**checkpoint.about["tally"])
+        return TrainState(**checkpoint.metadata["tally"])
 
 
-def drop_damaged(folder: RunFolder, checkpoint: Checkpoint | None, say: Callable[[str], None]) -> None:
+def drop_damaged(folder: RunFolder, checkpoint: Checkpoint | None, log: Callable[[str], None]) -> None:
     """Left in place, they would push the whole checkpoints out."""
     store = folder.checkpoints
     try:
-        best = store.load("best", say)
+        best = store.load("best", log)
     except UserError as error:
         best = None
-        say(f"{error} Until then, the next evaluation picks a new best.")
+        log(f"{error} Until then, the next evaluation picks a new best.")
     for whole, paths in ((checkpoint, store.paths("last")), (best, store.paths("best"))):
         for path in paths:
             if whole is None or path > whole.path:
                 store.discard(path)
 
 
-def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None, say: Callable[[str], None]) -> RunConfig:
+def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None, log: Callable[[str], None]) -> RunConfig:
     """config.toml has the latest budget; the checkpoint vouches for the rest."""
     if checkpoint is None:
         return config_from_dict(folder.read_config())
-    vouched = config_from_dict(checkpoint.about["config"])
+    vouched = config_from_dict(checkpoint.metadata["config"])
     try:
         values = folder.read_config()
         filed = config_from_dict(values)
-        complete = checkpoint.about["config"].keys() - LIMITS <= values.keys()
+        complete = checkpoint.metadata["config"].keys() - LIMITS <= values.keys()
         if complete and not _fixed_setting_changed(vouched, dataclasses.asdict(filed)):
             return filed
     except UserError:
         pass
-    say(f"{folder.config_file} is truncated or altered. Going on with the checkpoint's settings.")
+    log(f"{folder.config_file} is truncated or altered. Going on with the checkpoint's settings.")
     return vouched
 
 

@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dqn.config import DQNConfig
+from qcade.algorithms import algorithm
 from qcade.runs import announcements, resuming
 from qcade.runs.configuration import plan_run
 from qcade.runs.environments import Environment, is_csv
@@ -17,14 +16,11 @@ from qcade.video.clips import evaluation_clip
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.interrupts import Interrupted
-from qcade_core.learner import Learner
+from qcade_core.learner import Learner, UserCode
 from qcade_core.progress import Display
-from qcade_core.session import Session, Tally, limits_reached
+from qcade_core.session import Session, TrainState, limits_reached
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
-
-if TYPE_CHECKING:
-    from dqn.networks.torsos import TorsoFactory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,21 +44,20 @@ def train(
     out: str | Path | None = None,
     config: str | Path | None = None,
     resume: str | Path | None = None,
-    torso: "TorsoFactory | str | None" = None,
     quiet: bool = False,
     started: float | None = None,
     **settings: Any,
 ) -> Run:
     """Train on `env`, a name or a function that makes an environment. Every flag is a keyword: `n_step=3`.
 
-    `config` is a TOML file, and `resume` a run to go on with. `torso` is a built-in's name, or a function
-    from an input's shape to a `torch.nn.Module`. `started` is the `time.monotonic()` that minutes count from.
+    `config` is a TOML file, and `resume` a run to go on with. `torso`, `target` and `loss` take a name, or a
+    function of your own. `started` is the `time.monotonic()` that minutes count from.
     Ctrl-C saves, then raises KeyboardInterrupt.
     """
     settings = {name: value for name, value in settings.items() if value is not None}
-    if torso is not None:
-        settings["torso"] = torso if isinstance(torso, str) else "custom"
-    trainer = _Trainer(None if isinstance(torso, str) else torso, Display(quiet=quiet), started or time.monotonic())
+    code = {name: value for name, value in settings.items() if callable(value)}
+    settings |= dict.fromkeys(code, "custom")
+    trainer = _Trainer(code, Display(quiet=quiet), started or time.monotonic())
     with trainer.cleanup:
         if resume is None:
             return trainer.start(env, settings, config, out)
@@ -73,7 +68,7 @@ def train(
 
 @dataclasses.dataclass
 class _Trainer:
-    torso: "TorsoFactory | None"
+    code: UserCode
     display: Display
     started: float
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
@@ -94,22 +89,22 @@ class _Trainer:
         folder.require_unused()  # another process may have come between
         if plan.model_file:
             folder.keep_model(plan.model_file.read_bytes())
-        return self._run(plan.config, plan.task, learner, folder, Tally())
+        return self._run(plan.config, plan.task, learner, folder, TrainState())
 
     def resume(self, folder: RunFolder, env: Environment | None, flags: dict[str, Any]) -> Run:
-        say = self.display.say
+        log = self.display.log
         self.cleanup.enter_context(folder.locked())
-        checkpoint = folder.checkpoints.load("last", say, training=True)
-        config = resuming.resumed_config(folder, checkpoint, flags, say)
+        checkpoint = folder.checkpoints.load("last", log, training=True)
+        config = resuming.resumed_config(folder, checkpoint, flags, log)
         env = resuming.require_same_env(config, env)
-        tally = resuming.stored_tally(checkpoint) if checkpoint else Tally()
-        step = checkpoint.about["step"] if checkpoint else 0
-        if checkpoint and limits_reached(config, step, tally):
+        state = resuming.stored_train_state(checkpoint) if checkpoint else TrainState()
+        step = checkpoint.metadata["step"] if checkpoint else 0
+        if checkpoint and limits_reached(config, step, state):
             summary = folder.read_summary()
             if summary.get("finished") and summary.get("steps") == step:
-                say(f"{folder.path} finished at step {step:,}. To extend it, add --steps with a higher total.")
+                log(f"{folder.path} finished at step {step:,}. To extend it, add --steps with a higher total.")
                 return Run(folder.path, summary)
-        task = stored_task(folder, config, checkpoint.about if checkpoint else {}, env)
+        task = stored_task(folder, config, checkpoint.metadata if checkpoint else {}, env)
         learner = self._learner(config, task)
         if checkpoint:
             with checkpoint.being_read():
@@ -119,40 +114,34 @@ class _Trainer:
                 if exact
                 else "the environment cannot be restored, so new episodes start"
             )
-            say(f"Resuming at step {step:,}; {episodes}.")
+            log(f"Resuming at step {step:,}; {episodes}.")
         else:
-            say("Resuming from the start: the run was cut before its first checkpoint.")
-        resuming.drop_damaged(folder, checkpoint, say)
-        return self._run(config, task, learner, folder, tally)
+            log("Resuming from the start: the run was cut before its first checkpoint.")
+        resuming.drop_damaged(folder, checkpoint, log)
+        return self._run(config, task, learner, folder, state)
 
     def _learner(self, config: RunConfig, task: Task) -> Learner:
-        make: Callable[..., Learner]
-        if isinstance(config, DQNConfig):
-            from dqn.learner import DQNLearner
+        learner = algorithm(config.algo).make_learner(config, task, self.code, self.display.log)
+        return self.cleanup.enter_context(contextlib.closing(learner))
 
-            make = functools.partial(DQNLearner, torso=self.torso, say=self.display.say)
-        else:
-            from tabular.learning.learner import make_learner as make
-        return self.cleanup.enter_context(contextlib.closing(make(config, task)))
-
-    def _run(self, config: RunConfig, task: Task, learner: Learner, folder: RunFolder, tally: Tally) -> Run:
+    def _run(self, config: RunConfig, task: Task, learner: Learner, folder: RunFolder, state: TrainState) -> Run:
         session = Session(
             config,
             task,
             learner,
             folder,
             self.display,
-            load_policy=functools.partial(policy_from, torso=self.torso, device=config.device),
+            load_policy=functools.partial(policy_from, code=self.code, device=config.device),
             record_clip=functools.partial(evaluation_clip, task=task, config=config),
             started=self.started,
-            tally=tally,
+            state=state,
             notes=model_note(folder.model_file.read_bytes()) if is_csv(config.env) else {},
         )
         try:
             summary = session.run(announcements.opening)
         except Interrupted:
             command = announcements.resume_command(config, str(folder.path))
-            self.display.say(f"Saved at step {learner.steps:,}. To go on:\n  {command}")
+            self.display.log(f"Saved at step {learner.steps:,}. To go on:\n  {command}")
             raise
         announcements.closing(session, summary)
         return Run(folder.path, summary)

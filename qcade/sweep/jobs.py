@@ -12,10 +12,10 @@ from qcade.runs.environments import is_csv, is_own_code
 from qcade.runs.resuming import LIMITS
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.learner import Needs
 from qcade_core.settings import flag
 from qcade_core.storage.files import write_atomically
 from qcade_core.storage.run_folder import RunFolder
-from qcade_core.task import Spaces
 
 # Where and how fast a run goes, not what it learns.
 MACHINE_SETTINGS = {"device", "cores", "torch_threads", "sparse_pixels", "cuda_graphs", "checkpoint_minutes"}
@@ -28,7 +28,7 @@ class Job:
     name: str  # its folder, within the sweep's
     out: Path
     config: RunConfig
-    spaces: Spaces
+    needs: Needs
 
     @property
     def folder(self) -> RunFolder:

@@ -6,7 +6,6 @@ import sys
 import time
 from typing import NamedTuple
 
-from dqn.config import DQNConfig
 from qcade.sweep.jobs import Job
 from qcade.sweep.shares import Resources
 from qcade_core.machine import available_memory, usable_cores
@@ -14,7 +13,7 @@ from qcade_core.machine import available_memory, usable_cores
 
 def this_machine(jobs: list[Job]) -> Resources:
     gpus = 0
-    if any(isinstance(job.config, DQNConfig) for job in jobs):
+    if any(job.needs.network for job in jobs):
         import torch
 
         gpus = torch.cuda.device_count()

@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from dqn.config import DQNConfig
 from qcade.cli.flags import GROUPS
 from qcade.report.published import suites
 from qcade.runs.configuration import Plan, plan_run
@@ -67,7 +66,7 @@ def plan_jobs(
     if idle:
         raise UserError(f"{flag(min(idle))} applies to none of these runs. Leave it out.")
     return [
-        Job(f"{name}/seed-{seed}", out, dataclasses.replace(plan.config, seed=seed), plan.task.spaces)
+        Job(f"{name}/seed-{seed}", out, dataclasses.replace(plan.config, seed=seed), plan.needs)
         for seed in numbers
         for name, plan in plans.items()
     ]
@@ -77,7 +76,7 @@ def _plan(env: str, flags: dict[str, Any], config_file: str | None) -> Plan:
     try:
         if flags.get("device") in ("cuda", "mps") and not find_game(env):
             plan = plan_run(env, flags | {"device": "cpu"}, config_file, strict=False)
-            if not isinstance(plan.config, DQNConfig):  # a table refuses any other device
+            if not plan.needs.network:  # a table refuses any other device
                 return dataclasses.replace(plan, unused=(*plan.unused, "device"))
         plan = plan_run(env, flags, config_file, strict=False)
     except UserError as error:

@@ -48,7 +48,7 @@ def run_jobs(runner: Runner, jobs: list[tuple[Job, Resources]], at_once: int) ->
                         failed.append(job)
                     view.ended(job, _result(job) if fault is None else f"failed. {fault} See {job.log_file}")
         except Interrupted:
-            view.say("Stopping: the runs are saving. Repeat the command to go on.")
+            view.log("Stopping: the runs are saving. Repeat the command to go on.")
             raise
         finally:
             runner.stop()

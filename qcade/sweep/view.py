@@ -36,12 +36,12 @@ class SweepView:
         if self._console.is_terminal:
             self._bars.stop()
 
-    def say(self, text: str) -> None:
+    def log(self, text: str) -> None:
         self._console.print(printable(text))
 
     def ended(self, job: Job, outcome: str) -> None:
         self._over += 1
-        self.say(f"[{self._over}/{self._total}] {job.name}: {outcome}")
+        self.log(f"[{self._over}/{self._total}] {job.name}: {outcome}")
 
     def refresh(self, started: Collection[Job]) -> None:
         live, now = self._console.is_terminal, time.time()
@@ -52,7 +52,7 @@ class SweepView:
         done = self._over + sum(share for _, share, _ in rows)
         rows.append(("sweep", done / self._total, f"{self._over} of {self._total} runs  {clock(now - self._began)}"))
         if not live:
-            self.say("\n".join(f"{share:4.0%}  {name}  {state}" for name, share, state in rows))
+            self.log("\n".join(f"{share:4.0%}  {name}  {state}" for name, share, state in rows))
             return
         for bar in self._bars.task_ids:
             self._bars.remove_task(bar)

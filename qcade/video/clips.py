@@ -34,7 +34,7 @@ def _record(policy: Policy, task: Task, seed: int, epsilon: float) -> bytes:
     with rendering_env(task) as env:
         fps = frame_rate(env)
         stride = math.ceil(fps / MOST_FPS)
-        steps = play(policy, Episode(env, seed, epsilon, task.spaces.first_action))
+        steps = play(policy, Episode(env, task.spaces, seed, epsilon))
         screens = (screen(env) for _ in itertools.islice(steps, 0, math.ceil(SECONDS * fps), stride))
         frames = (np.asarray(image.reduce(math.ceil(max(image.size) / LARGEST_SIDE))) for image in screens)
         write_gif(gif := io.BytesIO(), frames, fps / stride)

@@ -14,8 +14,8 @@ from qcade.runs.action_names import action_names
 from qcade.video.gif import write_gif
 from qcade.video.q_panel import QPanel
 from qcade_core.errors import UserError, missing_extra, require_extra
-from qcade_core.evaluation import Episode
-from qcade_core.policy import Policy
+from qcade_core.evaluation import Episode, choose_actions
+from qcade_core.policy import Policy, QPolicy
 from qcade_core.storage.outputs import output_path, replacing
 from qcade_core.task import Task
 
@@ -42,10 +42,10 @@ def film(
 ) -> Episode:
     """Plays the whole episode that `evaluate` plays with this seed. Films it, or its first `seconds`."""
     with replacing(path) as partial, rendering_env(task) as env:
-        episode, fps = Episode(env, seed, epsilon, task.spaces.first_action), frame_rate(env)
+        episode, fps = Episode(env, task.spaces, seed, epsilon), frame_rate(env)
         steps = play(policy, episode)
         filmed = itertools.islice(steps, max(1, round(seconds * fps)) if seconds else None)
-        frames = _frames(episode, filmed, QPanel(action_names(task, env)) if q_panel else None)
+        frames = _frames(policy, episode, filmed, QPanel(action_names(task, env)) if q_panel else None)
         if partial.suffix == ".gif":
             with partial.open("wb") as file:
                 write_gif(file, frames, fps)
@@ -56,22 +56,20 @@ def film(
     return episode
 
 
-def play(policy: Policy, episode: Episode) -> Iterator[np.ndarray | None]:
-    """Pauses in each state with its Q-values, before acting on them, and in the final state with None."""
-    while not episode.over:
-        q = policy.q_values(episode.observation)
-        yield q
-        episode.step(q)
-    yield None
+def play(policy: Policy, episode: Episode) -> Iterator[None]:
+    """Plays the episode to its end, and pauses in each state, the final one included."""
+    while not episode.done:
+        yield
+        episode.step(choose_actions(policy, [episode])[0])
+    yield
 
 
 @contextlib.contextmanager
 def rendering_env(task: Task) -> Iterator[gym.Env]:
     cannot = f"{task.name} cannot be filmed. Give it an rgb_array render_mode, or drop --video."
-    if not task.atari_rom:
-        with task.make() as plain:
-            if "rgb_array" not in plain.metadata.get("render_modes", ()):
-                raise UserError(cannot)
+    with task.make() as plain:
+        if "rgb_array" not in plain.metadata.get("render_modes", ()):
+            raise UserError(cannot)
     try:
         with _headless(), task.make(render_mode="rgb_array") as env:
             if env.render_mode != "rgb_array":
@@ -99,15 +97,17 @@ def screen(env: gym.Env) -> Image.Image:
     return Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")
 
 
-def _frames(episode: Episode, steps: Iterator[np.ndarray | None], panel: QPanel | None) -> Iterator[np.ndarray]:
+def _frames(policy: Policy, episode: Episode, steps: Iterator[None], panel: QPanel | None) -> Iterator[np.ndarray]:
     size = None
-    for q in steps:
+    for _ in steps:
         image = screen(episode.env)
         if size is None:
             zoom = -(-LEAST_SIDE // max(image.size))
             size = (zoom * image.width, zoom * image.height)
         image = image.resize(size, Image.Resampling.NEAREST)
-        yield np.asarray(panel.beside(image, q, episode) if panel else image)
+        if panel and isinstance(policy, QPolicy):
+            image = panel.beside(image, None if episode.done else policy.q_values(episode.observation), episode)
+        yield np.asarray(image)
 
 
 def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:

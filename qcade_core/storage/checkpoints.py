@@ -56,7 +56,7 @@ class StoredPiece:
 class Checkpoint:
     path: Path
     kind: Kind
-    about: dict[str, Any]  # step, config, spaces, and what else the session noted
+    metadata: dict[str, Any]  # step, config, spaces, and what else the session noted
     policy: dict[str, np.ndarray]
     training: State  # empty unless asked for
 
@@ -93,7 +93,7 @@ class CheckpointStore:
         """Newest first."""
         return sorted(self.folder.glob(f"{kind}-" + "[0-9]" * 9), reverse=True)
 
-    def save(self, kind: Kind, about: dict[str, Any], policy: dict[str, np.ndarray], training: State) -> None:
+    def save(self, kind: Kind, metadata: dict[str, Any], policy: dict[str, np.ndarray], training: State) -> None:
         partial = self.folder / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
@@ -102,7 +102,7 @@ class CheckpointStore:
             arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
             pieces = {name: self._write_pieces(name, leaf) for name, leaf in leaves.items() if isinstance(leaf, Pieces)}
             content = {
-                **about,
+                **metadata,
                 "values": {name: leaf for name, leaf in leaves.items() if name not in {*arrays, *pieces}},
                 "pieces": pieces,
                 "files": {
@@ -145,24 +145,24 @@ class CheckpointStore:
                 faults.append(str(fault))
             else:
                 if faults:
-                    warn(f"{'; '.join(faults)}. Falling back to {path.name}, at step {checkpoint.about['step']:,}.")
+                    warn(f"{'; '.join(faults)}. Falling back to {path.name}, at step {checkpoint.metadata['step']:,}.")
                 return checkpoint
         if faults:
             raise UserError(f"{faults[0]}, and no earlier checkpoint is whole. Restore it from a copy of the run.")
         return None
 
     def _read(self, path: Path, kind: Kind, training: bool) -> Checkpoint:
-        about = _read_manifest(path / MANIFEST)
-        files, leaves, pieces = about.pop("files"), about.pop("values"), about.pop("pieces")
+        metadata = _read_manifest(path / MANIFEST)
+        files, leaves, pieces = metadata.pop("files"), metadata.pop("values"), metadata.pop("pieces")
         policy = _read_arrays(path / POLICY, files.get(POLICY))
         if not training:
-            return Checkpoint(path, kind, about, policy, {})
+            return Checkpoint(path, kind, metadata, policy, {})
         if TRAINING in files:
             leaves |= _read_arrays(path / TRAINING, files[TRAINING])
         for name, digests in pieces.items():
             leaves[name] = {key: self._verified_piece(digest) for key, digest in digests.items()}
         self._remember(pieces)
-        return Checkpoint(path, kind, about, policy, _nest(leaves))
+        return Checkpoint(path, kind, metadata, policy, _nest(leaves))
 
     def _remember(self, pieces: dict[str, dict[str, str]]) -> None:
         self._piece_digests = {f"{name}/{key}": d for name, part in pieces.items() for key, d in part.items()}

@@ -23,7 +23,7 @@ def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
     return (row for row, _ in _metric_lines(path))
 
 
-class Curves:
+class Logger:
     def __init__(self, folder: RunFolder, last_step: int) -> None:
         """Drops every point after `last_step`: a killed run logged those, and this one will again."""
         self._metrics = folder.metrics_file.open("ab", buffering=0)

@@ -4,9 +4,12 @@ import dataclasses
 
 from qcade_core.config import MOST_STEPS, RunConfig
 from qcade_core.errors import UserError
+from qcade_core.learner import Needs
 from qcade_core.settings import flag, setting
-from qcade_core.task import Task
+from qcade_core.task import Spaces, Task
 
+BYTES_A_PAIR = 80  # a value and a count, with the copies made to evaluate and to save them
+PROCESS_BYTES = 400_000_000  # beside the table
 _Q_LEARNING_ONLY = ("lr", "lr_halving", "double", "sarsa")
 
 
@@ -35,10 +38,18 @@ class TabularConfig(RunConfig):
                 raise UserError(f"{flag(name)} has no effect on --algo {self.algo}. Drop one of them.")
 
 
-def default_preset(algo: str, task: Task, compiled: bool = True) -> str:
+def default_preset(config: TabularConfig, task: Task) -> str:
     """A smaller budget where each step goes through Gymnasium, which is hundreds of times slower."""
     from tabular.models.from_gymnasium import has_full_table
 
     with task.make() as env:
-        suffix = "" if compiled and has_full_table(env) else "-stepped"
-    return ("tabular" if algo == "q-learning" else algo) + suffix
+        suffix = "" if config.compiled and has_full_table(env) else "-stepped"
+    return ("tabular" if config.algo == "q-learning" else config.algo) + suffix
+
+
+def table_bytes(config: TabularConfig, spaces: Spaces) -> int:
+    return spaces.states * spaces.actions * BYTES_A_PAIR * (2 if config.double or config.algo == "model-based" else 1)
+
+
+def needs(config: TabularConfig, task: Task) -> Needs:
+    return Needs(PROCESS_BYTES + table_bytes(config, task.spaces))

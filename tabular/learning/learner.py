@@ -3,11 +3,11 @@
 import numpy as np
 
 from qcade_core.errors import RunError, UserError
-from qcade_core.learner import Episodes, Learner, State
+from qcade_core.learner import Episodes, Learner, Log, State, UserCode
 from qcade_core.machine import available_memory, gigabytes
 from qcade_core.schedules import linear
 from qcade_core.task import Spaces, Task
-from tabular.learning.config import TabularConfig
+from tabular.learning.config import TabularConfig, table_bytes
 from tabular.learning.exact_metrics import Truth
 from tabular.learning.loops import CompiledLoop, SteppedLoop, Stretch, random_state
 from tabular.learning.model_based import EstimatedModel
@@ -16,10 +16,8 @@ from tabular.learning.q_learning import Agent, Rules
 from tabular.models.from_gymnasium import describe_fully
 from tabular.models.transitions import MOST_PAIRS
 
-BYTES_A_PAIR = 80  # a value and a count, with the copies made to evaluate and to save them
 
-
-def make_learner(config: TabularConfig, task: Task) -> Learner:
+def make_learner(config: TabularConfig, task: Task, code: UserCode, log: Log) -> Learner:
     _require_table_fits(config, task.spaces)
     return ModelBasedLearner(config, task) if config.algo == "model-based" else QLearner(config, task)
 
@@ -27,7 +25,7 @@ def make_learner(config: TabularConfig, task: Task) -> Learner:
 class QLearner:
     """Updates a table after each step. The true model, where known, serves only to simulate and to judge."""
 
-    warmup_steps = cores = 0
+    warmup_steps = 0
 
     def __init__(self, config: TabularConfig, task: Task) -> None:
         self.config, self.spaces = config, task.spaces
@@ -147,7 +145,7 @@ def _require_table_fits(config: TabularConfig, spaces: Spaces) -> None:
     pairs = spaces.states * spaces.actions
     if pairs > MOST_PAIRS:
         raise UserError(f"A table holds at most {MOST_PAIRS:,} state-action pairs, too few here. Use --algo dqn.")
-    needed = pairs * BYTES_A_PAIR * (2 if config.double or config.algo == "model-based" else 1)
+    needed = table_bytes(config, spaces)
     if needed > (free := available_memory()):
         raise UserError(
             f"A table of {spaces.states:,} states × {spaces.actions:,} actions needs {gigabytes(needed)}, "

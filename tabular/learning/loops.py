@@ -109,7 +109,7 @@ class SteppedLoop:
             if rules.learns:
                 self._action = learn(agent, rules, state, action, reward, self._state, ended, step)
             seen.append((state * self._spaces.actions + action, reward, self._state, ended))
-            if env.over:
+            if env.done:
                 scores.append(env.score)
                 lengths.append(len(env.actions))
                 env.reset()
@@ -143,7 +143,7 @@ class SteppedLoop:
             state = state * size + int(part) - start
         mask = self._env.info.get("action_mask")
         self._has_actions = mask is None or bool(np.count_nonzero(mask))
-        if not (self._has_actions or self._env.over):
+        if not (self._has_actions or self._env.done):
             raise UserError(f"At observation {observation}, the action_mask offers nothing. End the episode there.")
         if mask is not None and len(mask) != spaces.actions:
             raise UserError(f"The action_mask has {len(mask)} entries. Give it one an action: {spaces.actions}.")

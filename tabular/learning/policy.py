@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.policy import Policy
+from qcade_core.learner import UserCode
+from qcade_core.policy import QPolicy
 from qcade_core.task import Spaces
 
 
-class TablePolicy(Policy):
+class TablePolicy(QPolicy):
     """`table` is [states, actions], with −inf for an action known not to be on offer."""
 
     def __init__(self, spaces: Spaces, arrays: dict[str, np.ndarray]) -> None:
@@ -32,3 +34,7 @@ class TablePolicy(Policy):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"q": self.table}
+
+
+def load_policy(config: RunConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> TablePolicy:
+    return TablePolicy(spaces, arrays)

@@ -15,7 +15,7 @@ from qcade.runs.configuration import plan_run
 from qcade.runs.environments import find_game
 from qcade_core import evaluation
 from qcade_core.evaluation import evaluate
-from qcade_core.policy import Policy
+from qcade_core.policy import QPolicy
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_scores_are_raw_and_of_whole_games(life_ends_return, monkeypatch):
     assert [step.acted[0] for step in steps] == [True, True, True, False]
 
 
-class Idle(Policy):
+class Idle(QPolicy):
     def q_batch(self, observations):
         return np.eye(self.spaces.actions)[[0] * len(observations)]
 

@@ -149,4 +149,4 @@ def test_a_run_moves_between_gpu_and_cpu(tmp_path):
     assert qcade.load(tmp_path).act([0, 0, 0, 0]) in (0, 1)
     qcade.train(resume=tmp_path, steps=2000, device="cpu")
     qcade.train(resume=tmp_path, steps=2500, device="cuda")
-    assert last(tmp_path).about["step"] >= 2500
+    assert last(tmp_path).metadata["step"] >= 2500

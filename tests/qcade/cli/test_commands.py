@@ -15,7 +15,7 @@ from qcade.runs import presets
 from qcade.runs.configuration import config_from_dict, plan_run
 from qcade.runs.environments import gymnasium_task
 from qcade_core.evaluation import evaluate
-from qcade_core.policy import Policy
+from qcade_core.policy import QPolicy
 
 POLE = [
     "--env",
@@ -163,7 +163,7 @@ def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(cli):
     settings = flags(num_envs=1, warmup_steps=100, eval_every=500, eval_episodes=1, env_kwargs="nan_after=1200")
     status, _, err = cli("train", "--env", "toys:Counter-v0", "--out", "run", *settings)
     assert status == 1 and "NaN" in err
-    assert last("run").about["step"] == 1000
+    assert last("run").metadata["step"] == 1000
     assert np.isfinite(qcade.load("run", "last").q_values([0])).all()
 
 
@@ -182,7 +182,7 @@ assert "torch" not in sys.modules
     assert "--no-dueling" in result.stdout
 
 
-class Constant(Policy):
+class Constant(QPolicy):
     def q_batch(self, observations):
         return np.zeros((len(observations), 2))
 

@@ -116,7 +116,7 @@ def test_a_signal_saves_and_prints_the_resume_command(number, uninterrupted, tmp
     output = process.communicate()[0]
     assert process.returncode == 128 + number
     assert f"--resume {tmp_path}" in output and "Traceback" not in output
-    assert 500 <= last(tmp_path).about["step"] < 12_000
+    assert 500 <= last(tmp_path).metadata["step"] < 12_000
     assert_ends_like(uninterrupted, tmp_path)
 
 
@@ -146,13 +146,13 @@ def test_a_live_run_can_be_read_but_not_written_and_a_second_ctrl_c_harms_nothin
     finally:
         process.kill()
         process.communicate()
-    assert qcade.train(resume="run", steps=last("run").about["step"] + 100).summary["finished"]
+    assert qcade.train(resume="run", steps=last("run").metadata["step"] + 100).summary["finished"]
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_usable(uninterrupted, tmp_path):
     """A limit on file sizes makes writes fail half way, as a full disk does."""
     assert start(*LONG, "--out", tmp_path, "--steps", 3000).wait() == 0
-    step = last(tmp_path).about["step"]
+    step = last(tmp_path).metadata["step"]
     limit = (100_000, 100_000)
     process = start(
         "--resume",
@@ -163,7 +163,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_usable(uninterrupted, tmp_path):
     )
     output = process.communicate()[0]
     assert process.returncode == 1 and "free some disk space" in output and "Traceback" not in output
-    assert last(tmp_path).about["step"] == step
+    assert last(tmp_path).metadata["step"] == step
     assert_ends_like(uninterrupted, tmp_path)
 
 
@@ -184,7 +184,7 @@ def test_a_second_ctrl_c_does_not_wait_for_a_stuck_environment(tmp_path):
 def test_a_job_script_can_repeat_its_resume_command(cli):
     limits = flags(steps=1001, stop_at_score=1e9)
     cli("train", "--env", "CartPole-v1", "--out", "run", *flags(**SMALL), *limits)
-    step = last("run").about["step"]
+    step = last("run").metadata["step"]
     assert step > 1001  # environments step together
     for limit in limits:
         assert f"finished at step {step:,}" in cli("train", "--resume", "run", limit)[1]

@@ -11,11 +11,11 @@ import time
 import numpy as np
 import psutil
 import pytest
-from test_sweep import WALK, has_logged, outcome, plan, sweeping, wait_until
 
 import qcade
 from qcade.sweep import cluster
 from qcade_core.storage.run_folder import RunFolder
+from tests.qcade.sweep.test_sweep import WALK, has_logged, outcome, plan, sweeping, wait_until
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("ray") or os.name != "posix", reason="needs Ray and POSIX signals"

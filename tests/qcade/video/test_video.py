@@ -19,10 +19,10 @@ from qcade.video.clips import evaluation_clip
 from qcade.video.film import film
 from qcade.video.gif import write_gif
 from qcade_core.evaluation import evaluate
-from qcade_core.policy import Policy
+from qcade_core.policy import QPolicy
 
 
-class Fixed(Policy):
+class Fixed(QPolicy):
     def q_batch(self, observations):
         return np.tile(np.arange(self.spaces.actions, dtype=float), (len(observations), 1))
 

@@ -164,7 +164,7 @@ def test_a_stored_run_opens_whole(stored, cli, tmp_path):
     q = qcade.load(run, "last").q_values(np.full(expected["shape"], expected["fill"]))
     assert q == pytest.approx(expected["q"], abs=1e-4)
     assert cli("eval", run, "--episodes", 1)[0] == 0
-    step = last(run).about["step"]
+    step = last(run).metadata["step"]
     status, out, _ = cli("train", "--resume", run, *flags(steps=step + 20))
     assert status == 0 and f"Resuming at step {step:,}" in out and "altered" not in out
     assert cli("train", "--config", run / "config.toml", "--steps", 10)[0] == 0

@@ -23,7 +23,7 @@ def learner_for(source, **settings):
         name = source
         source = load_model(name).make_env if name in BUILT_IN else lambda: gym.make(name, max_episode_steps=200)
     config = TabularConfig.from_dict({"algo": "q-learning"} | settings)
-    return make_learner(config, Task("test", "", Spaces.of(source()), source))
+    return make_learner(config, Task("test", "", Spaces.of(source()), source), {}, print)
 
 
 def train(learner, *stops):
