@@ -3,17 +3,30 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tabular.models.names import BUILT_IN, is_model, is_model_file
+
 if TYPE_CHECKING:
     from tabular.learning.update import q_update
-    from tabular.models.built_in import BUILT_IN, load_model
+    from tabular.models.built_in import load_model
     from tabular.models.mdp import MDP
     from tabular.planning.solve import NotConverged, Solution, evaluate, solve
 
-__all__ = ["BUILT_IN", "MDP", "NotConverged", "Solution", "evaluate", "load_model", "q_update", "solve"]
+__all__ = [
+    "BUILT_IN",
+    "MDP",
+    "NotConverged",
+    "Solution",
+    "evaluate",
+    "is_model",
+    "is_model_file",
+    "load_model",
+    "q_update",
+    "solve",
+]
 
 # Loaded on first use: `qcade --help` and Atari runs import this package, and need no SciPy.
 _EXPORTS = {
-    "models.built_in": ("BUILT_IN", "load_model"),
+    "models.built_in": ("load_model",),
     "models.mdp": ("MDP",),
     "planning.solve": ("NotConverged", "Solution", "evaluate", "solve"),
     "learning.update": ("q_update",),

@@ -6,8 +6,9 @@ this file because Numba's cache notices changes to a function's own file only.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from qcade_core.jit import jit
 
 NO_ACTION = -1
 
@@ -44,7 +45,7 @@ class World(NamedTuple):
     random: np.ndarray
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def uniform(random: np.ndarray) -> float:
     """SplitMix64. Its whole state is one number, which a checkpoint holds as it is."""
     random[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -54,7 +55,7 @@ def uniform(random: np.ndarray) -> float:
     return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def choose(agent: Agent, rules: Rules, state: int, step: int) -> int:
     """ε-greedy among the offered actions, with ties broken at random."""
     q, _, offered, random = agent
@@ -75,7 +76,7 @@ def choose(agent: Agent, rules: Rules, state: int, step: int) -> int:
     return chosen
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def learn(
     agent: Agent,
     rules: Rules,
@@ -108,7 +109,7 @@ def learn(
     return next_action
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def draw_start(world: World) -> int:
     chance, low, high = uniform(world.random), 0, len(world.start_states) - 1
     while low < high:
@@ -118,7 +119,7 @@ def draw_start(world: World) -> int:
 
 
 # Nothing here allocates, and counting references to each array makes the loop five times slower.
-@numba.njit(cache=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+@jit(error_model="numpy", _nrt=False)
 def play(
     agent: Agent,
     rules: Rules,

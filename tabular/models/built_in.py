@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qcade_core.errors import UserError, did_you_mean
+from tabular.models.names import BUILT_IN
 
 if TYPE_CHECKING:
     from tabular.models.mdp import MDP
@@ -62,22 +63,21 @@ def bandit(arms: int | Sequence[float] = 5) -> "MDP":
     return _model(rows, 0.99)
 
 
-_MODELS: dict[str, tuple[Callable[..., "MDP"], str]] = {
-    "mario": (mario, "a 3×3 grid with a prize, a pit and one slippery move (γ = 0.9)"),
-    "machine": (machine, "wash, paint and eject an object, at a price (γ = 0.99)"),
-    "three-state": (three_state, "three states and two actions, small enough for paper (γ = 0.9)"),
-    "bandit": (bandit, "one pull of one of five arms; --env-kwargs arms=10 or arms=[0.2,0.8]"),
+_MODELS: dict[str, Callable[..., "MDP"]] = {
+    "mario": mario,
+    "machine": machine,
+    "three-state": three_state,
+    "bandit": bandit,
 }
-BUILT_IN = {name: description for name, (_, description) in _MODELS.items()}
 
 
-def load_model(name_or_csv_path: str | Path, /, **kwargs: Any) -> "MDP":
+def load_model(name_or_csv_path: str | Path, /, *, format_1: bool = False, **kwargs: Any) -> "MDP":
     """A built-in model or a CSV file. Every model takes `gamma`; `bandit` takes `arms` too."""
     from tabular.models.mdp import MDP
 
     name, gamma = str(name_or_csv_path), kwargs.pop("gamma", None)
     if name.lower() in _MODELS:
-        make = _MODELS[name.lower()][0]
+        make = _MODELS[name.lower()]
     elif Path(name).suffix or Path(name).is_file():
         make = lambda: MDP.from_csv(name)  # noqa: E731
     else:

@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from qcade_core.errors import UserError, did_you_mean
+from tabular.models.step_limit import fitting_step_limit
 from tabular.models.transitions import Outcomes, Transitions, as_numbers, from_arrays, require_within_limits
 
 DEFAULT_GAMMA = 0.99
@@ -83,16 +84,21 @@ class MDP:
 
         return read_model(Path(path), gamma)
 
-    def make_env(self, max_episode_steps: int = 100, render_mode: str | None = None) -> gym.Env:
+    def make_env(self, max_episode_steps: int | None = None, render_mode: str | None = None) -> gym.Env:
         from tabular.models.env import make_env
 
-        return make_env(self, max_episode_steps, render_mode)
+        return make_env(self, max_episode_steps or self.step_limit, render_mode)
 
     def with_gamma(self, gamma: float | None) -> Self:
         """The same model under another discount, sharing its arrays. None keeps the discount."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), gamma=self.gamma if gamma is None else _discount(gamma))
+        vars(twin).pop("step_limit", None)
         return twin
+
+    @functools.cached_property
+    def step_limit(self) -> int:
+        return fitting_step_limit(self.transitions, self.start, self.n_actions, self.gamma)
 
     @functools.cached_property
     def transitions(self) -> Transitions:

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple, Self
 
-import numba
 import numpy as np
 from scipy import sparse
+
+from qcade_core.jit import jit
 
 ONE = np.uint64(1)
 
@@ -23,7 +24,7 @@ class Rows(NamedTuple):
         return cls(offsets, next_states, moves.data, rewards.ravel())
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def _expected(rows: Rows, row: int | np.uint64, values: np.ndarray) -> float:
     total, at = 0.0, np.uint64(row)
     for entry in range(rows.offsets[at], rows.offsets[at + ONE]):
@@ -31,7 +32,7 @@ def _expected(rows: Rows, row: int | np.uint64, values: np.ndarray) -> float:
     return total
 
 
-@numba.njit(cache=True)
+@jit()
 def back_up_in_place(rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, backwards: bool) -> None:
     """A greedy backup of each state in turn, which sees those before it."""
     states = len(values)
@@ -46,7 +47,7 @@ def back_up_in_place(rows: Rows, gamma: float, values: np.ndarray, policy: np.nd
         values[state], policy[state] = top, chosen
 
 
-@numba.njit(cache=True)
+@jit()
 def _take_rows(rows: Rows, pairs: np.ndarray) -> Rows:
     """A policy's rows side by side, so that sweeping them reads no others from memory."""
     offsets = np.zeros(len(pairs) + 1, np.uint32)
@@ -62,7 +63,7 @@ def _take_rows(rows: Rows, pairs: np.ndarray) -> Rows:
     return Rows(offsets, next_states, probabilities, rows.rewards[pairs])
 
 
-@numba.njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def sweep_downstream_first(rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, sweeps: int) -> None:
     """Sweeps of a policy in place, in an order that mostly reaches a state after those it leads to."""
     states = len(values)
@@ -90,7 +91,7 @@ def sweep_downstream_first(rows: Rows, gamma: float, values: np.ndarray, policy:
         _sweep_in_order(chain, order, values)
 
 
-@numba.njit(cache=True)
+@jit()
 def _sweep_in_order(chain: Rows, order: np.ndarray, values: np.ndarray) -> None:
     for row in range(len(order)):
         values[np.uint64(order[row])] = chain.rewards[row] + _expected(chain, row, values)

@@ -1,0 +1,21 @@
+"""Which names mean a model. Imports nothing heavy, as every command asks."""
+
+from pathlib import Path
+
+BUILT_IN = {
+    "mario": "a 3×3 grid with a prize, a pit and one slippery move (γ = 0.9)",
+    "machine": "wash, paint and eject an object, at a price (γ = 0.99)",
+    "three-state": "three states and two actions, small enough for paper (γ = 0.9)",
+    "bandit": "one pull of one of five arms; --env-kwargs arms=10 or arms=[0.2,0.8]",
+}
+MODEL_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")  # a workbook is refused, with the way to save it as CSV
+
+
+def is_model_file(name: str | Path) -> bool:
+    """By its suffix alone: a stored run names a file that may be gone."""
+    return str(name).lower().endswith(MODEL_SUFFIXES)
+
+
+def is_model(name: str | Path) -> bool:
+    """Whether `load_model` takes it: a built-in model, in any letter case, or a model file."""
+    return str(name).lower() in BUILT_IN or is_model_file(name)
