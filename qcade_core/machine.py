@@ -1,29 +1,74 @@
-"""The cores and memory that this process may really use: a container's limits count."""
+"""The cores and memory that this process may really use: the limits of containers, systemd and SLURM count."""
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if len(quota := _cgroup_numbers("cpu.max")) == 2:
-        cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return cores
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _cgroups("cpu"):
+        match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                limits.append(math.ceil(quota / period))
+    if slurm_cores := _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE"):
+        limits.append(slurm_cores)
+    return min(limits)
 
 
 def available_memory() -> int:
-    return min([psutil.virtual_memory().available, *_cgroup_numbers("memory.max")])
+    """Bytes that may still be taken: the least that any limit leaves."""
+    left = [psutil.virtual_memory().available]
+    for group in _cgroups("memory"):
+        if limits := _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes"):
+            left.append(min(limits) - _used_memory(group))
+    # Some clusters enforce this by watching the job, with no cgroup.
+    if megabytes := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE"):
+        left.append(megabytes * 2**20 - psutil.Process().memory_info().rss)
+    return max(0, min(left))
 
 
 def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.2f} GB"
 
 
-def _cgroup_numbers(name: str) -> list[int]:
-    file = _CGROUP / name
-    return [int(word) for word in file.read_text().split() if word.isdigit()] if file.exists() else []
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's groups and all above them, in versions 1 and 2. A container sees only some of these folders."""
+    for line in _read(OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):  # version 2 names none
+            mount = CGROUPS / controller if controllers else CGROUPS
+            own = Path(path.lstrip("/"))
+            yield from (mount / group for group in (own, *own.parents))
+
+
+def _used_memory(group: Path) -> int:
+    """Without the caches that the kernel gives up when memory is asked for."""
+    stat = dict(line.split() for line in _read(group / "memory.stat").splitlines())
+    caches = ("active_file", "inactive_file", "slab_reclaimable")
+    cached = sum(int(stat.get(f"total_{name}", stat.get(name, 0))) for name in caches)  # version 1 has totals apart
+    return max(0, sum(_numbers(group, "memory.current", "memory.usage_in_bytes")) - cached)
+
+
+def _numbers(group: Path, *files: str) -> list[int]:
+    """Those in the files that exist. "max" and -1, which mean no limit, are left out."""
+    return [int(word) for file in files for word in _read(group / file).split() if word.isdigit()]
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8")
+    except OSError:
+        return ""
+
+
+def _slurm(name: str) -> int:
+    """0 outside a job, and where the job has no such limit."""
+    value = os.environ.get(f"SLURM_{name}", "")
+    return int(value) if value.isdigit() else 0
