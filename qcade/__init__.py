@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from qcade.packages import claim_names
 from qcade_core.errors import RunError, UserError
 
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from qcade.runs.scoring import evaluate
     from qcade.runs.training import train
 
+__version__ = "0.3.0"
 __all__ = ["RunError", "UserError", "evaluate", "export", "load", "train"]
 
 _HOMES = {
@@ -19,6 +21,8 @@ _HOMES = {
     "load": "qcade.runs.loading",
     "train": "qcade.runs.training",
 }
+
+claim_names()
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,11 @@
 
 import difflib
 import importlib.util
+import sys
 from collections.abc import Iterable
+from pathlib import Path
+
+from qcade_core.shell import command_line
 
 
 class UserError(ValueError):
@@ -21,7 +25,13 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(extra: str, purpose: str) -> UserError:
-    return UserError(f'{purpose} needs the "{extra}" extra. In qcade\'s folder, run: pip install ".[{extra}]"')
+    """Its command adds the extra to this very Python, and leaves qcade installed as it is."""
+    root = Path(__file__).parents[1]
+    in_clone = (root / "pyproject.toml").exists() and (root / "train.py").exists()
+    # pip finds an installed qcade sufficient, and fetches only what the extra adds.
+    target = ["-e", f"{root}[{extra}]"] if in_clone else [f"qcade[{extra}]"]
+    command = command_line([sys.executable, "-m", "pip", "install", *target])
+    return UserError(f'{purpose} needs the "{extra}" extra. Run: {command}')
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

@@ -4,10 +4,14 @@ import argparse
 import importlib
 import io
 import os
+import re
+import select
 import sys
 import time
+import traceback
 from typing import NoReturn
 
+import qcade
 from qcade_core.errors import RunError, UserError, did_you_mean
 from qcade_core.progress import printable
 
@@ -28,25 +32,34 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Runs a command, and returns its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # ε and γ must not crash a run that is piped on Windows
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _run(sys.argv[1:] if argv is None else argv)
+        status = _run(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()  # a closed pipe must show here, not when Python exits
+        return status
     except (UserError, RunError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print(printable("\n".join([f"error: {error}", *getattr(error, "__notes__", [])])), file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt as interrupt:
         return getattr(interrupt, "exit_status", 130)
-    except BrokenPipeError:  # as in `qcade list games | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except Exception as error:
+        if isinstance(error, BrokenPipeError) and _output_is_closed():  # as in `qcade list games | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
+        return 1
 
 
 def _run(argv: list[str]) -> int:
     started = time.monotonic()
     if not argv or argv[0] in ("-h", "--help"):
         commands = "\n".join(f"  {name:<8}{purpose}" for name, purpose in COMMANDS.items())
-        print(f"usage: qcade COMMAND [--help]\n\nQ-learning from a 3×3 grid to Atari pixels.\n\n{commands}")
+        print(f"usage: qcade COMMAND [--help] | --version\n\nQ-learning from a 3×3 grid to Atari pixels.\n\n{commands}")
+        return 0
+    if "--version" in argv:
+        print(f"qcade {qcade.__version__}")
         return 0
     name = argv[0]
     if name not in COMMANDS:
@@ -56,6 +69,20 @@ def _run(argv: list[str]) -> int:
     command.add_arguments(parser)
     args, unknown = parser.parse_known_args(argv[1:], argparse.Namespace(started=started))
     if unknown:
-        hint = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
-        raise UserError(f"Unknown argument {unknown[0]}.{hint or f' See: {parser.prog} --help'}")
+        raise UserError(f"Unknown argument {unknown[0]}.{_hint(unknown[0].partition('=')[0], parser)}")
     return command.run(args)
+
+
+def _hint(unknown: str, parser: Parser) -> str:
+    flags = set(re.findall(r"--\w[\w-]*\w(?![\w-])", parser.format_help())) - {unknown}
+    return did_you_mean(unknown, flags) or f" See: {parser.prog} --help"
+
+
+def _output_is_closed() -> bool:
+    """Tells our own broken pipe from that of an environment whose child process died."""
+    try:
+        poll = select.poll()
+        poll.register(sys.stdout, select.POLLERR)
+    except (AttributeError, OSError):  # Windows has no poll, and redirected output may be no file
+        return False
+    return bool(poll.poll(0))

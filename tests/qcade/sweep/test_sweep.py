@@ -133,7 +133,7 @@ def test_mistakes_start_nothing(cli, arguments, words):
 
 def test_ray_names_its_extra(cli, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert 'pip install ".[cluster]"' in cli("sweep", "--envs", "mario", "--out", "out", "--ray", "local")[2]
+    assert "[cluster]" in cli("sweep", "--envs", "mario", "--out", "out", "--ray", "local")[2]
 
 
 def test_shares_follow_cores_memory_and_gpus():
