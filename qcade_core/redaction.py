@@ -1,0 +1,72 @@
+"""Keeps secrets and home folders out of what is made for sharing.
+
+A secret need not be named like one, so text is hidden unless it is plainly harmless. A hidden value leaves no digest
+behind: a short password can be guessed from one.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+HIDDEN = "<hidden>"
+
+_SECRET_NAME = re.compile(
+    r"token|secret|passw|passphrase|passcode|pwd|cred|auth|bearer|cookie|session|login|account|header|licen[cs]e"
+    r"|(?:api|access|private)key|username|(?<![a-z])(?:keys?|pass|pw|pin|otp|cvv|salt|sig|user)(?![a-z])"
+)
+_COUNT_NAME = re.compile(r"(?:n|num|max|min)_.*|.*_(?:count|length|size|limit|cost|reward|rate)")
+_WORD = r"(?:[a-z]{1,14}|(?:[A-Z][a-z]{2,13}){1,3}|[A-Z]{1,14}|\d{1,4}|\d{1,3}x\d{1,3}|[A-Za-z]\d{1,2})"
+_PLAIN_TEXT = re.compile(rf"(?:{_WORD}(?:[ _./-]{_WORD}){{0,2}})?")
+_PLAIN_KEY = re.compile(rf"{_WORD}\d?(?:[ _-]{_WORD}\d?){{0,4}}")
+_ABSOLUTE_PATH = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|\.\.[/\\]")
+MOST_DIGITS = 8  # a longer whole number is more likely an identifier than a quantity
+
+
+def redact(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a user's code, with `HIDDEN` for each value, at any depth, that might be a secret."""
+    return {name: _redact(name, value) for name, value in arguments.items()}
+
+
+def redacted_pairs(arguments: Mapping[str, Any]) -> list[str]:
+    """The same, as `name=value`."""
+    return [f"{name}={value}" for name, value in redact(arguments).items()]
+
+
+def redact_location(text: str) -> str:
+    """A setting that may name a file, without the folders above it; or an address, which is hidden whole."""
+    if "://" in text:
+        return HIDDEN
+    return re.split(r"[/\\]", text.rstrip("/\\"))[-1] if _ABSOLUTE_PATH.match(text) else text
+
+
+def without_home(path: Path) -> str:
+    """A path that still leads to the file, but does not spell out the home folder, which is named after its owner."""
+    home, whole = Path.home().resolve(), path.resolve()
+    if not whole.is_relative_to(home) or home.name not in path.parts:
+        return str(path)
+    return os.path.relpath(whole) if Path.cwd().is_relative_to(home) else str("~" / whole.relative_to(home))
+
+
+def _redact(name: str, value: Any) -> Any:
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int | float):
+        named_secret = _suggests_secret(name) and not _COUNT_NAME.fullmatch(name)
+        identifier = isinstance(value, int) and len(str(abs(value)).strip("0")) > MOST_DIGITS
+        return HIDDEN if named_secret or identifier else value
+    if _suggests_secret(name):
+        return HIDDEN
+    if isinstance(value, str):
+        return value if _PLAIN_TEXT.fullmatch(value) and not _suggests_secret(value) else HIDDEN
+    if isinstance(value, Mapping) and all(_PLAIN_KEY.fullmatch(str(key)) for key in value):
+        return {key: _redact(str(key), item) for key, item in value.items()}
+    # In ["--password", "swordfish"], one item names the next.
+    if isinstance(value, list | tuple) and not any(isinstance(item, str) and _suggests_secret(item) for item in value):
+        return [_redact(name, item) for item in value]
+    return HIDDEN
+
+
+def _suggests_secret(text: str) -> bool:
+    return bool(_SECRET_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower()))

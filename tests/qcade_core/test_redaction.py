@@ -1,0 +1,71 @@
+"""What may be shared of a user's arguments."""
+
+from pathlib import Path
+
+import pytest
+
+from qcade_core.redaction import HIDDEN, redact, redact_location, redacted_pairs, without_home
+
+
+@pytest.mark.parametrize(
+    ("arguments", "secret"),
+    [
+        ({"token": "abc123"}, "abc123"),
+        ({"apiKey": "swordfish"}, "swordfish"),
+        ({"DB_PASSWORD": "swordfish"}, "swordfish"),
+        ({"pin": 4821}, "4821"),
+        ({"customer": 4111111111111111}, "4111"),
+        ({"x": "hunter2"}, "hunter2"),
+        ({"x": "sk-proj-Zq81kLmN0pQr"}, "Zq81"),
+        ({"x": "qWeRtYuIoP"}, "qWeR"),
+        ({"x": "correct horse battery staple"}, "horse"),
+        ({"x": "Bearer swordfish"}, "swordfish"),
+        ({"feed": "postgres://ann:swordfish@db/shop"}, "swordfish"),
+        ({"feed": "https://example.org/hook/swordfish"}, "swordfish"),
+        ({"feed": "ann:swordfish@db"}, "swordfish"),
+        ({"db": {"port": 5, "options": [{"password": "swordfish"}]}}, "swordfish"),
+        ({"quota": {"Zq81kLmN0pQr": 5}}, "Zq81"),
+        ({"command": ["sim", "--password", "swordfish"]}, "swordfish"),
+        ({"prices": "/home/ann/prices.csv"}, "ann"),
+        ({"prices": "C:\\Users\\ann\\prices.csv"}, "ann"),
+        ({"prices": Path("/home/ann")}, "ann"),
+    ],
+)
+def test_secrets_are_hidden(arguments, secret):
+    text = ", ".join(redacted_pairs(arguments))
+    assert secret not in text and HIDDEN in text
+
+
+def test_ordinary_arguments_stay():
+    arguments = {
+        "is_slippery": False,
+        "fickle_passenger": True,
+        "has_key": True,
+        "num_keys": 3,
+        "max_tokens": 100,
+        "demand": 1.23456789012,
+        "budget": 10**12,
+        "map_name": "8x8",
+        "mode": "very_hard",
+        "prices": "data/2024.csv",
+        "desc": ["SFF", "FHG"],
+        "costs": {"holding_cost_per_day": 0.1, "tier2": None},
+    }
+    assert redact(arguments) == arguments
+
+
+def test_locations_lose_their_folders():
+    for text in ("/home/ann/shop.py:Shop", "C:\\Users\\ann\\shop.py:Shop", "~ann/shop.py:Shop", "shop.py:Shop"):
+        assert redact_location(text) == "shop.py:Shop"
+    assert redact_location("ALE/Pong-v5") == "ALE/Pong-v5"
+    assert redact_location("s3://ann:swordfish@bucket") == HIDDEN
+
+
+def test_a_path_under_home_still_leads_there(tmp_path, monkeypatch):
+    (home := tmp_path / "ann").mkdir()
+    monkeypatch.setattr(Path, "home", lambda: home)
+    monkeypatch.chdir(tmp_path)
+    assert Path(without_home(home / "runs/a")) == Path(without_home(Path("ann/runs/a"))) == Path("~/runs/a")
+    assert without_home(tmp_path / "elsewhere") == str(tmp_path / "elsewhere")
+    monkeypatch.chdir(home)
+    assert Path(without_home(home / "runs/a")) == Path("runs/a")
