@@ -1,65 +1,72 @@
-"""Runs jobs as Ray tasks. Ray retries a task whose worker died, and the retry resumes from the checkpoint."""
+"""Runs jobs as Ray tasks. Ray retries a task whose worker or node died, and the retry resumes from the checkpoint."""
 
 import contextlib
 import dataclasses
 import logging
+import math
 import os
-import secrets
 import socket
-import sys
-import traceback
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-from qcade import cli
+import qcade
 from qcade.sweep.jobs import Job
+from qcade.sweep.private_ray import start_private_ray
 from qcade.sweep.shares import Resources
 from qcade_core.errors import UserError
 
+Command = Callable[[list[str]], int]  # the `qcade` command: from its arguments to its exit status
+
 RETRIES = 5
-OBJECT_STORE_BYTES = 100_000_000  # results travel through files, so Ray's own store stays all but empty
+LOCK_SECONDS = 180  # NFS frees a dead node's locks only when its lease ends, by default after 90 s
 
 
 @contextlib.contextmanager
-def ray_runner(address: str, machine: Resources) -> Iterator["RayRunner"]:
+def ray_runner(address: str, machine: Resources, command: Command) -> Iterator["RayRunner"]:
     if address == "local":
-        _start_private_ray(machine)
+        start_private_ray(machine)
     else:
         _connect(address)
     import ray
 
-    try:
-        yield RayRunner()
+    try:  # Ray's own count of a machine's memory misses some limits, such as SLURM's
+        yield RayRunner(command, machine.memory if address == "local" else math.inf)
     finally:
         ray.shutdown()
 
 
 class RayRunner:
-    def __init__(self) -> None:
+    def __init__(self, command: Command, most_memory: float) -> None:
         import ray
 
-        self._ray = ray
+        self._ray, self._command, self._most_memory = ray, command, most_memory
         workers = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if not workers:
             raise UserError("The Ray cluster has no node with CPUs. Start a worker node first.")
         # Shares are cut to the smallest node that can take the work, so that no task waits for ever.
         workers = [node for node in workers if node.get("GPU")] or workers
         cores, memory, gpus = (min(node.get(key, 0) for node in workers) for key in ("CPU", "memory", "GPU"))
-        self.node, self.nodes = Resources(max(1, int(cores)), int(memory), gpus), len(workers)
+        self.node, self.nodes = Resources(max(1, int(cores)), int(min(memory, most_memory)), gpus), len(workers)
         # A fresh process for each run: torch's threads and GPU memory outlive a call.
         self._train = ray.remote(max_calls=1, max_retries=RETRIES)(_train)
-        self._tasks: dict[Any, Job] = {}
+        self._tasks: dict[Any, tuple[Job, Resources]] = {}
+        self._reserved_memory = 0
 
     def start(self, job: Job, share: Resources) -> bool:
+        if self._reserved_memory + share.memory > self._most_memory:
+            return False
         task = self._train.options(num_cpus=share.cores, num_gpus=share.gpus, memory=share.memory, name=job.name)
-        self._tasks[task.remote(dataclasses.replace(job, out=job.out.absolute()), Path.cwd())] = job
+        anywhere = dataclasses.replace(job, out=job.out.absolute())
+        self._tasks[task.remote(self._command, anywhere, Path.cwd(), qcade.__version__)] = job, share
+        self._reserved_memory += share.memory
         return True
 
     def ended(self, wait: float) -> list[tuple[Job, str | None]]:
         ready, _ = self._ray.wait(list(self._tasks), timeout=wait)
-        return [(self._tasks.pop(task), self._fault(task)) for task in ready]
+        self._reserved_memory -= sum(self._tasks[task][1].memory for task in ready)
+        return [(self._tasks.pop(task)[0], self._fault(task)) for task in ready]
 
     def stop(self) -> None:
         """Cancelling acts as Ctrl-C in the worker, so the run saves."""
@@ -75,54 +82,33 @@ class RayRunner:
             return f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"
 
 
-def _train(job: Job, working_folder: Path) -> str | None:
-    """In the worker's own process, so that no orphan keeps the run locked when the worker dies."""
+def _train(command: Command, job: Job, working_folder: Path, version: str) -> str | None:
+    """Returns what went wrong, if anything. It trains in the worker's process, so that no orphan outlives a worker."""
+    node = socket.gethostname()
+    if version != qcade.__version__:
+        return f"{node} has qcade {qcade.__version__}, and the sweep has {version}. Install the same on every node."
     if not job.plan_file.exists():
-        return f"{socket.gethostname()} cannot see {job.out}. Put --out on storage that all nodes mount there."
+        return f"{node} cannot see {job.out}. Put --out on storage that all nodes mount there."
     with contextlib.suppress(OSError):  # only the user's own modules and CSV files need it
         os.chdir(working_folder)
+    _wait_for_lock(job)
     with (
         job.log_file.open("a", buffering=1, encoding="utf-8") as log,
         contextlib.redirect_stdout(log),
         contextlib.redirect_stderr(log),
     ):
-        print(f"Ray worker {os.getpid()} on {socket.gethostname()}")
-        try:
-            status = cli.main(job.arguments())
-        except Exception:
-            traceback.print_exc()
-            status = 1
-    return job.last_words() if status else None
+        print(f"Ray worker {os.getpid()} on {node}")
+        status = command(job.arguments())
+    return job.failure() if status else None
 
 
-def _start_private_ray(machine: Resources) -> None:
-    """A Ray that listens on loopback alone, and contacts nobody."""
-    if "ray" in sys.modules:  # it has read the settings below already
-        raise UserError("Ray was imported too early to keep it private. Import it later in your module, or drop --ray.")
-    os.environ |= {
-        # Despite its name, this acts everywhere: the node's address is loopback, and is not probed for.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-        # Loopback is open to the machine's other users.
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    }
-    import ray
-
-    # With dashboard and statistics off, Ray's API server still asks cloud metadata addresses where it runs.
-    # No setting stops that, and tasks don't need the server.
-    with mock.patch("ray._private.node.Node.start_api_server"):
-        ray.init(
-            "local",
-            num_cpus=machine.cores,
-            num_gpus=int(machine.gpus),
-            resources={"TPU": 0},  # a detected one would be looked up in cloud metadata too
-            object_store_memory=OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-        )
+def _wait_for_lock(job: Job) -> None:
+    """An attempt on a node that has died may hold it a while longer."""
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(UserError), job.folder.locked():
+            return
+        time.sleep(1)
 
 
 def _connect(address: str) -> None:

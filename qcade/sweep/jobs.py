@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 
 import tomli_w
@@ -13,14 +14,14 @@ from qcade.runs.resuming import LIMITS
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
+from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.settings import flag
 from qcade_core.storage.files import write_atomically
 from qcade_core.storage.run_folder import RunFolder
 
-# Where and how fast a run goes, not what it learns.
-MACHINE_SETTINGS = {"device", "cores", "torch_threads", "sparse_pixels", "cuda_graphs", "checkpoint_minutes"}
-PLAN = "planned.toml"
+PLAN, GIVEN = "planned.toml", "given.toml"
 TAIL_BYTES = 8192
+_REASON = re.compile(r"^(?:error: |  File .*\n(?: .*\n)*)(\S.*)", re.MULTILINE)  # ours, or a traceback's exception
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Job:
     out: Path
     config: RunConfig
     needs: Needs
+    given: tuple[str, ...] = ()  # the settings that the user gave
+    kept: tuple[str, ...] = ()  # those that stay as the sweep began, though today's presets say otherwise
 
     @property
     def folder(self) -> RunFolder:
@@ -62,6 +65,7 @@ class Job:
             if self.log_file.is_symlink():
                 self.log_file.unlink()
             self.log_file.touch()
+            write_atomically(self.folder.path / GIVEN, tomli_w.dumps({"settings": self.given}).encode())
             write_atomically(self.plan_file, tomli_w.dumps(self.config.to_dict()).encode())
         except OSError as error:
             raise UserError(f"Cannot write in {self.folder.path}: {error.strerror}. Use another --out.") from None
@@ -71,7 +75,9 @@ class Job:
         config, folder = self.config, self.folder
         if not folder.holds_run():
             return ["train", f"--env={config.env}", f"--config={self.plan_file}", f"--out={folder.path}"]
-        names = ["device", "cores", *["env"] * is_own_code(config.env)]
+        names = ["device", "cores"]
+        if is_own_code(config.env):
+            names.append("env")
         if self._extends(folder.read_config().get("steps")):
             names += sorted(LIMITS)
         values = config.to_dict()
@@ -79,12 +85,15 @@ class Job:
 
     def latest_metrics(self) -> dict[str, float]:
         try:
-            return json.loads(_last_line(self.folder.metrics_file) or "{}")
+            return json.loads(_tail(self.folder.metrics_file).rpartition("\n")[2] or "{}")
         except ValueError:  # the line is being written
             return {}
 
-    def last_words(self) -> str:
-        return _last_line(self.log_file).removeprefix("error: ")
+    def failure(self) -> str:
+        """The line of its log that says why it failed."""
+        log = _tail(self.log_file)
+        reasons = _REASON.findall(log)
+        return reasons[-1].strip() if reasons else log.rpartition("\n")[2]
 
     def _extends(self, steps: int | None) -> bool:
         return bool(steps and self.config.steps and self.config.steps > steps)
@@ -103,10 +112,10 @@ class Job:
         return None
 
 
-def _last_line(path: Path) -> str:
+def _tail(path: Path) -> str:
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
-            return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+            return file.read().decode(errors="replace").strip()
     except OSError:
         return ""

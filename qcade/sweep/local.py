@@ -41,13 +41,17 @@ class LocalRunner:
         gpu_load = 0 if gpu is None else round(self._gpu_load(gpu) + share.gpus, 6)
         if cores > self.node.cores or memory > self.node.memory or gpu_load > 1:
             return False
-        environment = os.environ | {"OMP_NUM_THREADS": str(share.cores), "PYTHONUNBUFFERED": "1"}
+        environment = os.environ | {
+            "OMP_NUM_THREADS": str(share.cores),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONPATH": os.pathsep.join(sys.path),  # with -P, it imports what we do, not the working folder's files
+        }
         if gpu is not None:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
         with job.log_file.open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "qcade", *job.arguments()],
+                [sys.executable, "-P", "-m", "qcade", *job.arguments()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -58,10 +62,10 @@ class LocalRunner:
 
     def ended(self, wait: float) -> list[tuple[Job, str | None]]:
         time.sleep(wait)
-        over = [running for running in self._running if running.process.poll() is not None]
-        for running in over:
+        ended = [running for running in self._running if running.process.poll() is not None]
+        for running in ended:
             self._running.remove(running)
-        return [(running.job, _fault(running.job, running.process.returncode)) for running in over]
+        return [(running.job, _fault(running.job, running.process.returncode)) for running in ended]
 
     def stop(self) -> None:
         """A terminal's Ctrl-C has reached them already; a signal to the sweep alone has not."""
@@ -78,4 +82,4 @@ class LocalRunner:
 def _fault(job: Job, status: int) -> str | None:
     if status == 0:
         return None
-    return f"Ended by signal {-status}." if status < 0 else job.last_words()
+    return f"Ended by signal {-status}." if status < 0 else job.failure()

@@ -7,14 +7,16 @@ import re
 from pathlib import Path
 from typing import Any
 
-from qcade.cli.flags import GROUPS
+from qcade.algorithms import ALGORITHMS
 from qcade.report.published import suites
 from qcade.runs.configuration import Plan, plan_run
 from qcade.runs.environments import find_game
 from qcade.sweep.jobs import Job
+from qcade.sweep.repeating import settings_to_keep, settings_to_keep_for_new_runs
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError, did_you_mean
 from qcade_core.settings import flag
+from qcade_core.storage.run_folder import read_toml
 
 MOST_JOBS = 10_000
 OWN_FLAGS = {"env": "--envs", "seed": "--seeds", "preset": "--presets", "env_kwargs": "--env-kwargs"}
@@ -22,7 +24,7 @@ OWN_FLAGS = {"env": "--envs", "seed": "--seeds", "preset": "--presets", "env_kwa
 
 def parse_grid(axes: list[str]) -> dict[str, list[str]]:
     """From NAME=A,B. A value that is itself a list is written 64x64."""
-    known = [name for settings in GROUPS.values() for name in settings.fields()]
+    known = [name for record in ALGORITHMS.values() for name in record.config.fields()]
     grid: dict[str, list[str]] = {}
     for axis in axes:
         name, _, text = axis.partition("=")
@@ -45,8 +47,12 @@ def plan_jobs(
     flags: dict[str, Any],
     config_file: str | None,
     out: Path,
+    cluster_device: str | None = None,
 ) -> list[Job]:
-    """In order of seed, so that a sweep cut short has covered everything once."""
+    """In order of seed, so that a sweep cut short has covered everything once.
+
+    Default presets suit `cluster_device`, "cuda" or "cpu", if the runs train on other machines than this.
+    """
     envs = [env for name in envs for env in suites().get(name.lower(), [name])]
     axes = ({"preset": presets} if presets else {}) | grid
     if twice := axes.keys() & flags.keys():
@@ -58,27 +64,37 @@ def plan_jobs(
     plans: dict[str, Plan] = {}
     idle = {*flags, *axes}
     for env, *values in itertools.product(envs, *axes.values()):
-        plan = _plan(env, flags | dict(zip(axes, values, strict=True)), config_file)
+        plan = _plan(env, flags | dict(zip(axes, values, strict=True)), config_file, cluster_device)
         idle &= set(plan.unused)
         name = _folder_name(env, plan, [axis for axis in axes if axis not in plan.unused])
         if not _same_run(plans.setdefault(name, plan), plan):
             raise UserError(f"{plans[name].config.env} and {env} would share the folder {name}. Rename one.")
     if idle:
         raise UserError(f"{flag(min(idle))} applies to none of these runs. Leave it out.")
-    return [
-        Job(f"{name}/seed-{seed}", out, dataclasses.replace(plan.config, seed=seed), plan.needs)
-        for seed in numbers
-        for name, plan in plans.items()
-    ]
+
+    file_values = read_toml(Path(config_file)) if config_file else {}
+    given = tuple(sorted({*flags, *axes, *(name.replace("-", "_") for name in file_values)}))
+    inherited = settings_to_keep_for_new_runs(out, {name: plan.config for name, plan in plans.items()}, given)
+    jobs = []
+    for seed, (name, plan) in itertools.product(numbers, plans.items()):
+        run = f"{name}/seed-{seed}"
+        if (kept := settings_to_keep(out / run, plan.config, given)) is None:
+            kept = inherited[name]
+        plan = dataclasses.replace(plan, config=dataclasses.replace(plan.config, seed=seed, **kept))
+        jobs.append(Job(run, out, plan.config, plan.needs, given, tuple(kept)))
+    return jobs
 
 
-def _plan(env: str, flags: dict[str, Any], config_file: str | None) -> Plan:
+def _plan(env: str, flags: dict[str, Any], config_file: str | None, cluster_device: str | None) -> Plan:
     try:
         if flags.get("device") in ("cuda", "mps") and not find_game(env):
             plan = plan_run(env, flags | {"device": "cpu"}, config_file, strict=False)
             if not plan.needs.network:  # a table refuses any other device
                 return dataclasses.replace(plan, unused=(*plan.unused, "device"))
         plan = plan_run(env, flags, config_file, strict=False)
+        if cluster_device and plan.needs.network and plan.config.device == "auto":
+            plan = plan_run(env, flags | {"device": cluster_device}, config_file, strict=False)
+            plan = dataclasses.replace(plan, config=dataclasses.replace(plan.config, device="auto"))
     except UserError as error:
         raise UserError(str(error) if env in str(error) else f"{env}: {error}") from None
     return plan

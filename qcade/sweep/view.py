@@ -24,7 +24,7 @@ class SweepView:
             transient=True,
             auto_refresh=False,
         )
-        self._total, self._over = total, 0
+        self._total, self._ended = total, 0
         self._began = self._shown_at = time.time()
 
     def __enter__(self) -> Self:
@@ -40,8 +40,8 @@ class SweepView:
         self._console.print(printable(text))
 
     def ended(self, job: Job, outcome: str) -> None:
-        self._over += 1
-        self.log(f"[{self._over}/{self._total}] {job.name}: {outcome}")
+        self._ended += 1
+        self.log(f"[{self._ended}/{self._total}] {job.name}: {outcome}")
 
     def refresh(self, started: Collection[Job]) -> None:
         live, now = self._console.is_terminal, time.time()
@@ -49,8 +49,8 @@ class SweepView:
             return
         self._shown_at = now
         rows = [(job.name, *_progress(job)) for job in started if _is_training(job)]
-        done = self._over + sum(share for _, share, _ in rows)
-        rows.append(("sweep", done / self._total, f"{self._over} of {self._total} runs  {clock(now - self._began)}"))
+        done = self._ended + sum(share for _, share, _ in rows)
+        rows.append(("sweep", done / self._total, f"{self._ended} of {self._total} runs  {clock(now - self._began)}"))
         if not live:
             self.log("\n".join(f"{share:4.0%}  {name}  {state}" for name, share, state in rows))
             return

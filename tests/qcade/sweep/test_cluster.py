@@ -1,19 +1,22 @@
-"""`qcade sweep --ray local`, on a real Ray."""
+"""`qcade sweep --ray`, on a real Ray that stays on loopback."""
 
 import contextlib
+import importlib.metadata
 import importlib.util
 import ipaddress
 import os
-import re
 import signal
+import sys
 import time
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
 import qcade
-from qcade.sweep import cluster
+from qcade.sweep import cluster, private_ray
 from qcade_core.storage.run_folder import RunFolder
 from tests.qcade.sweep.test_sweep import WALK, has_logged, outcome, plan, sweeping, wait_until
 
@@ -38,25 +41,24 @@ def assert_private(processes):
     assert not any(word.endswith("dashboard.py") for word in commands)  # it would probe for cloud metadata
 
 
-def test_a_killed_worker_resumes_to_the_same_table(tmp_path):
-    run, slow = RunFolder(tmp_path / "out/Walk-v0/seed-0"), tmp_path / "slow"
-    log = run.path / "train.log"
+def test_a_run_on_a_killed_node_resumes_on_the_other_to_the_same_table(tmp_path):
+    runs, slow = [RunFolder(tmp_path / f"out/Walk-v0/seed-{seed}") for seed in range(2)], tmp_path / "slow"
     slow.touch()
-    with sweeping(tmp_path, f"--envs walks:Broken-v0 {WALK} --checkpoint-minutes 0.005 --ray local") as sweep:
-        wait_until(lambda: run.checkpoints.paths("last"), sweep)
-        family = psutil.Process(sweep.pid).children(recursive=True)
-        assert_private([psutil.Process(sweep.pid), *family])
-        worker = int(re.search(r"Ray worker (\d+)", log.read_text())[1])
-        next(process for process in family if process.pid == worker).kill()
+    arguments = f"{WALK} --seeds 0 1 --checkpoint-minutes 0.005"
+    with sweeping(tmp_path, arguments, program=["-P", Path(__file__).with_name("two_nodes.py")]) as sweep:
+        wait_until(lambda: all(run.checkpoints.paths("last") for run in runs), sweep)
+        assert_private([psutil.Process(sweep.pid), *psutil.Process(sweep.pid).children(recursive=True)])
+        (tmp_path / "kill").touch()
+        wait_until((tmp_path / "killed").exists, sweep)
         slow.unlink()
         status, out = outcome(sweep)
-    assert status == 1 and "the walk broke" in out and "1 of 2 runs failed" in out
-    assert "Resuming at step" in log.read_text()
+    assert status == 0, out
+    (moved,) = [seed for seed, run in enumerate(runs) if b"Resuming at step" in (run.path / "train.log").read_bytes()]
 
-    with sweeping(tmp_path, WALK.replace("--out out", "--out plain")) as sweep:
+    with sweeping(tmp_path, f"{WALK} --seeds {moved} --out plain") as sweep:
         assert outcome(sweep)[0] == 0
-    plain = qcade.load(tmp_path / "plain/Walk-v0/seed-0", "last")
-    np.testing.assert_array_equal(qcade.load(run.path, "last").learned.table, plain.learned.table)
+    plain = qcade.load(tmp_path / f"plain/Walk-v0/seed-{moved}", "last")
+    np.testing.assert_array_equal(qcade.load(runs[moved].path, "last").learned.table, plain.learned.table)
 
 
 def test_ctrl_c_saves_and_leaves_no_process(tmp_path):
@@ -65,6 +67,7 @@ def test_ctrl_c_saves_and_leaves_no_process(tmp_path):
     with sweeping(tmp_path, f"{WALK} --seeds 0 1 2 --ray local") as sweep:
         wait_until(lambda: any(map(has_logged, runs)), sweep)
         training, family = [*filter(has_logged, runs)], psutil.Process(sweep.pid).children(recursive=True)
+        assert_private([psutil.Process(sweep.pid), *family])
         os.killpg(sweep.pid, signal.SIGINT)
         status, out = outcome(sweep)
     assert status == 130 and "failed" not in out and "Traceback" not in out
@@ -84,8 +87,42 @@ def has_ended(process):
     return False
 
 
-def test_a_node_without_the_shared_folder_says_so(tmp_path, monkeypatch):
+def test_a_node_without_the_shared_folder_or_the_same_version_says_so(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (job,) = plan("mario")
-    assert "storage that all nodes mount" in cluster._train(job, tmp_path)
+    assert "storage that all nodes mount" in cluster._train(None, job, tmp_path, qcade.__version__)
+    assert "the sweep has 0.0.1" in cluster._train(None, job, tmp_path, "0.0.1")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_retry_waits_for_the_dead_nodes_lock(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (job,) = plan("mario")
+    job.prepare()
+
+    def command(_):
+        with job.folder.locked():
+            return 0
+
+    with contextlib.ExitStack() as dead_node:
+        dead_node.enter_context(job.folder.locked())
+        monkeypatch.setattr(cluster.time, "sleep", lambda _: dead_node.close())
+        assert cluster._train(command, job, tmp_path, qcade.__version__) is None
+
+
+def test_the_guards_refuse_a_ray_that_they_cannot_vouch_for(monkeypatch):
+    project = tomllib.loads((Path(qcade.__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert project["optional-dependencies"]["cluster"] == [f"ray=={private_ray.CHECKED_RELEASE}.*"]
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(qcade.UserError, match="imported too early"), private_ray.guards():
+        pass
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: "2.99.0")
+    with pytest.raises(qcade.UserError, match="known to stay private"), private_ray.guards():
+        pass
+
+
+def test_the_guards_drop_settings_for_another_cluster(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"RAY_REDIS_ADDRESS": "redis:1", "RAY_USE_TLS": "1", "RAY_TMPDIR": "here"})
+    monkeypatch.setattr(private_ray.mock, "patch", contextlib.nullcontext)
+    with private_ray.guards():
+        assert {"RAY_REDIS_ADDRESS", "RAY_USE_TLS", "RAY_TMPDIR"} & os.environ.keys() == {"RAY_TMPDIR"}

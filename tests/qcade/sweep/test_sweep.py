@@ -47,9 +47,12 @@ WALK = "--envs walks:Walk-v0 --steps 6000 --log-every 20 --eval-episodes 2 --out
 
 
 @contextlib.contextmanager
-def sweeping(folder, arguments):
+def sweeping(folder, arguments, program=("-P", "-m", "qcade", "sweep")):
+    """The command in a student's folder, where no file but the one named may be run."""
     (folder / "walks.py").write_text(MODULE)
-    command = [sys.executable, "-m", "qcade", "sweep", *arguments.split()]
+    for name in ("dqn.py", "tabular.py"):
+        (folder / name).write_text("raise SystemExit('The homework was run.')")
+    command = [sys.executable, *program, *arguments.split()]
     with subprocess.Popen(
         command,
         cwd=folder,
@@ -167,10 +170,27 @@ def test_the_local_runner_fills_gpus_and_never_overbooks(tmp_path, monkeypatch):
 
 
 def test_a_failed_run_stops_no_other(tmp_path):
+    (tmp_path / "gymnasium.py").write_text("raise SystemExit('The homework was run.')")
     with sweeping(tmp_path, "--envs walks:Broken-v0 --jobs 1 " + WALK) as sweep:
         status, out = outcome(sweep)
-    assert status == 1 and "the walk broke" in out and "1 of 2 runs failed" in out
+    assert status == 1 and "failed. RuntimeError: the walk broke" in out and "1 of 2 runs failed" in out
     assert RunFolder(tmp_path / "out/Walk-v0/seed-0").read_summary()["finished"]
+
+
+@pytest.mark.parametrize(
+    ("log", "reason"),
+    [
+        ("error: Old.\nerror: The disk is full.\nTo go on:\n  qcade train", "The disk is full."),
+        ('Traceback:\n  File "a.py", line 1\n    step()\nKeyError: 3\nTo go on:\n  qcade train', "KeyError: 3"),
+        ("step 1\nAborted", "Aborted"),
+    ],
+)
+def test_the_reason_for_a_failure_is_found_in_the_log(tmp_path, monkeypatch, log, reason):
+    monkeypatch.chdir(tmp_path)
+    (job,) = plan("mario")
+    job.prepare()
+    job.log_file.write_text(log)
+    assert job.failure() == reason
 
 
 def test_a_repeat_skips_extends_or_refuses(cli):
