@@ -28,7 +28,7 @@ def start_private_ray(machine: Resources) -> None:
 def guards() -> Iterator[None]:
     """Ray nodes started within, with `node_options`, are private. Where that is not certain, it raises UserError."""
     if not (version := importlib.metadata.version("ray")).startswith(f"{CHECKED_RELEASE}."):
-        raise missing_extra("cluster", f"Only Ray {CHECKED_RELEASE} is known to stay private, not {version}, so --ray local")
+        raise missing_extra("cluster", f"Ray {version} is not known to stay private, so --ray local")
     if "ray" in sys.modules:  # it has read the settings below already
         raise UserError("Ray was imported too early to keep it private. Import it later in your module, or drop --ray.")
     for name in list(os.environ):  # settings for another cluster may name its servers
