@@ -1,9 +1,9 @@
-"""What a run shows: a live bar on a terminal, plain lines when piped."""
+"""What a run shows: a live bar on a terminal or in a notebook, plain lines when piped."""
 
 import contextlib
 import datetime
 import time
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -20,45 +20,77 @@ def clock(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(min(seconds, 1e9))))
 
 
+def in_notebook() -> bool:
+    return Console().is_jupyter
+
+
 class Display:
     def __init__(self, *, quiet: bool = False) -> None:
-        self._console = Console(quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._notebook = in_notebook() and not quiet
+        self._notebook_bar: Any = None
+        self.console = Console(
+            quiet=quiet,
+            markup=False,
+            emoji=False,
+            highlight=False,
+            soft_wrap=True,
+            force_jupyter=False,  # rich's own bar needs ipywidgets there
+            force_terminal=False if self._notebook else None,
+        )
         self._bar = Progress(
             BarColumn(bar_width=20),
             TaskProgressColumn(),
             TextColumn("{task.description}", markup=False),
-            console=self._console,
+            console=self.console,
             transient=True,
             auto_refresh=False,
-            disable=not self._console.is_terminal,
+            disable=not self.console.is_terminal,
         )
         self._task = self._bar.add_task("", total=1)
         self._shown_at = time.monotonic()
 
     def __enter__(self) -> Self:
-        self._bar.start()
+        with despite_lost_output():
+            self._bar.start()
+        if self._notebook:
+            from IPython.display import display
+
+            self._notebook_bar = display({"text/plain": ""}, raw=True, display_id=True)
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._notebook_bar:
+            self._notebook_bar.update({"text/plain": ""}, raw=True)
         if not self._bar.disable:
-            self._bar.stop()
+            with despite_lost_output():
+                self._bar.stop()
 
     def log(self, text: str) -> None:
-        # rich exits on a closed pipe, as when Ctrl-C ends `| tee`, and the run must still save.
-        with contextlib.suppress(SystemExit, BrokenPipeError):
-            self._console.print(printable(text))
+        encoding = self.console.encoding  # redirected output on Windows has no ε
+        with despite_lost_output():
+            self.console.print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
     def table(self, rows: dict[str, str]) -> None:
         width = max(map(len, rows))
         self.log("\n".join(f"{label:<{width}}  {text}" for label, text in rows.items()))
 
     def progress(self, share: float, steps: int, score: float | None, speed: float, seconds_left: float) -> None:
-        if time.monotonic() - self._shown_at < (SECONDS_BETWEEN_LINES if self._bar.disable else 0.25):
+        live = self._notebook or not self._bar.disable
+        if time.monotonic() - self._shown_at < (0.25 if live else SECONDS_BETWEEN_LINES):
             return
         self._shown_at = time.monotonic()
         shown = "-" if score is None else f"{score:,.4g}" if abs(score) < 1e4 else f"{score:,.0f}"
         line = f"step {steps:,}  score {shown}  {speed:,.0f} steps/s  {clock(seconds_left)} left"
-        if self._bar.disable:
-            self.log(f"{share:4.0%}  {line}")
+        if self._notebook_bar:
+            html = f'<progress value="{share:.3f}"></progress> <code>{share:.0%}  {line}</code>'
+            self._notebook_bar.update({"text/html": html, "text/plain": line}, raw=True)
+        elif live:
+            with despite_lost_output():
+                self._bar.update(self._task, completed=share, description=line, refresh=True)
         else:
-            self._bar.update(self._task, completed=share, description=line, refresh=True)
+            self.log(f"{share:4.0%}  {line}")
+
+
+def despite_lost_output() -> contextlib.suppress:
+    """A run must still save when its terminal closes, or Ctrl-C ends `| tee`. rich exits on a closed pipe."""
+    return contextlib.suppress(SystemExit, OSError)

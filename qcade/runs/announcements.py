@@ -1,13 +1,16 @@
 """What a run says before it starts and after it ends."""
 
-import shlex
 import sys
 from typing import Any
 
 from qcade.runs.environments import is_own_code
 from qcade_core.config import RunConfig
+from qcade_core.errors import UserError
 from qcade_core.progress import clock
 from qcade_core.session import Session
+from qcade_core.shell import command_line
+
+SAME_CODE = "with the same env and functions"
 
 
 def opening(session: Session) -> None:
@@ -24,7 +27,7 @@ def opening(session: Session) -> None:
             **learner.describe(),
             "Until": " or ".join(limits) or "Ctrl-C",
             "Folder": str(path),
-            "Curves": shlex.join(["tensorboard", "--logdir", str(path)]),
+            "Curves": command_line(["tensorboard", "--logdir", str(path)]),
         }
     )
     if config.steps and config.steps <= learner.warmup_steps:
@@ -45,29 +48,49 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
     lines += [
         "Next:",
         "  " + _eval_command(session),
-        "  " + shlex.join(["qcade", "report", path]),
+        "  " + command_line(["qcade", "report", path]),
         "  " + resume_command(config, path, steps=2 * summary["steps"]),
     ]
     session.display.log("\n".join(lines))
 
 
+def saved(session: Session) -> str:
+    return f"Saved at step {session.learner.steps:,}. {_how_to_go_on(session)}"
+
+
+def not_saved(session: Session, reason: str) -> str:
+    try:
+        kept = session.folder.checkpoints.load("last", lambda _: None)
+    except (UserError, OSError):
+        kept = None
+    left = "There is no earlier checkpoint."
+    if kept:
+        left = f"The last checkpoint is {kept.path}, at step {kept.metadata['step']:,}. {_how_to_go_on(session)}"
+    return f"Step {session.learner.steps:,} is not saved{f' ({reason})' if reason else ''}. {left}"
+
+
+def _how_to_go_on(session: Session) -> str:
+    return f"To go on:\n  {resume_command(session.config, str(session.folder.path))}"
+
+
 def resume_command(config: RunConfig, path: str, steps: int | None = None) -> str:
     if _needs_python(config):
-        return f"qcade.train(..., resume={path!r}{f', steps={steps}' if steps else ''})  # the same env and torso"
+        return f"qcade.train(..., resume={path!r}{f', steps={steps}' if steps else ''})  # {SAME_CODE}"
     program = ["python", sys.argv[0]] if sys.argv[0].endswith("train.py") else ["qcade", "train"]
-    return shlex.join([*program, "--resume", path, *_env_option(config), *(["--steps", str(steps)] if steps else [])])
+    return command_line([*program, "--resume", path, *_env_option(config), *(["--steps", str(steps)] if steps else [])])
 
 
 def _eval_command(session: Session) -> str:
     config, path = session.config, str(session.folder.path)
     if _needs_python(config):
-        return f"qcade.evaluate(qcade.load({path!r}, ...))  # the same env and torso"
+        return f"qcade.evaluate(qcade.load({path!r}, ...))  # {SAME_CODE}"
     video = ["--video", "play.gif"] if session.task.family else []  # only emulators are drawn without an extra
-    return shlex.join(["qcade", "eval", path, *_env_option(config), *video])
+    return command_line(["qcade", "eval", path, *_env_option(config), *video])
 
 
 def _needs_python(config: RunConfig) -> bool:
-    return config.env.startswith("<") or getattr(config, "torso", "") == "custom"
+    settings = config.to_dict() | {"label": ""}
+    return config.env.startswith("<") or "custom" in settings.values()
 
 
 def _env_option(config: RunConfig) -> list[str]:

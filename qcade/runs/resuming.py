@@ -1,7 +1,6 @@
 """Settles a resumed run's settings, and the checkpoint that it goes on from."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 from qcade.runs import environments
@@ -9,23 +8,24 @@ from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import Environment
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.session import TrainState, limits_reached
+from qcade_core.learner import Log
 from qcade_core.settings import flag
+from qcade_core.shell import command_line
 from qcade_core.storage.checkpoints import Checkpoint
+from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
+from qcade_core.train_state import TrainState, limits_reached
 
 LIMITS = {"steps", "minutes", "stop_at_score"}
 
 
-def resumed_config(
-    folder: RunFolder, checkpoint: Checkpoint | None, flags: dict[str, Any], log: Callable[[str], None]
-) -> RunConfig:
+def resumed_config(folder: RunFolder, checkpoint: Checkpoint | None, flags: dict[str, Any], log: Log) -> RunConfig:
     stored = _stored_config(folder, checkpoint, log)
     changes = {name: stored.parse(name, value) for name, value in flags.items()}
     if name := _fixed_setting_changed(stored, changes):
         raise UserError(
             f"{flag(name)} cannot change in a resumed run: it is {getattr(stored, name)}. "
-            f"Leave it out, or start anew with --config {folder.config_file}"
+            f"Leave it out, or start anew with {command_line(['--config', str(folder.config_file)])}"
         )
     changes = {name: value for name, value in changes.items() if name == "device" or value != getattr(stored, name)}
     if checkpoint and LIMITS & changes.keys():  # a new limit takes over from the one that ended the run
@@ -55,21 +55,64 @@ def stored_train_state(checkpoint: Checkpoint) -> TrainState:
         return TrainState(**checkpoint.metadata["tally"])
 
 
-def drop_damaged(folder: RunFolder, checkpoint: Checkpoint | None, log: Callable[[str], None]) -> None:
-    """Left in place, they would push the whole checkpoints out."""
-    store = folder.checkpoints
+def stored_summary(folder: RunFolder) -> dict[str, Any]:
+    """Empty where it is damaged: the run writes it anew."""
     try:
-        best = store.load("best", log)
-    except UserError as error:
-        best = None
-        log(f"{error} Until then, the next evaluation picks a new best.")
-    for whole, paths in ((checkpoint, store.paths("last")), (best, store.paths("best"))):
-        for path in paths:
-            if whole is None or path > whole.path:
-                store.discard(path)
+        return folder.read_summary()
+    except UserError:
+        return {}
 
 
-def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None, log: Callable[[str], None]) -> RunConfig:
+def earlier_score(summary: dict[str, Any]) -> dict[str, Any]:
+    """The part of a summary that stays until there is a new score."""
+    if summary.get("score") is None:
+        return summary.get("earlier", {})
+    scored_at = summary.get("scored_at", summary.get("steps"))
+    return {"score": summary["score"], "scored_at": scored_at, "evaluation": summary.get("evaluation")}
+
+
+def require_checkpoints(folder: RunFolder, checkpoint: Checkpoint | None, config: RunConfig) -> None:
+    """Refuses a folder whose other files tell of a checkpoint that is not there, as it may only be late."""
+    store, reached = folder.checkpoints, stored_summary(folder).get("steps")
+    wait = "If the folder is still being copied or synced, wait for that."
+    if checkpoint is None:
+        only_replay = store.pieces.folder.exists() and not store.folder.exists()
+        if only_replay or folder.summary_file.exists() or _curves_show_a_save(folder, config, after=-1):
+            anew = command_line(["--config", str(folder.config_file)])
+            raise UserError(f"This run's checkpoints are missing from {store.folder}. {wait} Else start anew: {anew}")
+        return
+    step = checkpoint.metadata["step"]
+    if checkpoint.path == store.paths("last")[0] and isinstance(reached, int) and reached > step:
+        raise UserError(
+            f"This run's checkpoint at step {reached:,} is missing from {store.folder}. {wait} "
+            f"Else delete {folder.summary_file}, to go on from step {step:,}."
+        )
+
+
+def keep_abandoned_curves(folder: RunFolder, checkpoint: Checkpoint, config: RunConfig, log: Log) -> None:
+    """A resume cuts the curves at its checkpoint. Points that belong to a later, lost one are copied first."""
+    step = checkpoint.metadata["step"]
+    lost = checkpoint.path != folder.checkpoints.paths("last")[0] or _curves_show_a_save(folder, config, after=step)
+    if lost and (rows := _rows_after(folder, step)):
+        copy = folder.path / f"metrics-until-{rows[-1]['step']}.jsonl"
+        if not copy.exists():
+            folder.write(copy, folder.metrics_file.read_bytes())
+        log(f"The curves beyond step {step:,} are kept in {copy}.")
+
+
+def _curves_show_a_save(folder: RunFolder, config: RunConfig, after: int) -> bool:
+    """A run saves after each evaluation and every few minutes, before it logs another point."""
+    rows = _rows_after(folder, after)[:-1]
+    seconds = [row["seconds"] for row in rows if isinstance(row.get("seconds"), float)] or [0]
+    return any("eval/mean_reward" in row for row in rows) or seconds[-1] - seconds[0] > 60 * config.checkpoint_minutes
+
+
+def _rows_after(folder: RunFolder, step: int) -> list[dict[str, Any]]:
+    rows = read_metrics(folder.metrics_file) if folder.metrics_file.exists() else []
+    return [row for row in rows if row["step"] > step]
+
+
+def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None, log: Log) -> RunConfig:
     """config.toml has the latest budget; the checkpoint vouches for the rest."""
     if checkpoint is None:
         return config_from_dict(folder.read_config())

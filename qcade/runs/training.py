@@ -1,41 +1,37 @@
-"""`qcade.train`: starts or resumes a run."""
+"""`qcade.train`: starts or resumes a run, and saves it whatever ends it."""
 
 import contextlib
 import dataclasses
 import functools
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from qcade.algorithms import algorithm
-from qcade.runs import announcements, resuming
+from qcade.runs import provenance, resuming
 from qcade.runs.configuration import plan_run
+from qcade.runs.ending import run_to_the_end
 from qcade.runs.environments import Environment, is_csv
 from qcade.runs.loading import model_note, policy_from, stored_task
+from qcade.runs.run import Run
 from qcade.video.clips import evaluation_clip
+from qcade_core.best import Best
+from qcade_core.callbacks import Callback
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.interrupts import Interrupted
 from qcade_core.learner import Learner, UserCode
-from qcade_core.progress import Display
-from qcade_core.session import Session, TrainState, limits_reached
+from qcade_core.progress import Display, in_notebook
+from qcade_core.redaction import redact
+from qcade_core.session import Session
+from qcade_core.storage.checkpoints import Damaged
+from qcade_core.storage.files import writing_in
 from qcade_core.storage.run_folder import RunFolder
+from qcade_core.storage.run_writer import RunWriter
 from qcade_core.task import Task
-
-
-@dataclasses.dataclass(frozen=True)
-class Run:
-    """A finished run. It serves as a path: `qcade.load(run)`."""
-
-    path: Path
-    summary: dict[str, Any]
-
-    @property
-    def score(self) -> float | None:
-        return self.summary["score"]
-
-    def __fspath__(self) -> str:
-        return str(self.path)
+from qcade_core.train_state import TrainState, limits_reached
 
 
 def train(
@@ -44,6 +40,7 @@ def train(
     out: str | Path | None = None,
     config: str | Path | None = None,
     resume: str | Path | None = None,
+    callback: Callback | None = None,
     quiet: bool = False,
     started: float | None = None,
     **settings: Any,
@@ -51,13 +48,15 @@ def train(
     """Train on `env`, a name or a function that makes an environment. Every flag is a keyword: `n_step=3`.
 
     `config` is a TOML file, and `resume` a run to go on with. `torso`, `target` and `loss` take a name, or a
-    function of your own. `started` is the `time.monotonic()` that minutes count from.
-    Ctrl-C saves, then raises KeyboardInterrupt.
+    function of your own. `callback(event)` is called at each logged point, and stops the run by returning False.
+    `started` is the `time.monotonic()` that minutes count from. Ctrl-C or an error saves the run, then is raised.
     """
+    if callback is not None and not callable(callback):
+        raise UserError(f"callback must be a function of one event, not a {type(callback).__name__}.")
     settings = {name: value for name, value in settings.items() if value is not None}
     code = {name: value for name, value in settings.items() if callable(value)}
     settings |= dict.fromkeys(code, "custom")
-    trainer = _Trainer(code, Display(quiet=quiet), started or time.monotonic())
+    trainer = _Trainer(code, callback, Display(quiet=quiet), started or time.monotonic())
     with trainer.cleanup:
         if resume is None:
             return trainer.start(env, settings, config, out)
@@ -69,6 +68,7 @@ def train(
 @dataclasses.dataclass
 class _Trainer:
     code: UserCode
+    callback: Callback | None
     display: Display
     started: float
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
@@ -80,16 +80,27 @@ class _Trainer:
         config_file: str | Path | None,
         out: str | Path | None,
     ) -> Run:
-        if out is not None:
+        rerun = out is not None and in_notebook() and RunFolder(out).holds_run()  # a cell that is run again
+        if out is not None and not rerun:
             RunFolder(out).require_unused()
         plan = plan_run(env, flags, config_file)
+        made_by = provenance.describe(plan.task, env, self.code)
         learner = self._learner(plan.config, plan.task)  # the last check; nothing is written before it
-        folder = RunFolder.numbered(plan.task.name) if out is None else RunFolder(out)
+        if out is None:
+            folder = RunFolder.numbered(plan.task.name)
+        elif rerun:
+            folder = RunFolder.beside(out)
+            warnings.warn(f"{out} keeps its earlier run. This one is in {folder.path}.", stacklevel=3)
+        else:
+            folder = RunFolder(out)
         self.cleanup.enter_context(folder.locked())
         folder.require_unused()  # another process may have come between
         if plan.model_file:
             folder.keep_model(plan.model_file.read_bytes())
-        return self._run(plan.config, plan.task, learner, folder, TrainState())
+        folder.write_config(plan.config.to_dict())  # from here on, the folder holds a run
+        with writing_in(folder.path):
+            provenance.record(folder, made_by, 0, self.display.log)
+        return self._run(plan.config, plan.task, learner, folder, TrainState(), Best(plan.config.best_margin))
 
     def resume(self, folder: RunFolder, env: Environment | None, flags: dict[str, Any]) -> Run:
         log = self.display.log
@@ -97,51 +108,71 @@ class _Trainer:
         checkpoint = folder.checkpoints.load("last", log, training=True)
         config = resuming.resumed_config(folder, checkpoint, flags, log)
         env = resuming.require_same_env(config, env)
+        resuming.require_checkpoints(folder, checkpoint, config)
         state = resuming.stored_train_state(checkpoint) if checkpoint else TrainState()
         step = checkpoint.metadata["step"] if checkpoint else 0
         if checkpoint and limits_reached(config, step, state):
-            summary = folder.read_summary()
+            summary = resuming.stored_summary(folder)
             if summary.get("finished") and summary.get("steps") == step:
                 log(f"{folder.path} finished at step {step:,}. To extend it, add --steps with a higher total.")
                 return Run(folder.path, summary)
         task = stored_task(folder, config, checkpoint.metadata if checkpoint else {}, env)
+        made_by = provenance.describe(task, env, self.code)
+        best = self._stored_best(folder, config, task)  # first, as making a network draws random numbers
         learner = self._learner(config, task)
         if checkpoint:
             with checkpoint.being_read():
                 exact = learner.restore(checkpoint.policy, checkpoint.training["learner"])
-            episodes = (
-                "episodes go on where they were"
-                if exact
-                else "the environment cannot be restored, so new episodes start"
-            )
-            log(f"Resuming at step {step:,}; {episodes}.")
+            anew = "the environment cannot be restored, so new episodes start"
+            log(f"Resuming at step {step:,}; {'episodes go on where they were' if exact else anew}.")
+            resuming.keep_abandoned_curves(folder, checkpoint, config, log)
         else:
             log("Resuming from the start: the run was cut before its first checkpoint.")
-        resuming.drop_damaged(folder, checkpoint, log)
-        return self._run(config, task, learner, folder, state)
+        with writing_in(folder.path):
+            provenance.record(folder, made_by, step, log)
+        return self._run(config, task, learner, folder, state, best)
+
+    def _stored_best(self, folder: RunFolder, config: RunConfig, task: Task) -> Best:
+        best = Best(config.best_margin)
+        try:
+            checkpoint = folder.checkpoints.load("best", self.display.log)
+        except Damaged as error:
+            self.display.log(f"{error} Until then, the next evaluation picks a new best.")
+            return best
+        if checkpoint:
+            with checkpoint.being_read():  # an emulator's rules are all in the settings, so they cannot have changed
+                best.inherit(checkpoint, None if task.family else policy_from(checkpoint, self.code, config.device))
+        return best
 
     def _learner(self, config: RunConfig, task: Task) -> Learner:
         learner = algorithm(config.algo).make_learner(config, task, self.code, self.display.log)
         return self.cleanup.enter_context(contextlib.closing(learner))
 
-    def _run(self, config: RunConfig, task: Task, learner: Learner, folder: RunFolder, state: TrainState) -> Run:
+    def _run(
+        self, config: RunConfig, task: Task, learner: Learner, folder: RunFolder, state: TrainState, best: Best
+    ) -> Run:
+        writer = RunWriter(folder, state.logged_step, config.cores, self.display.log)
+        self.cleanup.callback(writer.close)
         session = Session(
             config,
             task,
             learner,
+            state,
+            best,
             folder,
+            writer,
             self.display,
             load_policy=functools.partial(policy_from, code=self.code, device=config.device),
             record_clip=functools.partial(evaluation_clip, task=task, config=config),
+            callback=self.callback,
             started=self.started,
-            state=state,
             notes=model_note(folder.model_file.read_bytes()) if is_csv(config.env) else {},
+            earlier_score=resuming.earlier_score(resuming.stored_summary(folder)),
         )
-        try:
-            summary = session.run(announcements.opening)
-        except Interrupted:
-            command = announcements.resume_command(config, str(folder.path))
-            self.display.log(f"Saved at step {learner.steps:,}. To go on:\n  {command}")
-            raise
-        announcements.closing(session, summary)
+        if folder.summary_file.exists():  # before the new limits are written, which the run has not reached
+            session.summarise(finished=False, **session.earlier_score)
+        folder.write_config(config.to_dict())
+        if state.logged_step < 0:
+            writer.text(0, "settings", tomli_w.dumps(config.to_dict() | {"env_kwargs": redact(config.env_kwargs)}))
+        summary = run_to_the_end(session, self.cleanup.close)
         return Run(folder.path, summary)

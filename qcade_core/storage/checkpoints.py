@@ -1,17 +1,15 @@
 """Checkpoints on disk: atomic, checksummed, and made of JSON, safetensors and zstd alone.
 
-docs/run-folder.md gives the format.
+Reading changes nothing, and only a save deletes. docs/run-folder.md gives the format.
 """
 
 import contextlib
 import dataclasses
 import hashlib
-import itertools
 import json
+import math
 import re
-import shutil
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,36 +18,15 @@ import safetensors.numpy
 import zstandard
 
 from qcade_core.errors import UserError
-from qcade_core.learner import State
-from qcade_core.machine import usable_cores
-from qcade_core.storage.files import sync_folder, write_synced
+from qcade_core.learner import Log, State
+from qcade_core.storage.files import atomically, remove, sync, writing_in
+from qcade_core.storage.pieces import Pieces, PieceStore
 
 FORMAT = 1
-KEPT = 2  # of each kind, so that a damaged checkpoint has one to fall back to
 MANIFEST, POLICY, TRAINING = "checkpoint.json", "policy.safetensors", "training.safetensors"
 LARGEST_MANIFEST = 64 * 2**20
 
 Kind = Literal["last", "best"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Pieces:
-    """A large array in parts, each fetched and written once: a key must always stand for the same content."""
-
-    parts: dict[str, Callable[[], np.ndarray]]
-
-
-@dataclasses.dataclass(frozen=True)
-class StoredPiece:
-    """What each part of a `Pieces` is read back as."""
-
-    path: Path
-
-    def read_into(self, array: np.ndarray) -> None:
-        """The reader supplies the array, so the file's own claim about its size allocates nothing."""
-        with zstandard.open(self.path, "rb") as stream:
-            content = stream.read(array.nbytes + 1)
-        array[...] = np.frombuffer(content, array.dtype).reshape(array.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,31 +57,35 @@ class Checkpoint:
 
 
 class Damaged(UserError):
-    def __init__(self, path: Path, fault: str = "is truncated or altered") -> None:
+    def __init__(self, path: Path | str, fault: str = "is truncated or altered") -> None:
         super().__init__(f"{path} {fault}")
 
 
 class CheckpointStore:
     def __init__(self, run: Path) -> None:
-        self.folder, self.pieces_folder = run / "checkpoints", run / "replay"
-        self._piece_digests: dict[str, str] = {}
+        self.folder, self.pieces = run / "checkpoints", PieceStore(run / "replay")
+        self._whole: dict[Kind, Path] = {}  # the latest that was saved or loaded
 
     def paths(self, kind: Kind) -> list[Path]:
         """Newest first."""
         return sorted(self.folder.glob(f"{kind}-" + "[0-9]" * 9), reverse=True)
 
-    def save(self, kind: Kind, metadata: dict[str, Any], policy: dict[str, np.ndarray], training: State) -> None:
-        partial = self.folder / ".partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        try:
-            leaves = dict(_flatten(training))
-            arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
-            pieces = {name: self._write_pieces(name, leaf) for name, leaf in leaves.items() if isinstance(leaf, Pieces)}
+    def save(
+        self, kind: Kind, metadata: dict[str, Any], policy: dict[str, np.ndarray], training: State, cores: int = 0
+    ) -> None:
+        """Writes a checkpoint, compressing on `cores` threads (0: all), then deletes those that it replaces."""
+        earlier = self.paths(kind)
+        path = self.folder / f"{kind}-{int(earlier[0].name[-9:]) + 1 if earlier else 1:09d}"
+        leaves = dict(_flatten(training))
+        arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
+        parted = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Pieces)}
+        with writing_in(self.folder.parent), atomically(path, self.folder / ".partial") as partial:
+            self.folder.mkdir(exist_ok=True)
+            partial.mkdir(exist_ok=True)
             content = {
                 **metadata,
-                "values": {name: leaf for name, leaf in leaves.items() if name not in {*arrays, *pieces}},
-                "pieces": pieces,
+                "values": {name: leaf for name, leaf in leaves.items() if name not in arrays | parted},
+                "pieces": {name: self.pieces.write(name, leaf, partial, cores) for name, leaf in parted.items()},
                 "files": {
                     name: _write_arrays(partial / name, tensors)
                     for name, tensors in ((POLICY, policy), (TRAINING, arrays))
@@ -112,33 +93,25 @@ class CheckpointStore:
                 },
             }
             manifest = {"format": FORMAT, "sha256": _digest_of_json(content), "content": content}
-            write_synced(partial / MANIFEST, json.dumps(manifest, indent=1).encode())
-            sync_folder(partial)
-            number = max((int(path.name[-9:]) for path in self.paths(kind)), default=0) + 1
-            partial.rename(self.folder / f"{kind}-{number:09d}")
-            sync_folder(self.folder)
-            sync_folder(self.folder.parent)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-        for old in self.paths(kind)[KEPT:]:
-            self.discard(old)
-        if pieces:
-            self._remember(pieces)
-            self._delete_unused_pieces()
+            (partial / MANIFEST).write_bytes(json.dumps(manifest, indent=1).encode())
+        sync(self.folder.parent)
+        spare, self._whole[kind] = self._whole.get(kind), path
+        spare = spare if spare in earlier else next(iter(earlier), None)  # to fall back on
+        self._delete_replaced([old for old in earlier if old != spare], metadata["step"])
+        if parted:
+            named = (part for kept in self._manifests(self.paths(kind)).values() for part in kept["pieces"].values())
+            self.pieces.keep_only({digest for part in named for digest in part.values()})
 
-    def discard(self, checkpoint: Path) -> None:
-        """Renamed first, so that a crash cannot leave half a checkpoint under a real name."""
-        doomed = self.folder / ".discarded"
-        shutil.rmtree(doomed, ignore_errors=True)
-        shutil.rmtree(checkpoint.rename(doomed))
+    def load(self, kind: Kind, warn: Log, *, training: bool = False) -> Checkpoint | None:
+        """The newest whole checkpoint of this kind, or None where there is none. Raises Damaged if all are.
 
-    def load(self, kind: Kind, warn: Callable[[str], None], *, training: bool = False) -> Checkpoint | None:
-        """The newest whole checkpoint of this kind, or None where none was ever saved."""
+        Lost replay does not make a checkpoint damaged: each piece that is lost is None.
+        """
         paths = self.paths(kind)
         faults = []
         for path in paths:
             try:
-                checkpoint = self._read(path, kind, training)
+                checkpoint = self._read(path, kind, training, warn)
             except Damaged as fault:
                 if self.paths(kind) != paths:  # a live run has moved on
                     return self.load(kind, warn, training=training)
@@ -146,12 +119,50 @@ class CheckpointStore:
             else:
                 if faults:
                     warn(f"{'; '.join(faults)}. Falling back to {path.name}, at step {checkpoint.metadata['step']:,}.")
+                self._whole[kind] = path
                 return checkpoint
         if faults:
-            raise UserError(f"{faults[0]}, and no earlier checkpoint is whole. Restore it from a copy of the run.")
+            raise Damaged(f"{faults[0]},", "and no earlier checkpoint is whole. Restore it from a copy of the run.")
         return None
 
-    def _read(self, path: Path, kind: Kind, training: bool) -> Checkpoint:
+    def load_default(self, warn: Log) -> Checkpoint | None:
+        """The policy that stands for the run: `best`, unless later training has left it behind, else `last`."""
+        found: list[Checkpoint] = []
+        faults = []
+        for kind in ("best", "last"):
+            try:
+                found += filter(None, [self.load(kind, warn)])
+            except Damaged as fault:
+                faults.append(fault)
+        if faults and not found:
+            raise faults[0]
+        if faults:
+            warn(f"{faults[0]} Using {found[0].path.name}.")
+        if len(found) == 2:
+            best, last = found
+            with last.being_read():
+                return last if self._left_behind(best.metadata, last.metadata) else best
+        return found[0] if found else None
+
+    def _left_behind(self, best: dict[str, Any], last: dict[str, Any]) -> bool:
+        if best["step"] >= last["step"]:
+            return False
+        state = last["tally"]
+        judged, score = state["evaluated_step"], state["evaluated_score"]
+        if score is None or not math.isfinite(score + best["score"]):
+            return True
+        # A run that stops between two evaluations keeps its best, unless most of its training came after the first.
+        if last["step"] > (2 * judged if last["config"].get("eval_episodes") else judged):
+            return True
+        if "best_step" in state:
+            return best["step"] < state["best_step"]  # the true best is lost
+        # Before `best_step`, a resume did not score `best` anew. If its environment changed, the final episodes tell.
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            final = json.loads((self.folder.parent / "summary.json").read_bytes())["evaluation"]
+            return bool(final["step"] == best["step"] and max(final["returns"]) < score)
+        return False
+
+    def _read(self, path: Path, kind: Kind, training: bool, warn: Log) -> Checkpoint:
         metadata = _read_manifest(path / MANIFEST)
         files, leaves, pieces = metadata.pop("files"), metadata.pop("values"), metadata.pop("pieces")
         policy = _read_arrays(path / POLICY, files.get(POLICY))
@@ -160,46 +171,30 @@ class CheckpointStore:
         if TRAINING in files:
             leaves |= _read_arrays(path / TRAINING, files[TRAINING])
         for name, digests in pieces.items():
-            leaves[name] = {key: self._verified_piece(digest) for key, digest in digests.items()}
-        self._remember(pieces)
+            if not all(re.fullmatch("[0-9a-f]{64}", str(digest)) for digest in digests.values()):
+                raise Damaged(path, "names a replay file outside the run")
+            leaves[name] = {key: self.pieces.find(name, key, digest) for key, digest in digests.items()}
+            if lost := [digests[key] for key, piece in leaves[name].items() if piece is None]:
+                warn(
+                    f"Replay has lost {len(lost):,} of its {len(digests):,} files: {self.pieces.path(lost[0])} is "
+                    "missing, truncated or altered. Going on from the same weights, without those rows."
+                )
         return Checkpoint(path, kind, metadata, policy, _nest(leaves))
 
-    def _remember(self, pieces: dict[str, dict[str, str]]) -> None:
-        self._piece_digests = {f"{name}/{key}": d for name, part in pieces.items() for key, d in part.items()}
+    def _delete_replaced(self, paths: list[Path], step: int) -> None:
+        """One from beyond `step`, or that cannot say its step, stays: its missing files may only be late."""
+        for path, content in self._manifests(paths).items():
+            if content["step"] <= step:
+                remove(doomed := self.folder / ".discarded")
+                with contextlib.suppress(OSError):  # held open on Windows: the next save tries again
+                    remove(path.rename(doomed))  # renamed first, so that no half keeps a real name
 
-    def _write_pieces(self, name: str, pieces: Pieces) -> dict[str, str]:
-        self.pieces_folder.mkdir(exist_ok=True)
-
-        def write(number: int, key: str) -> str:
-            if (digest := self._piece_digests.get(f"{name}/{key}")) is None:
-                packed = zstandard.compress(np.ascontiguousarray(pieces.parts[key]()).data, level=1)
-                digest = hashlib.sha256(packed).hexdigest()
-                write_synced(partial := self.folder / ".partial" / f"piece-{number}", packed)
-                partial.replace(self.pieces_folder / f"{digest}.zst")
-            return digest
-
-        with ThreadPoolExecutor(usable_cores()) as pool:  # a GPU renews gigabytes of replay between saves
-            digests = dict(zip(pieces.parts, pool.map(write, itertools.count(), pieces.parts), strict=True))
-        sync_folder(self.pieces_folder)
-        return digests
-
-    def _verified_piece(self, digest: str) -> StoredPiece:
-        if not re.fullmatch("[0-9a-f]{64}", str(digest)):
-            raise Damaged(self.folder, "names a replay file outside the run")
-        path = self.pieces_folder / f"{digest}.zst"
-        _verify(path, digest)
-        return StoredPiece(path)
-
-    def _delete_unused_pieces(self) -> None:
-        used: set[str] = set()
-        for path in self.paths("last"):
-            try:
-                used.update(*(part.values() for part in _read_manifest(path / MANIFEST)["pieces"].values()))
-            except Damaged:
-                continue
-        for path in self.pieces_folder.glob("*.zst"):
-            if path.stem not in used:
-                path.unlink()
+    def _manifests(self, paths: list[Path]) -> dict[Path, dict[str, Any]]:
+        readable = {}
+        for path in paths:
+            with contextlib.suppress(UserError, OSError):
+                readable[path] = _read_manifest(path / MANIFEST)
+        return readable
 
 
 def _digest_of_json(content: Any) -> str:
@@ -208,25 +203,24 @@ def _digest_of_json(content: Any) -> str:
 
 def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> str:
     content = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
-    write_synced(path, content)
+    path.write_bytes(content)
     return hashlib.sha256(content).hexdigest()
 
 
-def _verify(path: Path, digest: str | None) -> None:
+def _read_arrays(path: Path, digest: str | None) -> dict[str, np.ndarray]:
     try:
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
-                raise Damaged(path)
+        _verify(path, digest)
+        return safetensors.numpy.load(path.read_bytes())
     except FileNotFoundError:
         raise Damaged(path, "is missing") from None
-
-
-def _read_arrays(path: Path, digest: str | None) -> dict[str, np.ndarray]:
-    _verify(path, digest)
-    try:
-        return safetensors.numpy.load(path.read_bytes())
-    except (FileNotFoundError, safetensors.SafetensorError, KeyError):  # KeyError: a dtype that NumPy lacks
+    except (safetensors.SafetensorError, KeyError):  # KeyError: a dtype that NumPy lacks
         raise Damaged(path) from None
+
+
+def _verify(path: Path, digest: str | None) -> None:
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+            raise Damaged(path)
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from qcade_core.errors import UserError
+from qcade_core.storage.files import atomically
 
 
 def output_path(file: str | Path, *suffixes: str) -> Path:
@@ -23,10 +24,11 @@ def replacing(path: Path) -> Iterator[Path]:
     """A scratch file that takes `path`'s place if all goes well."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".qcade-", dir=path.parent) as scratch:
-            partial = Path(scratch, "partial" + path.suffix.lower()).absolute()
+        with (
+            tempfile.TemporaryDirectory(prefix=".qcade-", dir=path.parent, ignore_cleanup_errors=True) as scratch,
+            atomically(path, Path(scratch, "partial" + path.suffix.lower()).absolute()) as partial,
+        ):
             yield partial
-            partial.replace(path)
     except OSError as error:
         reason = error.strerror or str(error).strip().partition("\n")[0]
         raise UserError(f"Cannot write {path}: {reason}. Check the folder and its free space.") from None

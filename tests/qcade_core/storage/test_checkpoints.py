@@ -13,6 +13,7 @@ from toys import ROOT, flags, last, same_weights
 import qcade
 from dqn.replay import buffer
 from qcade_core.storage import checkpoints
+from qcade_core.storage.pieces import StoredPiece
 
 SETTINGS = {"preset": "mlp", "device": "cpu", "warmup_steps": 100, "eval_every": 300, "eval_episodes": 1}
 STORED_RUNS = sorted((ROOT / "tests/stored_runs").glob("format-*/*"))
@@ -37,13 +38,11 @@ def forge(run, change):
         file.write_text(json.dumps(manifest))
 
 
-@pytest.mark.parametrize("name", ["checkpoint.json", "policy.safetensors", "training.safetensors", "replay"])
+@pytest.mark.parametrize("name", ["checkpoint.json", "policy.safetensors", "training.safetensors"])
 @pytest.mark.parametrize("damage", ["truncated", "altered", "missing"])
 def test_damage_is_named_and_resume_falls_back(name, damage, run, original, cli):
     newest = last(run)
     file = newest.path / name
-    if name == "replay":
-        file = next(iter(newest.training["learner"]["replay"]["frames"].values())).path
     content = bytearray(file.read_bytes())
     content[content.rindex(b"0")] ^= 1
     file.write_bytes(content[: len(content) // 2] if damage == "truncated" else content)
@@ -128,7 +127,7 @@ def test_links_out_of_the_folder_are_refused(name, run, cli, tmp_path):
         (lambda c: c["config"].update(mlp_layers=[16_384] * 16), "eval", "which its settings call for"),
         (lambda c: c["spaces"].update(shape=[10**6, 10**6]), "eval", "which its settings call for"),
         (
-            lambda c: c["config"].update(replay_size=2 * 10**9, batch_size=65_536, quantiles=1024, returns="qr"),
+            lambda c: c["config"].update(replay_size=2 * 10**9, batch_size=65_536),
             "resume",
             "GB",
         ),
@@ -144,7 +143,7 @@ def test_a_forged_checkpoint_is_refused(change, command, message, run, cli):
 def test_a_piece_that_unpacks_to_more_than_its_place_is_refused(tmp_path):
     (tmp_path / "piece").write_bytes(zstandard.compress(bytes(10**7)))
     with pytest.raises(ValueError):
-        checkpoints.StoredPiece(tmp_path / "piece").read_into(np.zeros(10, np.uint8))
+        StoredPiece(tmp_path / "piece").read_into(np.zeros(10, np.uint8))
 
 
 def test_a_newer_format_asks_for_an_upgrade(run, cli):

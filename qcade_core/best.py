@@ -1,0 +1,47 @@
+"""Decides which evaluated policy is the run's `best`."""
+
+import math
+from collections.abc import Callable
+
+from qcade_core.evaluation import Evaluation
+from qcade_core.policy import Policy
+from qcade_core.storage.checkpoints import Checkpoint
+
+
+class Best:
+    """A newer policy is best unless it trails the top score by more than `margin` standard errors."""
+
+    def __init__(self, margin: float) -> None:
+        self._margin = margin
+        self.top: dict[str, float] | None = None  # the highest score so far, and its standard error
+        self._inherited: tuple[Policy, int, float] | None = None  # with its step and score
+
+    def inherit(self, checkpoint: Checkpoint, policy: Policy | None) -> None:
+        """Goes on from a stored best. Give its `policy` if the environment may have changed since it was scored."""
+        metadata = checkpoint.metadata
+        if math.isfinite(metadata["top"]["score"] + metadata["top"]["error"]):
+            self.top = metadata["top"]
+            self._inherited = (policy, metadata["step"], metadata["score"]) if policy else None
+
+    def is_replaced_by(self, result: Evaluation, evaluate: Callable[[Policy, int], Evaluation]) -> bool:
+        """Takes in a new evaluation. `evaluate(policy, step)` repeats the one that was made at `step`."""
+        if not (latest := _estimate(result)):
+            return False
+        if self._inherited and not self._matches_top(latest):  # an old score must be earned again to keep one out
+            policy, step, score = self._inherited
+            if (again := evaluate(policy, step)).mean != score:
+                self.top = _estimate(again)
+        self._inherited = None
+        if self.top is None or latest["score"] >= self.top["score"]:
+            self.top = latest
+        return self._matches_top(latest)
+
+    def _matches_top(self, latest: dict[str, float]) -> bool:
+        top = self.top or latest
+        return latest["score"] >= top["score"] - self._margin * math.hypot(top["error"], latest["error"])
+
+
+def _estimate(result: Evaluation) -> dict[str, float] | None:
+    if not math.isfinite(result.mean):
+        return None
+    return {"score": result.mean, "error": result.std / math.sqrt(len(result.returns))}

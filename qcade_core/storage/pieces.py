@@ -1,0 +1,85 @@
+"""Replay on disk: compressed pieces, named by their checksums, which checkpoints share."""
+
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import zstandard
+
+from qcade_core.machine import usable_cores
+from qcade_core.storage.files import atomically, remove
+
+
+@dataclasses.dataclass(frozen=True)
+class Pieces:
+    """A large array in parts, each fetched and written once: a key must always stand for the same content."""
+
+    parts: dict[str, Callable[[], np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredPiece:
+    """What each part of a `Pieces` is read back as. One that is missing or damaged is None instead."""
+
+    path: Path
+
+    def read_into(self, array: np.ndarray) -> None:
+        """The reader supplies the array, so the file's own claim about its size allocates nothing."""
+        with zstandard.open(self.path, "rb") as stream:
+            content = stream.read(array.nbytes + 1)
+        array[...] = np.frombuffer(content, array.dtype).reshape(array.shape)
+
+
+class PieceStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._whole: dict[tuple[str, str], tuple[str, object]] = {}  # by array and key: its digest and `_stamp`
+
+    def write(self, name: str, pieces: Pieces, scratch: Path, cores: int) -> dict[str, str]:
+        """Writes the parts that are not whole on disk already. Returns every part's digest, by key."""
+        self.folder.mkdir(exist_ok=True)
+
+        def write(number: int, key: str) -> str:
+            digest, stamp = self._whole.get((name, key), ("", None))
+            if stamp is None or stamp != self._stamp(digest):
+                packed = zstandard.compress(np.ascontiguousarray(pieces.parts[key]()).data, level=1)
+                digest = hashlib.sha256(packed).hexdigest()
+                with atomically(self.path(digest), scratch / f"piece-{number}") as partial:
+                    partial.write_bytes(packed)
+                self._whole[name, key] = digest, self._stamp(digest)
+            return digest
+
+        with ThreadPoolExecutor(cores or usable_cores()) as pool:  # a GPU renews gigabytes of replay between saves
+            return dict(zip(pieces.parts, pool.map(write, itertools.count(), pieces.parts), strict=True))
+
+    def find(self, name: str, key: str, digest: str) -> StoredPiece | None:
+        """None where the file is missing or damaged."""
+        try:
+            with self.path(digest).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                    return None
+        except OSError:
+            return None
+        self._whole[name, key] = digest, self._stamp(digest)
+        return StoredPiece(self.path(digest))
+
+    def keep_only(self, digests: set[str]) -> None:
+        self._whole = {key: known for key, known in self._whole.items() if known[0] in digests}
+        for path in self.folder.glob("*.zst"):
+            if path.stem not in digests:
+                remove(path)
+
+    def path(self, digest: str) -> Path:
+        return self.folder / f"{digest}.zst"
+
+    def _stamp(self, digest: str) -> object:
+        """Changes when the file does, without reading it."""
+        try:
+            status = self.path(digest).stat()
+        except FileNotFoundError:
+            return None
+        return status.st_size, status.st_mtime_ns

@@ -1,0 +1,70 @@
+"""What a run counts as it goes, whatever it learns with, and the limits that end it."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from qcade_core.config import RunConfig
+from qcade_core.learner import Episodes
+
+RECENT_EPISODES = 100  # as in Stable-Baselines3, so that the curves overlay
+MOST_INFO_NAMES = 100
+
+
+@dataclasses.dataclass
+class TrainState:
+    """The session's own part of a checkpoint, where it is stored as "tally"."""
+
+    seconds: float = 0.0
+    episodes: int = 0
+    logged_step: int = -1
+    evaluated_step: int = 0
+    evaluated_score: float | None = None
+    best_step: int = 0
+    learning_steps: int = 0  # after the warm-up,
+    learning_seconds: float = 0.0  # and without evaluation
+    recent_scores: list[float] = dataclasses.field(default_factory=list)
+    recent_lengths: list[int] = dataclasses.field(default_factory=list)
+    recent_infos: list[dict[str, float]] = dataclasses.field(default_factory=list)
+
+    @property
+    def steps_per_second(self) -> float | None:
+        return self.learning_steps / self.learning_seconds if self.learning_seconds else None
+
+    def mean_score(self, episodes: int = RECENT_EPISODES) -> float | None:
+        return float(np.mean(self.recent_scores[-episodes:])) if self.recent_scores else None
+
+    def add(self, episodes: Episodes) -> None:
+        newest = slice(-RECENT_EPISODES, None)
+        self.episodes += len(episodes.scores)
+        self.recent_scores = (self.recent_scores + episodes.scores[newest].tolist())[newest]
+        self.recent_lengths = (self.recent_lengths + episodes.lengths[newest].tolist())[newest]
+        self.recent_infos = (self.recent_infos + [_numbers(info) for info in episodes.infos[newest]])[newest]
+
+    def metrics(self) -> dict[str, float]:
+        """Means over the recent episodes, by tag."""
+        series: dict[str, list[Any]] = {
+            "rollout/ep_rew_mean": self.recent_scores,
+            "rollout/ep_len_mean": self.recent_lengths,
+        }
+        for name in sorted({name for info in self.recent_infos for name in info})[:MOST_INFO_NAMES]:
+            series[f"info/{name}"] = [info[name] for info in self.recent_infos if name in info]
+        if any("is_success" in info for info in self.recent_infos):  # some environments set it only on success
+            series.pop("info/is_success", None)
+            series["rollout/success_rate"] = [info.get("is_success", 0) for info in self.recent_infos]
+        return {tag: float(np.mean(values)) for tag, values in series.items() if values}
+
+
+def limits_reached(config: RunConfig, steps: int, state: TrainState) -> list[str]:
+    """The names of the settings that say to stop."""
+    used = {"steps": steps, "minutes": state.seconds / 60, "stop_at_score": state.evaluated_score}
+    limits = {name: getattr(config, name) for name in used}
+    return [name for name, value in used.items() if None not in (value, limits[name]) and value >= limits[name]]
+
+
+def _numbers(info: dict[str, Any]) -> dict[str, float]:
+    scalar = int | float | np.integer | np.floating | np.bool_
+    values = {str(name): v.item() if isinstance(v, np.ndarray) and v.size == 1 else v for name, v in info.items()}
+    return {name: float(v) for name, v in values.items() if isinstance(v, scalar) and math.isfinite(v)}
