@@ -28,10 +28,10 @@ def plain_python_speed(steps: int = 200_000) -> float:
     began = time.perf_counter()
     for _ in range(steps):
         action = random.randrange(4) if random.random() < 0.2 else int(q[state].argmax())
-        landing, reward, ended, cut, _ = env.step(action)
-        future = 0 if ended else q[landing].max()
+        next_state, reward, terminated, truncated, _ = env.step(action)
+        future = 0 if terminated else q[next_state].max()
         q[state, action] += 0.1 * (float(reward) + 0.99 * future - q[state, action])
-        state = env.reset()[0] if ended or cut else landing
+        state = env.reset()[0] if terminated or truncated else next_state
     return steps / (time.perf_counter() - began)
 
 

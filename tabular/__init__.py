@@ -7,9 +7,10 @@ from tabular.models.names import BUILT_IN, is_model, is_model_file
 
 if TYPE_CHECKING:
     from tabular.learning.update import q_update
-    from tabular.models.built_in import load_model
+    from tabular.models.loading import load_model
     from tabular.models.mdp import MDP
-    from tabular.planning.solve import NotConverged, Solution, evaluate, solve
+    from tabular.planning.solution import Solution
+    from tabular.planning.solver import NotConverged, evaluate, solve
 
 __all__ = [
     "BUILT_IN",
@@ -26,9 +27,10 @@ __all__ = [
 
 # Loaded on first use: `qcade --help` and Atari runs import this package, and need no SciPy.
 _EXPORTS = {
-    "models.built_in": ("load_model",),
+    "models.loading": ("load_model",),
     "models.mdp": ("MDP",),
-    "planning.solve": ("NotConverged", "Solution", "evaluate", "solve"),
+    "planning.solution": ("Solution",),
+    "planning.solver": ("NotConverged", "evaluate", "solve"),
     "learning.update": ("q_update",),
 }
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import tabular
 from qcade_core.errors import RunError, UserError, did_you_mean
 from qcade_core.progress import printable
+from qcade_core.storage.outputs import output_path
 
 if TYPE_CHECKING:
     from tabular import MDP, Solution
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         from tabular.display import plots
 
-        plots.check_format(args.plot)
+        output_path(args.plot, *plots.FORMATS)
     mdp = _load(args.model, args.env_kwargs).with_gamma(args.gamma)
     options = {name: getattr(args, name) for name in ("method", "tol", "horizon", "max_iterations")}
     with warnings.catch_warnings(record=True, action="always", category=tabular.NotConverged) as caught:
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             solution = tabular.evaluate(mdp, _policy(args.policy, mdp), **options)
     if args.plot:
-        plots.save_plot(solution, args.plot, _title(args, mdp))
+        plots.save_plot(solution, args.plot, _title(args, solution))
     if args.json:
         print(json.dumps(_as_json(solution), allow_nan=False))
     else:
@@ -76,8 +77,7 @@ def _load(name: str, pairs: list[str]) -> "MDP":
     from qcade.runs.environments import find_game, make_gymnasium, parse_env_kwargs
 
     kwargs = parse_env_kwargs(pairs)
-    is_file = Path(name).suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx") or Path(name).is_file()
-    if name.lower() in tabular.BUILT_IN or is_file:
+    if tabular.is_model(name) or Path(name).is_file():
         return tabular.load_model(name, **kwargs)
     if find_game(name):
         raise UserError(f"{name} has no transition table to plan on. Learn it with: qcade train")
@@ -91,22 +91,26 @@ def _policy(given: str, mdp: "MDP") -> Any:
 
     if given in mdp.actions:
         return given
-    if Path(given).is_file() or given.lower().endswith(".csv"):
+    if Path(given).is_file() or tabular.is_model_file(given):
         return read_policy(Path(given), mdp)
     if given.lower() in ("uniform", "random"):
-        return mdp.offered / mdp.offered.sum(axis=1, keepdims=True).clip(min=1)
+        return mdp.action_mask / mdp.action_mask.sum(axis=1, keepdims=True).clip(min=1)
     if given.isdecimal() and not any(name.isdecimal() for name in mdp.actions):
         return int(given)  # as Gymnasium numbers them
     hint = did_you_mean(given, mdp.actions[:1000]) or f" Actions: {', '.join(mdp.actions[:12])}."
     raise UserError(f"--policy {given!r} is neither an action nor a file.{hint}")
 
 
-def _title(args: argparse.Namespace, mdp: "MDP") -> str:
+def _title(args: argparse.Namespace, solution: "Solution") -> str:
     from tabular.display.text import label
 
     subject = "optimal" if args.policy is None else f"policy {label(Path(args.policy).name)}"
+    if not solution.converged:
+        subject = (
+            "" if args.policy is None else subject + ", "
+        ) + f"after {solution.iterations:,} of {solution.method}"
     horizon = f", {args.horizon:,} to go" if args.horizon else ""
-    return f"{label(Path(args.model).name)}: {subject}, γ = {mdp.gamma:.12g}{horizon}"
+    return f"{label(Path(args.model).name)}: {subject}, γ = {solution.mdp.gamma:.12g}{horizon}"
 
 
 def _show(solution: "Solution", args: argparse.Namespace) -> None:
@@ -117,14 +121,15 @@ def _show(solution: "Solution", args: argparse.Namespace) -> None:
     mdp = solution.mdp
     # Wide enough for any table: a squeezed column would lose digits.
     say = Console(markup=False, emoji=False, highlight=False, width=1000).print
-    say(_title(args, mdp) + (". Values are costs: less is better." if mdp.costs else ""), end="\n\n")
+    say(_title(args, solution) + (". Values are costs: less is better." if mdp.costs else ""), end="\n\n")
     say(text.values_table(solution, args.rows))
     if mdp.n_states > args.rows:
         say(f"… and {mdp.n_states - args.rows:,} more states: see --rows, --json or --plot.")
     if solution.policies is not None and args.policy is None:
         say("\nThe policy at each step:\n")
         say(text.steps_table(solution, args.rows))
-    say(f"\nValue at the start: {solution.start_value:z.8g}")
+    start = "not known, as the start is random" if solution.start_value is None else f"{solution.start_value:z.8g}"
+    say(f"\nValue at the start: {start}")
     say(f"Error at most {solution.error_bound:.1e} ({solution.method}, iterations: {solution.iterations:,})")
     if args.plot:
         say(f"Drew {printable(str(args.plot))}")
@@ -141,7 +146,7 @@ def _as_json(solution: "Solution") -> dict[str, Any]:
         "gamma": mdp.gamma,
         "costs": mdp.costs,
         "values": solution.values.tolist(),
-        "q": np.where(mdp.offered, solution.q.astype(object), np.array(None)).tolist(),
+        "q": np.where(mdp.action_mask, solution.q.astype(object), np.array(None)).tolist(),
         "policy": names[solution.policy].tolist(),
         "ties": [names[:-1][row].tolist() for row in solution.chosen],
         "start_value": solution.start_value,

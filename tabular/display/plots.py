@@ -9,41 +9,32 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from qcade_core.errors import UserError
+from qcade_core.storage.outputs import replacing
 from tabular.display.text import label
-from tabular.planning.solve import Solution
+from tabular.planning.solution import Solution
 
 DIRECTIONS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 DIRECTIONS |= {"north": (0, -1), "south": (0, 1), "west": (-1, 0), "east": (1, 0)}
-FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 MOST_LABELLED_SIDE, MOST_ARROWED_SIDE, MOST_LABELLED_ROWS = 16, 50, 40
 
 
-def check_format(path: Path) -> None:
-    if path.suffix[1:].lower() not in FORMATS:
-        raise UserError(f"Cannot draw {path}. End its name with one of: .{', .'.join(FORMATS)}")
-
-
 def save_plot(solution: Solution, path: Path, title: str) -> None:
-    with matplotlib.rc_context({"text.parse_math": False}):  # a state may be called $5
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            plot(solution, title).savefig(path, dpi=110)
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    with matplotlib.rc_context({"text.parse_math": False}), replacing(path) as partial:  # a state may be called $5
+        plot(solution, title).savefig(partial, dpi=110)
 
 
 def plot(solution: Solution, title: str) -> Figure:
     mdp = solution.mdp
     if mdp.grid:
-        cell = min(1.2, 9 / max(mdp.grid))
-        size = max(mdp.grid[1] * cell, 3) + 1.4, max(mdp.grid[0] * cell, 2) + 0.6
+        cell = min(1.2, 9 / max(shape := mdp.grid.states.shape))
+        size = max(shape[1] * cell, 3) + 1.4, max(shape[0] * cell, 2) + 0.6
     else:
         size = min(mdp.n_actions * 1.0 + 3, 14), min(mdp.n_states * 0.4 + 1.5, 11)
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.add_subplot()
     axes.set_title(title, fontsize=11)
-    image = _grid(axes, solution, mdp.grid) if mdp.grid else _heat_map(axes, solution)
+    image = _grid(axes, solution, mdp.grid.states.shape) if mdp.grid else _heat_map(axes, solution)
     figure.colorbar(image, label=("V" if mdp.grid else "Q") + " (cost)" * mdp.costs)
     return figure
 
@@ -55,8 +46,10 @@ def _grid(axes: Axes, solution: Solution, shape: tuple[int, int]) -> AxesImage:
     rows, columns = np.divmod(np.arange(mdp.n_states), shape[1])
     inks, chosen = _inks(image, solution.values), solution.chosen
     entered = np.zeros(mdp.n_states, bool)
-    entered[mdp.transitions.next_state[~mdp.transitions.done]] = True
-    chosen &= (entered | (mdp.start > 0))[:, None]  # nobody acts in a hole, on a goal or off a cliff
+    entered[mdp.transitions.next_state[~mdp.transitions.terminated]] = True
+    chosen &= (entered | (True if mdp.start is None else mdp.start > 0))[
+        :, None
+    ]  # nobody acts in a hole, on a goal or off a cliff
     for action, name in enumerate(mdp.actions if max(shape) <= MOST_ARROWED_SIDE else ()):
         if name.lower() in DIRECTIONS and (here := chosen[:, action]).any():
             right, down = DIRECTIONS[name.lower()]
@@ -91,7 +84,7 @@ def _heat_map(axes: Axes, solution: Solution) -> AxesImage:
         axes.set_xticks(range(mdp.n_actions), list(map(label, mdp.actions)), rotation=45 * crowded)
     if mdp.n_states <= MOST_LABELLED_ROWS:
         axes.set_yticks(range(mdp.n_states), list(map(label, mdp.states)))
-        for state, action in np.argwhere(mdp.offered) if mdp.n_actions <= MOST_LABELLED_SIDE else ():
+        for state, action in np.argwhere(mdp.action_mask) if mdp.n_actions <= MOST_LABELLED_SIDE else ():
             value, best = solution.q[state, action], chosen[state, action]
             style = {"color": _inks(image, np.array([value]))[0], "weight": "bold" if best else "normal"}
             axes.text(action, state, f"{'*' * int(best)}{value:z.4g}", ha="center", va="center", **style)

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from qcade_core.progress import printable
-from tabular.planning.solve import Solution
+from tabular.planning.solution import Solution
 
 MOST_ACTION_COLUMNS = 12
 
@@ -39,8 +39,8 @@ def values_table(solution: Solution, rows: int) -> Table:
     table.add_column("policy")
     for state in range(min(rows, mdp.n_states)):
         cells = [
-            Text("*" + number(q, places), "bold") if best else Text(number(q, places) if offered else "-")
-            for q, best, offered in zip(solution.q[state], chosen[state], mdp.offered[state], strict=True)
+            Text("*" + number(q, places), "bold") if best else Text(number(q, places) if legal else "-")
+            for q, best, legal in zip(solution.q[state], chosen[state], mdp.action_mask[state], strict=True)
         ]
         value, policy = number(solution.values[state], places), _choice(solution, state, chosen[state])
         table.add_row(Text(label(mdp.states[state])), value, *cells[: len(actions)], Text(policy))
@@ -74,4 +74,4 @@ def _choice(solution: Solution, state: int, chosen: np.ndarray) -> str:
     actions = [first, *(action for action in np.flatnonzero(chosen) if action != first)]
     if solution.probabilities is not None and len(actions) > 1:
         return ", ".join(f"{label(names[a])} {solution.probabilities[state, a]:.0%}" for a in actions)
-    return " = ".join(label(names[action]) for action in actions[:6]) + " = …" * (len(actions) > 6)
+    return " = ".join(label(names[action]) for action in actions[:6]) + (" = …" if len(actions) > 6 else "")

@@ -1,4 +1,4 @@
-"""Judges a table against the true model. Nothing here reaches the learner."""
+"""Compares a learned table with the true model's solution. Nothing here reaches the learner."""
 
 import contextlib
 import warnings
@@ -8,50 +8,66 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from qcade_core.errors import UserError
+from qcade_core.learner import Log
+from tabular.models.labels import Positions
 from tabular.models.mdp import MDP
-from tabular.planning.solve import NotConverged, Solution, evaluate, solve
+from tabular.planning.solution import Solution
+from tabular.planning.solver import NotConverged, evaluate, solve
 
 
-class Truth:
-    def __init__(self, mdp: MDP) -> None:
-        self._mdp = mdp
-        self._sign = -1 if mdp.costs else 1  # a learner sees costs as negative rewards
-        self._judged = mdp.offered & _reachable(mdp)[:, None]
-        self._best = _exactly(mdp, None)
-        self._greedy, self._greedy_value = np.empty(0), self._best
+class ExactMetrics:
+    """In the learner's units, so costs count as negative rewards."""
+
+    def __init__(self, mdp: MDP, log: Log) -> None:
+        self._mdp, self._log = mdp, log
+        self._sign = -1 if mdp.costs else 1
+        self._learnable = mdp.action_mask & _reachable(mdp)[:, None]
+        self._optimum = self._solve(None)
+        self._greedy, self._greedy_solution = np.empty(0), self._optimum
 
     def describe(self) -> str:
-        if self._best is None:
+        if self._optimum is None:
             return f"not known: the values are not finite at γ = {self._mdp.gamma:g}, or did not converge"
-        optimum = self._sign * self._best.start_value
-        return f"{optimum:,.6g} from the start, discounted at γ = {self._mdp.gamma:g}"
+        return f"{self._start_value(self._optimum):,.6g} from the start, discounted at γ = {self._mdp.gamma:g}"
 
-    def judge(self, q: np.ndarray) -> dict[str, float]:
-        if self._best is None:
+    def compute(self, q: np.ndarray, visits: np.ndarray) -> dict[str, float]:
+        """The `exact/` metrics of a table [S, A], whose pairs have been tried `visits` [S, A] times."""
+        if self._optimum is None:
             return {}
-        errors = abs(q[self._judged] - self._sign * self._best.q[self._judged])
-        optimum = self._sign * self._best.start_value
-        figures = {"exact/q_distance": errors.max(), "exact/q_distance_mean": errors.mean()}
+        optimal_q, optimal_value = self._sign * self._optimum.q, self._start_value(self._optimum)
+        errors = abs(q[self._learnable] - optimal_q[self._learnable])
+        states, actions = np.nonzero(visits)
+        gaps = optimal_q.max(axis=1)[states] - optimal_q[states, actions]
+        metrics = {
+            "exact/q_distance": errors.max(),
+            "exact/q_distance_mean": errors.mean(),
+            "exact/optimal_value": optimal_value,
+            "exact/cumulative_regret": gaps @ visits[states, actions],
+        }
         if not np.array_equal(greedy := q.argmax(axis=1), self._greedy):
-            self._greedy, self._greedy_value = greedy, _exactly(self._mdp, greedy)
-        if self._greedy_value is not None:
-            value = self._sign * self._greedy_value.start_value
-            figures |= {"exact/policy_value": value, "exact/regret": max(optimum - value, 0)}
-        return {tag: float(figure) for tag, figure in (figures | {"exact/optimal_value": optimum}).items()}
+            self._greedy, self._greedy_solution = greedy, self._solve(greedy)
+        if self._greedy_solution is not None:
+            value = self._start_value(self._greedy_solution)
+            metrics |= {"exact/policy_value": value, "exact/regret": max(optimal_value - value, 0)}
+        return {tag: float(figure) for tag, figure in metrics.items()}
 
+    def _start_value(self, solution: Solution) -> float:
+        return self._sign * float(self._mdp.known_start() @ solution.values)
 
-def _exactly(mdp: MDP, policy: np.ndarray | None) -> Solution | None:
-    """The optimum, or a policy's value. None where it cannot be had, as for a policy that loops at γ = 1."""
-    with (
-        warnings.catch_warnings(action="error", category=NotConverged),
-        contextlib.suppress(UserError, NotConverged),
-    ):
-        return solve(mdp) if policy is None else evaluate(mdp, policy)
-    return None
+    def _solve(self, policy: np.ndarray | None) -> Solution | None:
+        """The optimum, or a policy's value. None where it cannot be had, as for a policy that loops at γ = 1."""
+        with (
+            warnings.catch_warnings(action="error", category=NotConverged),
+            contextlib.suppress(UserError, NotConverged),
+        ):
+            if policy is None:
+                return solve(self._mdp, progress=self._log)
+            return evaluate(self._mdp, policy.view(Positions), progress=self._log)
+        return None
 
 
 def _reachable(mdp: MDP) -> np.ndarray:
-    """The states in which an agent can come to act. It cannot learn about the others."""
-    moves = mdp.continuation.tocoo()
+    """[S]: the states in which an agent can come to act. It cannot learn about the others."""
+    moves, starts = mdp.continuation.tocoo(), np.flatnonzero(mdp.known_start())
     graph = sparse.csr_array((moves.data, (moves.row // mdp.n_actions, moves.col)), (mdp.n_states,) * 2)
-    return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(mdp.start), unweighted=True, min_only=True))
+    return np.isfinite(csgraph.dijkstra(graph, indices=starts, unweighted=True, min_only=True))

@@ -8,120 +8,122 @@ from qcade_core.machine import available_memory, gigabytes
 from qcade_core.schedules import linear
 from qcade_core.task import Spaces, Task
 from tabular.learning.config import TabularConfig, table_bytes
-from tabular.learning.exact_metrics import Truth
-from tabular.learning.loops import CompiledLoop, SteppedLoop, Stretch, random_state
-from tabular.learning.model_based import EstimatedModel
+from tabular.learning.estimated_model import EstimatedModel
+from tabular.learning.exact_metrics import ExactMetrics
+from tabular.learning.known_model import known_model
+from tabular.learning.loops import CompiledLoop, Rollout, SteppedLoop, random_state
 from tabular.learning.policy import TablePolicy
-from tabular.learning.q_learning import Agent, Rules
-from tabular.models.from_gymnasium import describe_fully
+from tabular.learning.q_learning import Agent, Hyperparameters
 from tabular.models.transitions import MOST_PAIRS
+
+_STORED_AS = {"q": "q", "visits": "visits", "action_mask": "offered", "random": "random"}  # the agent's arrays
 
 
 def make_learner(config: TabularConfig, task: Task, code: UserCode, log: Log) -> Learner:
     _require_table_fits(config, task.spaces)
-    return ModelBasedLearner(config, task) if config.algo == "model-based" else QLearner(config, task)
+    return (ModelBasedLearner if config.algo == "model-based" else QLearner)(config, task, log)
 
 
 class QLearner:
-    """Updates a table after each step. The true model, where known, serves only to simulate and to judge."""
+    """Updates a table after each step. The true model, where known, serves only to simulate and for metrics."""
 
     warmup_steps = 0
 
-    def __init__(self, config: TabularConfig, task: Task) -> None:
+    def __init__(self, config: TabularConfig, task: Task, log: Log) -> None:
         self.config, self.spaces = config, task.spaces
         self.steps = self.updates = 0
         env = task.make()
-        known = describe_fully(env, config.gamma)
-        self._truth = Truth(known.mdp) if known else None
-        shape = (1 + config.double, task.spaces.states, task.spaces.actions)
+        known = known_model(env, config.gamma)
+        self._exact = ExactMetrics(known.mdp, log) if known else None
+        shape = (2 if config.double else 1, task.spaces.states, task.spaces.actions)
         self.agent = Agent(
             q=np.full(shape, config.initial_q),
             visits=np.zeros(shape, np.int64),
-            offered=known.mdp.offered.copy() if known else np.ones(shape[1:], bool),
+            action_mask=known.mdp.action_mask.copy() if known else np.ones(shape[1:], bool),
             random=random_state(config.seed, "agent"),
         )
-        settings = {name: getattr(config, name) for name in Rules._fields if name != "learns"}
-        rules = Rules(**settings, learns=config.algo != "model-based")
+        values = {name: getattr(config, name) for name in Hyperparameters._fields if name != "learns"}
+        settings = Hyperparameters(**values, learns=config.algo != "model-based")
         self._loop: CompiledLoop | SteppedLoop
         if known and config.compiled:
             env.close()
-            self._loop = CompiledLoop(known, self.agent, rules, config.seed)
+            self._loop = CompiledLoop(known, self.agent, settings, config.seed)
         else:
-            self._loop = SteppedLoop(env, task.spaces, self.agent, rules, config.seed)
+            self._loop = SteppedLoop(env, task.spaces, self.agent, settings, config.seed)
 
     def describe(self) -> dict[str, str]:
         lines = {
             "Table": f"{self.spaces.states:,} states × {self.spaces.actions:,} actions, {self._method()}",
             "Loop": self._loop.name,
         }
-        return lines | ({"Optimum": self._truth.describe()} if self._truth else {})
+        return lines | ({"Optimum": self._exact.describe()} if self._exact else {})
 
     def advance(self, until: int) -> Episodes:
-        episodes = self._play(until).episodes
-        self.updates = self.steps
-        return episodes
+        rollout = self._loop.run(self.steps, max(until - self.steps, 1))
+        self.steps += rollout.steps
+        self._after(rollout)
+        if rollout.error:
+            raise rollout.error
+        return rollout.episodes
 
     def metrics(self) -> dict[str, float]:
-        config = self.config
+        config, visits = self.config, self.agent.visits.sum(axis=0)
         epsilon = linear(config.epsilon_start, config.epsilon_end, config.epsilon_steps, self.steps)
-        tried = np.count_nonzero(self.agent.visits.any(axis=0))
-        figures = {"rollout/exploration_rate": epsilon, "train/pairs_tried": float(tried)}
-        return figures | (self._truth.judge(self.policy().table) if self._truth else {})
+        metrics = {"rollout/exploration_rate": epsilon, "train/pairs_tried": float(np.count_nonzero(visits))}
+        return metrics | (self._exact.compute(self.policy().table, visits) if self._exact else {})
 
     def policy(self) -> TablePolicy:
-        if not np.isfinite(self.agent.q).all():
-            raise RunError(f"The values overflowed by step {self.steps:,}. Scale the rewards down.")
-        return TablePolicy(self.spaces, {"q": np.where(self.agent.offered, self.agent.q.mean(axis=0), -np.inf)})
+        action_mask = self.agent.action_mask
+        arrays = {"q": np.where(action_mask, self._q(), -np.inf)}
+        if self._loop.gives_masks and not self._exact:
+            arrays["mask_unknown"] = (self.agent.visits.sum(axis=(0, 2)) == 0) & action_mask.all(axis=1)
+        return TablePolicy(self.spaces, arrays)
 
     def state(self) -> State:
-        counters = {"steps": self.steps, "updates": self.updates}
-        return counters | {"agent": self.agent._asdict(), "loop": self._loop.state()}
+        agent = {key: getattr(self.agent, name) for name, key in _STORED_AS.items()}
+        return {"steps": self.steps, "updates": self.updates, "agent": agent, "loop": self._loop.state()}
 
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
-        saved = state["agent"]
-        fits = all(np.shape(saved[name]) == array.shape for name, array in self.agent._asdict().items())
-        fits = fits and np.isfinite(saved["q"]).all()
-        if not fits or (self._truth and not np.array_equal(saved["offered"], self.agent.offered)):
+        saved = Agent(**{name: state["agent"][key] for name, key in _STORED_AS.items()})
+        fits = all(np.shape(theirs) == ours.shape for theirs, ours in zip(saved, self.agent, strict=True))
+        fits = fits and bool(np.isfinite(saved.q).all())
+        if not fits or (self._exact and not np.array_equal(saved.action_mask, self.agent.action_mask)):
             raise UserError("The checkpoint does not fit this environment. Resume with the one it trained on.")
-        for name, array in self.agent._asdict().items():
-            array[...] = saved[name]
+        for theirs, ours in zip(saved, self.agent, strict=True):
+            ours[...] = theirs
         self.steps, self.updates = int(state["steps"]), int(state["updates"])
+        self._loop.gives_masks |= "mask_unknown" in policy
         return self._loop.restore(state["loop"])
 
     def close(self) -> None:
         self._loop.close()
 
-    def _play(self, until: int) -> Stretch:
-        stretch = self._loop.run(self.steps, max(until - self.steps, 1))
-        self.steps += stretch.steps
-        return stretch
+    def _after(self, rollout: Rollout) -> None:
+        self.updates = self.steps
+
+    def _q(self) -> np.ndarray:
+        """[S, A]: the values to save and evaluate."""
+        if not np.isfinite(self.agent.q).all():
+            raise RunError(f"The values overflowed by step {self.steps:,}. Scale the rewards down.")
+        return self.agent.q.mean(axis=0)
 
     def _method(self) -> str:
         config = self.config
+        name = ("Double " if config.double else "") + ("SARSA" if config.sarsa else "Q-learning")
         alpha = f"{config.lr:g} / (1 + visits / {config.lr_halving})" if config.lr_halving else f"{config.lr:g}"
-        return f"{'Double ' * config.double}{'SARSA' if config.sarsa else 'Q-learning'}, α = {alpha}"
+        return f"{name}, α = {alpha}"
 
 
 class ModelBasedLearner(QLearner):
     """Acts in the same way, but fills its table by planning on what it has counted. An update is a plan."""
 
-    def __init__(self, config: TabularConfig, task: Task) -> None:
-        super().__init__(config, task)
-        self.model = EstimatedModel(self.agent.visits[0])
+    def __init__(self, config: TabularConfig, task: Task, log: Log) -> None:
+        super().__init__(config, task, log)
+        self.model = EstimatedModel(self.agent.visits[0], config.initial_q)
         self._plan_at = config.plan_every
 
     def advance(self, until: int) -> Episodes:
-        stretch = self._play(min(until, self._plan_at))
-        self.model.count(stretch.experience())
-        if self.steps >= self._plan_at:
-            self.agent.q[0] = self._plan()
-            self.updates += 1
-            self._plan_at = self.steps + max(self.config.plan_every, self.steps // 10)
-        return stretch.episodes
-
-    def policy(self) -> TablePolicy:
-        """From a fresh plan, so that no experience is left unused. The agent does not act on this one."""
-        return TablePolicy(self.spaces, {"q": np.where(self.agent.offered, self._plan(), -np.inf)})
+        return super().advance(min(until, self._plan_at))
 
     def state(self) -> State:
         return super().state() | {"model": self.model.state(), "plan_at": self._plan_at}
@@ -132,8 +134,17 @@ class ModelBasedLearner(QLearner):
         self._plan_at = int(state["plan_at"])
         return same_place
 
-    def _plan(self) -> np.ndarray:
-        return self.model.plan(self.agent.offered, self.config.gamma, self.config.initial_q, self.agent.q[0])
+    def _after(self, rollout: Rollout) -> None:
+        if rollout.steps:
+            self.model.count(rollout.experience())
+        if self.steps >= self._plan_at:
+            self.agent.q[0] = self._q()
+            self.updates += 1
+            self._plan_at = self.steps + max(self.config.plan_every, self.steps // 10)
+
+    def _q(self) -> np.ndarray:
+        """A fresh plan, so that no experience is left unused."""
+        return self.model.plan(self.agent.action_mask, self.config.gamma, self.agent.q[0])
 
     def _method(self) -> str:
         return f"planned on counts; a pair never tried is worth {self.config.initial_q:g}"

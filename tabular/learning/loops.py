@@ -13,24 +13,19 @@ from qcade_core.learner import Episodes, State
 from qcade_core.restorable import RestorableEnv
 from qcade_core.seeds import derive_seed
 from qcade_core.task import Spaces
-from tabular.learning.q_learning import NO_ACTION, Agent, Rules, World, choose, learn, play
-from tabular.models.from_gymnasium import Description
+from tabular.learning.estimated_model import Experience
+from tabular.learning.known_model import KnownModel
+from tabular.learning.q_learning import NO_ACTION, Agent, Hyperparameters, Simulator, choose, learn, play
 
 COMPILED_WORK = 2_000_000  # steps × actions in one call: some hundredths of a second
 STEPPED_SECONDS = 0.1
 
 
-class Experience(NamedTuple):
-    pair: np.ndarray
-    reward: np.ndarray
-    next_state: np.ndarray
-    ended: np.ndarray
-
-
-class Stretch(NamedTuple):
+class Rollout(NamedTuple):
     steps: int
     episodes: Episodes
     experience: Callable[[], Experience]  # on demand, as only model-based learning needs it
+    error: BaseException | None = None  # what cut it short; the steps before that have been learned from
 
 
 def random_state(seed: int, purpose: str) -> np.ndarray:
@@ -39,16 +34,17 @@ def random_state(seed: int, purpose: str) -> np.ndarray:
 
 class CompiledLoop:
     name = "compiled, from the environment's table"
+    gives_masks = False  # they are all known from the start
 
-    def __init__(self, known: Description, agent: Agent, rules: Rules, seed: int) -> None:
-        mdp, self._agent, self._rules = known.mdp, agent, rules
+    def __init__(self, known: KnownModel, agent: Agent, settings: Hyperparameters, seed: int) -> None:
+        mdp, self._agent, self._settings = known.mdp, agent, settings
         self._transitions = mdp.transitions
-        starts = np.flatnonzero(mdp.start)
-        self._world = World(
+        starts = np.flatnonzero(start := mdp.known_start())
+        self._simulator = Simulator(
             mdp.offsets,
             *mdp.transitions[1:],
             start_states=starts,
-            start_cumulative=mdp.start[starts].cumsum(),
+            start_cumulative=start[starts].cumsum(),
             time_limit=int(known.time_limit or -1),
             random=random_state(seed, "world"),
         )
@@ -56,31 +52,31 @@ class CompiledLoop:
         self._most_steps = max(COMPILED_WORK // (mdp.n_actions + int(np.diff(mdp.offsets).max())), 1)
         self.run(0, 0)  # compiles now, and not on the run's clock
 
-    def run(self, first_step: int, steps: int) -> Stretch:
+    def run(self, first_step: int, steps: int) -> Rollout:
         steps = min(steps, self._most_steps)
         outcomes, scores, lengths = np.empty(steps, np.int32), np.empty(steps), np.empty(steps, np.int64)
         self._position, episodes = play(
-            self._agent, self._rules, self._world, self._position, first_step, outcomes, scores, lengths
+            self._agent, self._settings, self._simulator, self._position, first_step, outcomes, scores, lengths
         )
-        pair, next_state, _, reward, done = self._transitions
-        return Stretch(
+        pair, next_state, _, reward, terminated = self._transitions
+        return Rollout(
             steps,
             Episodes(scores[:episodes], lengths[:episodes]),
-            lambda: Experience(pair[outcomes], reward[outcomes], next_state[outcomes], done[outcomes]),
+            lambda: Experience(pair[outcomes], reward[outcomes], next_state[outcomes], terminated[outcomes]),
         )
 
     def state(self) -> State:
-        return {"position": list(self._position), "random": self._world.random}
+        return {"position": list(self._position), "random": self._simulator.random}
 
     def restore(self, saved: State) -> bool:
         state, action, length, score = saved["position"]
-        offered = self._agent.offered
+        action_mask = self._agent.action_mask
         # Compiled code checks no index, so a stranger's checkpoint must be checked here.
-        playable = 0 <= state < len(offered) and (length == 0 or offered[state].any())
-        if not playable or not (action == NO_ACTION or (length and action in np.flatnonzero(offered[state]))):
+        playable = 0 <= state < len(action_mask) and (length == 0 or action_mask[state].any())
+        if not playable or not (action == NO_ACTION or (length and action in np.flatnonzero(action_mask[state]))):
             raise UserError("The checkpoint does not fit this environment. Resume with the one it trained on.")
         self._position = (int(state), int(action), int(length), float(score))
-        self._world.random[:] = saved["random"]
+        self._simulator.random[:] = saved["random"]
         return True
 
     def close(self) -> None:
@@ -90,50 +86,58 @@ class CompiledLoop:
 class SteppedLoop:
     name = "stepped through Gymnasium"
 
-    def __init__(self, env: gym.Env, spaces: Spaces, agent: Agent, rules: Rules, seed: int) -> None:
-        self._env, self._spaces, self._agent, self._rules = RestorableEnv(env, seed), spaces, agent, rules
-        self._state, self._action = self._look(), NO_ACTION
+    def __init__(self, env: gym.Env, spaces: Spaces, agent: Agent, settings: Hyperparameters, seed: int) -> None:
+        self._env, self._spaces, self._agent, self._settings = RestorableEnv(env, seed), spaces, agent, settings
+        self.gives_masks = False
+        self._state, self._action = self._observe(), NO_ACTION
 
-    def run(self, first_step: int, steps: int) -> Stretch:
-        env, agent, rules = self._env, self._agent, self._rules
-        seen, scores, lengths = [], [], []
-        deadline = time.monotonic() + STEPPED_SECONDS
-        for step in range(first_step, first_step + steps):
-            state = self._state
-            action = choose(agent, rules, state, step) if self._action == NO_ACTION else self._action
-            reward, ended, _ = env.step(action + self._spaces.first_action)
-            if not math.isfinite(reward):
-                raise RunError(f"The environment paid a reward of {reward} at step {step + 1:,}. Mend its step().")
-            self._state = state if ended else self._look()  # nothing is learned from a final observation
-            ended = ended or not self._has_actions
-            if rules.learns:
-                self._action = learn(agent, rules, state, action, reward, self._state, ended, step)
-            seen.append((state * self._spaces.actions + action, reward, self._state, ended))
-            if env.done:
-                scores.append(env.score)
-                lengths.append(len(env.actions))
-                env.reset()
-                self._state, self._action = self._look(), NO_ACTION
-            if time.monotonic() > deadline:
-                break
-        episodes = Episodes(np.array(scores, float), np.array(lengths, np.int64))
-        return Stretch(len(seen), episodes, lambda: Experience(*map(np.array, zip(*seen, strict=True))))
+    def run(self, first_step: int, steps: int) -> Rollout:
+        env, deadline, error = self._env, time.monotonic() + STEPPED_SECONDS, None
+        taken, scores, lengths, infos = [], [], [], []
+        try:
+            for step in range(first_step, first_step + steps):
+                taken.append(self._step(step))
+                if env.done:
+                    scores.append(env.score)
+                    lengths.append(len(env.actions))
+                    infos.append(dict(env.info))
+                    env.reset()
+                    self._state, self._action = self._observe(), NO_ACTION
+                if time.monotonic() > deadline:
+                    break
+        except BaseException as raised:  # the learner counts what was done, then raises it again
+            error = raised
+        episodes = Episodes(np.array(scores, float), np.array(lengths, np.int64), infos)
+        return Rollout(len(taken), episodes, lambda: Experience(*map(np.array, zip(*taken, strict=True))), error)
 
     def state(self) -> State:
         return {"env": self._env.state(), "action": self._action}
 
     def restore(self, saved: State) -> bool:
         same_place = self._env.restore(saved["env"])
-        self._state = self._look()
-        pending = same_place and saved["action"] in np.flatnonzero(self._agent.offered[self._state])
+        self._state = self._observe()
+        pending = same_place and saved["action"] in np.flatnonzero(self._agent.action_mask[self._state])
         self._action = int(saved["action"]) if pending else NO_ACTION
         return same_place
 
     def close(self) -> None:
         self._env.env.close()
 
-    def _look(self) -> int:
-        """The current state's number. Notes which actions it offers."""
+    def _step(self, step: int) -> tuple[int, float, int, bool]:
+        """Acts and learns once. Returns a row of `Experience`."""
+        agent, settings, state = self._agent, self._settings, self._state
+        action = choose(agent, settings, state, step) if self._action == NO_ACTION else self._action
+        reward, terminated, _ = self._env.step(action + self._spaces.first_action)
+        if not math.isfinite(reward):
+            raise RunError(f"The environment paid a reward of {reward} at step {step + 1:,}. Mend its step().")
+        self._state = state if terminated else self._observe()  # nothing is learned from a final observation
+        terminated = terminated or not self._has_actions
+        if settings.learns:
+            self._action = learn(agent, settings, state, action, reward, self._state, terminated, step)
+        return state * self._spaces.actions + action, reward, self._state, terminated
+
+    def _observe(self) -> int:
+        """The current state's number. Notes its legal actions."""
         observation, spaces, state = self._env.observation, self._spaces, 0
         # In plain Python: NumPy's overhead on so few numbers would double the time of a step.
         parts = observation if isinstance(observation, tuple) else np.asarray(observation).ravel().tolist()
@@ -144,8 +148,9 @@ class SteppedLoop:
         mask = self._env.info.get("action_mask")
         self._has_actions = mask is None or bool(np.count_nonzero(mask))
         if not (self._has_actions or self._env.done):
-            raise UserError(f"At observation {observation}, the action_mask offers nothing. End the episode there.")
+            raise UserError(f"At observation {observation}, the action_mask allows nothing. End the episode there.")
         if mask is not None and len(mask) != spaces.actions:
             raise UserError(f"The action_mask has {len(mask)} entries. Give it one an action: {spaces.actions}.")
-        self._agent.offered[state] = True if mask is None else mask
+        self.gives_masks |= mask is not None
+        self._agent.action_mask[state] = True if mask is None else mask
         return state

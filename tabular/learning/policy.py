@@ -10,7 +10,7 @@ from qcade_core.task import Spaces
 
 
 class TablePolicy(QPolicy):
-    """`table` is [states, actions], with −inf for an action known not to be on offer."""
+    """`table` is [states, actions], with −inf for an action known to be illegal."""
 
     def __init__(self, spaces: Spaces, arrays: dict[str, np.ndarray]) -> None:
         super().__init__(spaces)
@@ -20,7 +20,18 @@ class TablePolicy(QPolicy):
                 f"The checkpoint holds no table of {shape[0]:,} states by {shape[1]:,} actions, as its "
                 "environment needs. Restore it from a copy of the run."
             )
-        self.table = table
+        self.table, self._arrays = table, arrays
+        # [states]: in an environment with action masks, the states whose mask training never saw
+        self.mask_unknown = arrays.get("mask_unknown", np.zeros(len(table), bool))
+
+    def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
+        actions = super().act_batch(observations, action_masks)
+        if action_masks is None and (unknown := self.mask_unknown[self.spaces.state_index(observations)]).any():
+            raise UserError(
+                f"Training never saw the state {observations[unknown.argmax()]}, so its legal actions are not "
+                'known. Pass them: policy.act(observation, info["action_mask"])'
+            )
+        return actions
 
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
         try:
@@ -33,7 +44,7 @@ class TablePolicy(QPolicy):
             ) from None
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {"q": self.table}
+        return self._arrays
 
 
 def load_policy(config: RunConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> TablePolicy:

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from qcade_core.jit import jit
+from qcade_core.schedules import linear
 
 NO_ACTION = -1
+_linear = jit(inline="always")(linear)
 
 
-class Rules(NamedTuple):
+class Hyperparameters(NamedTuple):
     gamma: float
     lr: float
     lr_halving: float
@@ -27,18 +29,18 @@ class Rules(NamedTuple):
 class Agent(NamedTuple):
     q: np.ndarray  # [tables, states, actions]; Double Q-learning has two tables
     visits: np.ndarray  # of the same shape
-    offered: np.ndarray  # [states, actions]
+    action_mask: np.ndarray  # [states, actions]
     random: np.ndarray  # one uint64
 
 
-class World(NamedTuple):
+class Simulator(NamedTuple):
     """A model to draw from; the fields are those of `MDP` and its `transitions`."""
 
     offsets: np.ndarray
     next_state: np.ndarray
     probability: np.ndarray
     reward: np.ndarray
-    done: np.ndarray
+    terminated: np.ndarray
     start_states: np.ndarray
     start_cumulative: np.ndarray
     time_limit: int
@@ -56,74 +58,77 @@ def uniform(random: np.ndarray) -> float:
 
 
 @jit(inline="always")
-def choose(agent: Agent, rules: Rules, state: int, step: int) -> int:
-    """ε-greedy among the offered actions, with ties broken at random."""
-    q, _, offered, random = agent
-    epsilon = rules.epsilon_end
-    if step < rules.epsilon_steps:
-        epsilon = rules.epsilon_start + (epsilon - rules.epsilon_start) * step / rules.epsilon_steps
+def choose(agent: Agent, settings: Hyperparameters, state: int, step: int) -> int:
+    """ε-greedy among the legal actions, with ties broken at random."""
+    q, _, action_mask, random = agent
+    epsilon = _linear(settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps, step)
     at = np.uint64(state)  # unsigned, which spares each lookup a test for a negative index
-    first, second, on_offer = q[0, at], q[len(q) - 1, at], offered[at]
+    first, second, legal = q[0, at], q[len(q) - 1, at], action_mask[at]
     explore, best, ties, chosen = uniform(random) < epsilon, -np.inf, 0, 0
     if not explore:
-        for action in range(len(on_offer)):  # selects, as branches on the values would be mispredicted
-            value = first[action] + second[action] if on_offer[action] else -np.inf
+        for action in range(len(legal)):  # selects, as branches on the values would be mispredicted
+            value = first[action] + second[action] if legal[action] else -np.inf
             ties = 1 if value > best else ties + (value == best)
             best, chosen = (value if value > best else best), (action if value > best else chosen)
-    while ties != 1:  # draw until the action is offered and as good as any
-        chosen = int(uniform(random) * len(on_offer))
-        ties = int(on_offer[chosen] and not first[chosen] + second[chosen] < best)
+    while ties != 1:  # draw until the action is legal and as good as any
+        chosen = int(uniform(random) * len(legal))
+        ties = int(legal[chosen] and not first[chosen] + second[chosen] < best)
     return chosen
 
 
 @jit(inline="always")
 def learn(
     agent: Agent,
-    rules: Rules,
+    settings: Hyperparameters,
     state: int,
     action: int,
     reward: float,
     next_state: int,
-    ended: bool,
+    terminated: bool,
     step: int,
 ) -> int:
-    """One update. Returns the next action where SARSA has had to choose it already."""
-    q, visits, offered, random = agent
-    updated = judge = 0
+    """Q(s, a) ← Q(s, a) + α (r + γ future − Q(s, a)). Returns the next action, if SARSA has had to choose it."""
+    q, visits, action_mask, random = agent
+    updated = other = 0
     if len(q) == 2:
         updated = int(uniform(random) < 0.5)
-        judge = 1 - updated
-    next_action, future, onward = NO_ACTION, 0.0, np.uint64(next_state)
-    if rules.sarsa and not ended:
-        next_action = choose(agent, rules, next_state, step + 1)
-        future = q[judge, onward, next_action]
-    elif not ended:
-        best, choosing, judging, on_offer = -np.inf, q[updated, onward], q[judge, onward], offered[onward]
-        for candidate in range(len(on_offer)):
-            value, judged = choosing[candidate] if on_offer[candidate] else -np.inf, judging[candidate]
-            best, future = (value if value > best else best), (judged if value > best else future)
+        other = 1 - updated
+    next_action, future, next_at = NO_ACTION, 0.0, np.uint64(next_state)
+    if settings.sarsa and not terminated:
+        next_action = choose(agent, settings, next_state, step + 1)
+        future = q[other, next_at, next_action]
+    elif not terminated:
+        best, choosing, valuing, legal = -np.inf, q[updated, next_at], q[other, next_at], action_mask[next_at]
+        for candidate in range(len(legal)):
+            value, future_value = choosing[candidate] if legal[candidate] else -np.inf, valuing[candidate]
+            best, future = (value if value > best else best), (future_value if value > best else future)
     entry = updated, np.uint64(state), np.uint64(action)
-    alpha = rules.lr * rules.lr_halving / (rules.lr_halving + visits[entry]) if rules.lr_halving else rules.lr
+    alpha = (
+        settings.lr * settings.lr_halving / (settings.lr_halving + visits[entry])
+        if settings.lr_halving
+        else settings.lr
+    )
     visits[entry] += 1
-    q[entry] += alpha * (reward + rules.gamma * future - q[entry])
+    q[entry] += alpha * (reward + settings.gamma * future - q[entry])
     return next_action
 
 
 @jit(inline="always")
-def draw_start(world: World) -> int:
-    chance, low, high = uniform(world.random), 0, len(world.start_states) - 1
+def draw_start(simulator: Simulator) -> int:
+    chance, low, high = uniform(simulator.random), 0, len(simulator.start_states) - 1
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if chance >= world.start_cumulative[middle] else (low, middle)
-    return world.start_states[low]
+        low, high = (middle + 1, high) if chance >= simulator.start_cumulative[middle] else (low, middle)
+    return simulator.start_states[low]
 
 
-# Nothing here allocates, and counting references to each array makes the loop five times slower.
+# `_nrt=False` is private to Numba, whose version is bounded for it. Nothing here allocates, and counting
+# references to each array makes the loop five times slower.
 @jit(error_model="numpy", _nrt=False)
 def play(
     agent: Agent,
-    rules: Rules,
-    world: World,
+    settings: Hyperparameters,
+    simulator: Simulator,
     position: tuple[int, int, int, float],
     first_step: int,
     outcomes: np.ndarray,
@@ -140,21 +145,29 @@ def play(
     for offset in range(len(outcomes)):
         step = first_step + offset
         if length == 0:
-            state = draw_start(world)
+            state = draw_start(simulator)
         if action == NO_ACTION:
-            action = choose(agent, rules, state, step)
+            action = choose(agent, settings, state, step)
 
-        pair, chance = np.uint64(state * agent.offered.shape[1] + action), uniform(world.random)
-        outcome, last = np.uint64(world.offsets[pair]), np.uint64(world.offsets[pair + np.uint64(1)] - 1)
+        pair, chance = np.uint64(state * agent.action_mask.shape[1] + action), uniform(simulator.random)
+        outcome, last = np.uint64(simulator.offsets[pair]), np.uint64(simulator.offsets[pair + np.uint64(1)] - 1)
         for candidate in range(outcome, last):
-            chance -= world.probability[candidate]
+            chance -= simulator.probability[candidate]
             outcome += np.uint64(chance >= 0)
-        next_state, reward, ended = world.next_state[outcome], world.reward[outcome], world.done[outcome]
+        next_state, reward, terminated = (
+            simulator.next_state[outcome],
+            simulator.reward[outcome],
+            simulator.terminated[outcome],
+        )
         outcomes[offset] = outcome
 
-        action = learn(agent, rules, state, action, reward, next_state, ended, step) if rules.learns else NO_ACTION
+        action = (
+            learn(agent, settings, state, action, reward, next_state, terminated, step)
+            if settings.learns
+            else NO_ACTION
+        )
         state, length, score = next_state, length + 1, score + reward
-        if ended or length == world.time_limit:
+        if terminated or length == simulator.time_limit:
             scores[episodes], lengths[episodes] = score, length
             episodes += 1
             action, length, score = NO_ACTION, 0, 0.0

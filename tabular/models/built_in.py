@@ -1,22 +1,18 @@
 """The models that come with qcade, by name."""
 
-import inspect
 import numbers
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from qcade_core.errors import UserError, did_you_mean
-from tabular.models.names import BUILT_IN
+from qcade_core.errors import UserError
+from tabular.models.mdp import MDP
+from tabular.models.transitions import from_rows
 
-if TYPE_CHECKING:
-    from tabular.models.mdp import MDP
-
-Row = tuple[str, str, str, float, float, bool]  # state, action, next state, probability, reward, done
+Row = tuple[str, str, str, float, float, bool]  # state, action, next state, probability, reward, terminated
 MOST_ARMS = 10_000
 
 
-def mario() -> "MDP":
+def mario() -> MDP:
     moves = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
     rows: list[Row] = []
     for cell in range(9):
@@ -29,7 +25,7 @@ def mario() -> "MDP":
     return _model(rows, 0.9, start=[1 / 9] * 9, grid=(3, 3))
 
 
-def machine() -> "MDP":
+def machine() -> MDP:
     rows: list[Row] = []
     for state in ("dirty", "clean", "painted"):
         painted = {"painted": 0.8, "clean": 0.1, "dirty": 0.1} if state == "clean" else {state: 1.0}
@@ -40,14 +36,14 @@ def machine() -> "MDP":
     return _model(rows, 0.99)
 
 
-def three_state() -> "MDP":
+def three_state() -> MDP:
     rows: list[Row] = []
     for state, after_b in {"a": "c", "b": "a", "c": "c"}.items():
         rows += [(state, "A", "b", 1, float(state == "b"), False), (state, "B", after_b, 1, 0, False)]
     return _model(rows, 0.9)
 
 
-def bandit(arms: int | Sequence[float] = 5) -> "MDP":
+def bandit(arms: int | Sequence[float] = 5) -> MDP:
     """`arms` is each arm's chance of paying 1, or a number of arms, whose chances are then evenly spread."""
     if isinstance(arms, int) and 1 <= arms <= MOST_ARMS:
         arms = [(arm + 0.5) / arms for arm in range(arms)]
@@ -63,7 +59,7 @@ def bandit(arms: int | Sequence[float] = 5) -> "MDP":
     return _model(rows, 0.99)
 
 
-_MODELS: dict[str, Callable[..., "MDP"]] = {
+MODELS: dict[str, Callable[..., MDP]] = {
     "mario": mario,
     "machine": machine,
     "three-state": three_state,
@@ -71,30 +67,9 @@ _MODELS: dict[str, Callable[..., "MDP"]] = {
 }
 
 
-def load_model(name_or_csv_path: str | Path, /, *, format_1: bool = False, **kwargs: Any) -> "MDP":
-    """A built-in model or a CSV file. Every model takes `gamma`; `bandit` takes `arms` too."""
-    from tabular.models.mdp import MDP
-
-    name, gamma = str(name_or_csv_path), kwargs.pop("gamma", None)
-    if name.lower() in _MODELS:
-        make = _MODELS[name.lower()]
-    elif Path(name).suffix or Path(name).is_file():
-        make = lambda: MDP.from_csv(name)  # noqa: E731
-    else:
-        hint = did_you_mean(name, BUILT_IN) or f" Name a CSV file, or one of {', '.join(BUILT_IN)}."
-        raise UserError(f"There is no model called {name!r}.{hint}")
-    known = inspect.signature(make).parameters
-    if unknown := [key for key in kwargs if key not in known]:
-        raise UserError(f"{name} has no argument {unknown[0]!r}. It takes: {', '.join([*known, 'gamma'])}.")
-    return make(**kwargs).with_gamma(gamma)
-
-
-def _model(rows: list[Row], gamma: float, **options: Any) -> "MDP":
-    from tabular.models.mdp import MDP
-    from tabular.models.transitions import from_rows
-
+def _model(rows: list[Row], gamma: float, **options: Any) -> MDP:
     states = {name: number for number, name in enumerate(dict.fromkeys(row[0] for row in rows))}
     actions = {name: number for number, name in enumerate(dict.fromkeys(row[1] for row in rows))}
-    numbered = ((states[s], actions[a], states[landing], p, r, done) for s, a, landing, p, r, done in rows)
+    numbered = ((states[s], actions[a], states[landing], p, r, end) for s, a, landing, p, r, end in rows)
     transitions, shape = from_rows(numbered, len(actions)), (len(states), len(actions))
     return MDP.from_transitions(transitions, shape, gamma, states=list(states), actions=list(actions), **options)

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import difflib
 import itertools
+import logging
 import math
 import re
 import sys
@@ -12,10 +13,24 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from qcade_core.errors import UserError
+from qcade_core.progress import printable
 
 LARGEST_FILE = 200_000_000
 LINES_SEARCHED_FOR_HEADER = 50
 SEPARATORS = ",;\t|"
+YES = {"1", "1.0", "true", "t", "yes", "y", "x", "done"}
+NO = {"", "0", "0.0", "false", "f", "no", "n"}
+# What other toolboxes call each column, in lower case and without punctuation or a leading "id" or "is".
+# These count only where the column is not there under its own name.
+_OTHER_NAMES = {
+    "state": "s statefrom fromstate from source sourcestate currentstate",
+    "action": "a act choice decision",
+    "next_state": "sprime snext s2 stateprime statenext stateto tostate to next target targetstate newstate successor",
+    "probability": "p pr proba probabilities transitionprobability transitionprob chance",
+    "reward": "r rewards payoff",
+    "cost": "costs",
+    "done": "done dones terminal terminals terminated terminates end ends ended final",
+}
 _SYNONYMS = {"nextstate": "next_state", "prob": "probability", "terminal": "done", "terminated": "done"}
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 
@@ -24,8 +39,29 @@ _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark 
 class Table:
     path: Path
     columns: dict[str, list[str]]  # only those that were asked for, and that the file has
+    others: list[tuple[str, list[str]]]  # the rest, each with its heading
     lines: list[int]
     separator: str
+
+    def select(self, rows: Sequence[int]) -> "Table":
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return dataclasses.replace(self, columns=columns, lines=[self.lines[row] for row in rows])
+
+    def ignore_other_columns(self) -> None:
+        """Names them. One of yes and no is refused, as it most likely means something."""
+        for name, cells in self.others:
+            said = {cell.lower() for cell in set(cells)}
+            numbering = name in ("", "id", "index", "row", "n", "no") and len(said) == len(cells)
+            if said <= YES | NO and said - {"", "0"} and not numbering and not name.startswith("note"):
+                raise UserError(
+                    f"{self.path}: the column {name!r} holds yes and no, and would be ignored. "
+                    "If it marks the transitions that end an episode, call it done. If not, call it note."
+                )
+        if ignored := [repr(name or "(unnamed)") for name, cells in self.others if any(cells)]:
+            self.remark(f"ignoring the column{'s' if len(ignored) > 1 else ''} {', '.join(ignored)}.")
+
+    def remark(self, text: str) -> None:
+        logging.getLogger("tabular").warning(printable(f"{self.path}: {text}"))
 
     def fault(self, row: int, text: str) -> UserError:
         place = "".join(
@@ -64,8 +100,8 @@ class Table:
         return marks.pop() if len(marks) == 1 else None
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> Table:
-    """Skips what is above the header, empty rows and columns of notes. A required "a|b" is either one."""
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str], *, other_names: bool = True) -> Table:
+    """Skips what is above the header, and empty rows. A required "a|b" is either one."""
     try:
         if not path.is_file():
             raise UserError(f"There is no file {path}. Check the path.")
@@ -73,7 +109,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
             raise UserError(f"{path} is over {LARGEST_FILE // 10**6} MB. Give tabular.MDP a sparse matrix instead.")
         with path.open(encoding="utf-8-sig", newline="") as file:
             top = list(itertools.islice(file, LINES_SEARCHED_FOR_HEADER))
-            above, separator, header = _find_header(path, top, required, optional)
+            above, separator, header = _find_header(path, top, required, optional, other_names)
             rows = _rows(path, itertools.chain(top[above:], file), separator, above)
             return _collect(path, rows, header, "|".join([*required, *optional]).split("|"), separator)
     except UnicodeDecodeError:
@@ -83,7 +119,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
 
 
 def _find_header(
-    path: Path, top: list[str], required: Sequence[str], optional: Sequence[str]
+    path: Path, top: list[str], required: Sequence[str], optional: Sequence[str], other_names: bool
 ) -> tuple[int, str, list[str]]:
     """The header's line number, its separator, and its column names."""
 
@@ -91,7 +127,7 @@ def _find_header(
         return [name for name in required if not set(name.split("|")) & set(header)]
 
     readings = [
-        (number, separator, [_column_name(cell) for cell in line[:10_000].split(separator)])
+        (number, separator, _column_names(line[:10_000], separator, [*required, *optional] if other_names else []))
         for number, line in enumerate(top, 1)
         for separator in SEPARATORS
     ]
@@ -112,9 +148,19 @@ def _find_header(
     return number, separator, header
 
 
-def _column_name(cell: str) -> str:
-    name = re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
-    return _SYNONYMS.get(name, name)
+def _column_names(line: str, separator: str, wanted: Sequence[str]) -> list[str]:
+    """Our names for a header's cells. Each `wanted` column that it lacks is sought under its other names."""
+    cells = next(csv.reader([line.rstrip("\r\n")], delimiter=separator, skipinitialspace=True), [])
+    names = [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in cells]
+    names = [_SYNONYMS.get(name, name) for name in names]
+    for place, cell in enumerate(cells if wanted else ()):
+        if re.fullmatch(r"(s|state)['’′]", cell.strip().lower()):
+            names[place] = "next_state"
+    for choices in (column.split("|") for column in wanted):
+        if not set(choices) & set(names):
+            known = {other: name for name in choices for other in [name, *_OTHER_NAMES.get(name, "").split()]}
+            names = [known.get(re.sub(r"^i[ds]|_id$|_", "", name), name) for name in names]
+    return names
 
 
 def _rows(path: Path, lines: Iterator[str], separator: str, above: int) -> Iterator[tuple[int, list[str]]]:
@@ -131,8 +177,7 @@ def _collect(
     path: Path, rows: Iterator[tuple[int, list[str]]], header: list[str], wanted: list[str], separator: str
 ) -> Table:
     width = max(place for place, name in enumerate(header) if name) + 1
-    columns: dict[str, list[str]] = {name: [] for name in wanted if name in header}
-    places = [(header.index(name), column) for name, column in columns.items()]
+    columns: list[list[str]] = [[] for _ in range(width)]
     lines = []
     for line, cells in rows:
         if len(cells) != width:
@@ -143,11 +188,13 @@ def _collect(
                 )
             cells += [""] * (width - len(cells))
         lines.append(line)
-        for place, column in places:
-            column.append(sys.intern(unicodedata.normalize("NFC", cells[place])))  # a large file repeats itself
+        for cell, column in zip(cells, columns, strict=False):
+            column.append(sys.intern(unicodedata.normalize("NFC", cell)))  # a large file repeats itself
     if not lines:
         raise UserError(f"{path} has no rows under its header. Add some.")
-    return Table(path, columns, lines, separator)
+    named = list(zip(header, columns, strict=False))
+    others = [(name, column) for name, column in named if name not in wanted]
+    return Table(path, {name: column for name, column in named if name in wanted}, others, lines, separator)
 
 
 class _Ambiguous(Exception):

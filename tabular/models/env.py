@@ -8,48 +8,50 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from qcade_core.errors import UserError
-from tabular.models.mdp import MDP
+from tabular.models.finite_mdp import FiniteMDP
+from tabular.models.frames import draw_frame
 
 
-def make_env(mdp: MDP, max_episode_steps: int, render_mode: str | None) -> gym.Env:
+def make_env(mdp: FiniteMDP, max_episode_steps: int, render_mode: str | None) -> gym.Env:
     spec = EnvSpec("Model-v0", "tabular.models.env:ModelEnv", max_episode_steps=max_episode_steps)
     return gym.make(dataclasses.replace(spec, disable_env_checker=True), mdp=mdp, render_mode=render_mode)
 
 
-class OfferedActions(gym.spaces.Discrete):
-    """`sample()` keeps to what is on offer, so that random play and `check_env` take no forbidden action."""
+class LegalActions(gym.spaces.Discrete):
+    """`sample()` keeps to the current state's action mask, so that random play and `check_env` stay legal."""
 
     def __init__(self, at_start: np.ndarray) -> None:
         super().__init__(len(at_start))
-        self.at_start = self.offered = at_start
+        self.at_start = self.action_mask = at_start
 
     def seed(self, seed: int | None = None) -> int:
         # Seeding announces a new episode: `check_env` draws its first action before it resets.
         if seed is not None and self.at_start.any():
-            self.offered = self.at_start
+            self.action_mask = self.at_start
         return super().seed(seed)
 
     def sample(self, mask: Any = None, probability: Any = None) -> np.int64:
         if mask is None and probability is None:
-            mask = (self.offered if self.offered.any() else self.at_start).astype(np.int8)
+            mask = (self.action_mask if self.action_mask.any() else self.at_start).astype(np.int8)
         return super().sample(mask, probability)
 
 
 class ModelEnv(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
 
-    def __init__(self, mdp: MDP, render_mode: str | None = None) -> None:
+    def __init__(self, mdp: FiniteMDP, render_mode: str | None = None) -> None:
         if render_mode not in (None, "rgb_array"):
             raise UserError(f'A model cannot render as {render_mode!r}. Use render_mode="rgb_array".')
-        if (stuck := mdp.terminal & (mdp.start > 0)).any():
+        start = mdp.known_start()
+        if (stuck := mdp.terminal & (start > 0)).any():
             raise UserError(
                 f"Episodes may start in {mdp.states[stuck.argmax()]!r}, which has no actions. Change start."
             )
         self.mdp, self.render_mode = mdp, render_mode
         self.observation_space = gym.spaces.Discrete(mdp.n_states)
-        self.action_space = self._actions = OfferedActions(np.logical_and.reduce(mdp.offered[mdp.start > 0]))
-        self._start_states = np.flatnonzero(mdp.start)
-        self._start_cumulative = mdp.start[self._start_states].cumsum()
+        self.action_space = self._actions = LegalActions(np.logical_and.reduce(mdp.action_mask[start > 0]))
+        self._start_states = np.flatnonzero(start)
+        self._start_cumulative = start[self._start_states].cumsum()
         self.state = int(self._start_states[0])
         self._last_move: tuple[int, float] | None = None
 
@@ -60,26 +62,24 @@ class ModelEnv(gym.Env):
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         mdp, action = self.mdp, int(action)
-        if not (0 <= action < mdp.n_actions and mdp.offered[self.state, action]):
+        if not (0 <= action < mdp.n_actions and mdp.action_mask[self.state, action]):
             raise UserError(
-                f"State {mdp.states[self.state]!r} does not offer action {action}. "
+                f"State {mdp.states[self.state]!r} does not allow action {action}. "
                 'Choose among those in info["action_mask"].'
             )
         pair = self.state * mdp.n_actions + action
         first, last = mdp.offsets[pair : pair + 2]
-        _, next_state, probability, reward, done = mdp.transitions
+        _, next_state, probability, reward, terminated = mdp.transitions
         outcome = first + self._draw(probability[first:last].cumsum())
         self.state, self._last_move = int(next_state[outcome]), (action, float(reward[outcome]))
-        return self.state, float(reward[outcome]), bool(done[outcome]), False, self._info()
+        return self.state, float(reward[outcome]), bool(terminated[outcome]), False, self._info()
 
     def render(self) -> Any:
-        from tabular.display.frames import draw_frame
-
         return draw_frame(self.mdp, self.state, self._last_move) if self.render_mode else None
 
     def _draw(self, cumulative: np.ndarray) -> int:
         return int(cumulative[:-1].searchsorted(self.np_random.random(), "right"))
 
     def _info(self) -> dict[str, np.ndarray]:
-        self._actions.offered = offered = self.mdp.offered[self.state]
-        return {"action_mask": offered.astype(np.int8)}
+        self._actions.action_mask = mask = self.mdp.action_mask[self.state]
+        return {"action_mask": mask.astype(np.int8)}

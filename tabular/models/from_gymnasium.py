@@ -1,111 +1,144 @@
 """Models from Gymnasium environments that publish a transition table."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import wrappers
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from qcade_core.errors import UserError
 from tabular.models.env import ModelEnv
-from tabular.models.mdp import DEFAULT_GAMMA, MDP
-from tabular.models.transitions import from_rows, require_within_limits
+from tabular.models.finite_mdp import UNKNOWN_START
+from tabular.models.grid import Grid
+from tabular.models.gymnasium_names import action_names
+from tabular.models.transitions import Listing, from_rows, require_within_limits
 
-_ACTION_NAMES = {
-    FrozenLakeEnv: ("left", "down", "right", "up"),
-    CliffWalkingEnv: ("up", "right", "down", "left"),
-    TaxiEnv: ("south", "north", "east", "west", "pickup", "dropoff"),
-}
-_TRANSPARENT_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
-
-
-@dataclasses.dataclass(frozen=True)
-class Description:
-    """All there is to know about an environment. The model offers only the actions in its masks."""
-
-    mdp: MDP
-    time_limit: int | None
+RESETS_TRIED = 100
+_FAITHFUL_ENVS = (ModelEnv, FrozenLakeEnv, CliffWalkingEnv, TaxiEnv)  # their `step` draws from the table
+_IDLE_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_WATCHING_WRAPPERS = (  # these leave the model as it is, but expect to be stepped
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+    wrappers.HumanRendering,
+)
 
 
-def read_table(env: gym.Env, gamma: float | None) -> MDP:
-    core: Any = env.unwrapped
-    if isinstance(core, ModelEnv):
-        return core.mdp.with_gamma(gamma)
-    seen, acts = core.observation_space, core.action_space
-    name = env.spec.id if env.spec else type(core).__name__
-    if not (hasattr(core, "P") and isinstance(seen, gym.spaces.Discrete) and isinstance(acts, gym.spaces.Discrete)):
-        raise UserError(f"{name} has no transition table (env.unwrapped.P) to plan on. Learn it with: qcade train")
-    states, actions = (range(int(space.start), int(space.start + space.n)) for space in (seen, acts))
+def read_table(core: Any, start: Any) -> Listing:
+    """From an unwrapped environment's `P[state][action]`, a list of (probability, next state, reward, done)."""
+    _require_table(core)
+    spaces = core.observation_space, core.action_space
+    states, actions = (range(int(space.start), int(space.start + space.n)) for space in spaces)
     require_within_limits(len(states), len(actions), 0)
     try:
         transitions = from_rows(_rows(core.P, states, actions), len(actions))
     except (ValueError, TypeError, LookupError) as error:
         raise UserError(
-            f"{name}'s P[state][action] must list (probability, next state, reward, done): {error!r}."
+            f"{_name(core)}'s P[state][action] must list (probability, next state, reward, done): {error!r}."
         ) from None
-    names = [names for kind, names in _ACTION_NAMES.items() if isinstance(core, kind) and len(names) == acts.n]
-    start = getattr(core, "initial_state_distrib", None)
-    return MDP.from_transitions(
-        transitions,
-        (len(states), len(actions)),
-        DEFAULT_GAMMA if gamma is None else gamma,
-        states=states,
-        actions=names[0] if names else actions,
-        start=int(env.unwrapped.reset(seed=0)[0]) - states.start if start is None else start,
-        grid=_grid(core),
-    )
+    names = action_names(core)
+    options = {
+        "states": states,
+        "actions": names if len(set(names)) == len(names) == len(actions) else actions,
+        "start": _start(core) if start is None else start,
+        "grid": _grid(core),
+    }
+    return Listing(transitions, (len(states), len(actions)), options)
+
+
+def require_table_holds(env: gym.Env) -> None:
+    """Refuses an environment that is known to add to its table. One with a table of its own is taken at its word."""
+    *outer, core = layers(env)
+    if not isinstance(core, ModelEnv):
+        _require_table(core)
+    harmless = (gym.Wrapper, *_IDLE_WRAPPERS, *_WATCHING_WRAPPERS)
+    causes = [
+        f"the wrapper {type(wrapper).__name__}"
+        for wrapper in outer
+        if not any(_inherits(wrapper, kind, "step", "reset") for kind in harmless)
+    ]
+    if getattr(core, "fickle_passenger", False):
+        causes.append("the fickle passenger")
+    if any(isinstance(core, kind) and not _inherits(core, kind, "step") for kind in _FAITHFUL_ENVS):
+        causes.append(f"{type(core).__name__}.step")
+    if causes:
+        raise UserError(
+            f"{_name(core)}'s transition table leaves out {causes[0]}, so it is not the model. Learn it with "
+            "qcade train, or solve the table alone with tabular.MDP.from_env(env, check=False)."
+        )
 
 
 def has_full_table(env: gym.Env) -> bool:
-    """Only where the table is certain to be the whole story: any code of the user's might change it."""
-    *wrappers, core = _layers(env)
+    """Whether drawing from the table can stand in for stepping. Any code of the user's rules that out."""
+    *outer, core = layers(env)
     return (
-        all(type(wrapper) in _TRANSPARENT_WRAPPERS for wrapper in wrappers)
-        and any(_plays_as(core, kind) for kind in (ModelEnv, *_ACTION_NAMES))
+        all(type(wrapper) in _IDLE_WRAPPERS for wrapper in outer)
+        and any(_inherits(core, kind, "step", "reset") for kind in _FAITHFUL_ENVS)
         and not getattr(core, "fickle_passenger", False)
     )
 
 
-def describe_fully(env: gym.Env, gamma: float) -> Description | None:
-    if not has_full_table(env):
-        return None
-    mdp, core = read_table(env, gamma), env.unwrapped
-    if isinstance(core, TaxiEnv):
-        masks = np.array([core.action_mask(state) for state in range(mdp.n_states)], bool)
-        offered = mdp.transitions.select(masks.ravel()[mdp.transitions.pair])
-        mdp = MDP.from_transitions(offered, masks.shape, gamma, actions=mdp.actions, start=mdp.start)
-    limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)]
-    return Description(mdp, min(limits, default=None))
+def layers(env: gym.Env) -> list[gym.Env]:
+    """The wrappers from the outside in, and then the environment."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def _layers(env: gym.Env) -> list[gym.Env]:
-    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+def _inherits(env: gym.Env, kind: type, *methods: str) -> bool:
+    """Whether these methods of `env` are the very ones of `kind`."""
+    return all(getattr(getattr(env, name), "__func__", None) is getattr(kind, name) for name in methods)
 
 
-def _plays_as(env: gym.Env, kind: type[gym.Env]) -> bool:
-    methods = (getattr(env.step, "__func__", None), getattr(env.reset, "__func__", None))
-    return methods == (kind.step, kind.reset)
+def _name(core: gym.Env) -> str:
+    return core.spec.id if core.spec else type(core).__name__
+
+
+def _require_table(core: gym.Env) -> None:
+    discrete = all(isinstance(space, gym.spaces.Discrete) for space in (core.observation_space, core.action_space))
+    if not (discrete and hasattr(core, "P")):
+        raise UserError(
+            f"{_name(core)} has no transition table (env.unwrapped.P) to plan on. Learn it with: qcade train"
+        )
+
+
+def _start(core: Any) -> Any:
+    """The published start distribution, or the one state that `reset` always gives, or UNKNOWN_START."""
+    overridden = any(isinstance(core, kind) and not _inherits(core, kind, "reset") for kind in _FAITHFUL_ENVS)
+    for name in () if overridden else ("initial_state_distrib", "isd"):
+        if getattr(core, name, None) is not None:
+            return getattr(core, name)
+    if _inherits(core, gym.Env, "reset"):
+        return UNKNOWN_START
+    seen = set()
+    for seed in range(RESETS_TRIED):
+        core.np_random = random = np.random.default_rng(seed)
+        untouched = random.bit_generator.state
+        seen.add(int(core.reset()[0]))
+        if len(seen) > 1 or random.bit_generator.state != untouched:  # a draw may hide a rare start
+            return UNKNOWN_START
+    return str(seen.pop())
 
 
 def _rows(table: Any, states: range, actions: range) -> Iterator[tuple[int, int, int, float, float, bool]]:
-    for state in states:
+    for position, state in enumerate(states):
         by_action = table[state] if isinstance(table[state], dict) else dict(enumerate(table[state]))
         for action, outcomes in by_action.items():
-            for probability, landing, reward, done in outcomes:
-                yield (
-                    state - states.start,
-                    actions.index(action),
-                    landing - states.start,
-                    probability,
-                    reward,
-                    done,
-                )
+            for probability, next_state, reward, terminated in outcomes:
+                yield position, actions.index(action), next_state - states.start, probability, reward, terminated
 
 
-def _grid(core: gym.Env) -> tuple[int, int] | None:
+def _grid(core: gym.Env) -> Grid | None:
+    shape: tuple[int, ...]
     if isinstance(core, FrozenLakeEnv):
-        return core.nrow, core.ncol
-    return (core.shape[0], core.shape[1]) if isinstance(core, CliffWalkingEnv) else None
+        shape, words = np.shape(core.desc), {"H": "hole", "G": "goal"}
+        marks = {
+            state: words[letter] for state, letter in enumerate(np.ravel(core.desc).astype(str)) if letter in words
+        }
+    elif isinstance(core, CliffWalkingEnv):
+        shape, goal = core.shape, core.nS - 1
+        marks = dict.fromkeys(range(core.start_state_index + 1, goal), "cliff") | {int(goal): "goal"}
+    else:
+        return None
+    cells = np.arange(np.prod(shape)).reshape(shape)
+    return Grid(cells, marks) if gym.spaces.Discrete(cells.size) == core.observation_space else None

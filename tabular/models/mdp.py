@@ -1,31 +1,35 @@
-"""A finite Markov decision process, checked when it is made and stored sparsely."""
+"""A finite Markov decision process, and every way to make one."""
 
-import collections
-import functools
-import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from scipy import sparse
 
-from qcade_core.errors import UserError, did_you_mean
+from qcade_core.errors import UserError
+from tabular.models import from_csv, from_gymnasium
+from tabular.models.env import ModelEnv, make_env
+from tabular.models.finite_mdp import FiniteMDP
+from tabular.models.from_arrays import as_numbers, holds_matrices, read_arrays, rows_by_pair
 from tabular.models.step_limit import fitting_step_limit
-from tabular.models.transitions import Outcomes, Transitions, as_numbers, from_arrays, require_within_limits
+from tabular.models.transitions import Listing, Outcomes, Transitions, require_within_limits
 
 DEFAULT_GAMMA = 0.99
-SUM_TOLERANCE = 1e-5  # lets in float32 and 0.333333; sums are then scaled to exactly 1
 
 
-class MDP:
-    """P is [S, A, S], or SciPy sparse [S * A, S] with row s * A + a. R and `done` are [S, A], or shaped as P.
+class MDP(FiniteMDP):
+    """A model from arrays.
 
-    `start` is a state, a mapping from states to probabilities, or a distribution [S]; by default, the first
-    state. `offered` [S, A] says which actions each state has; a state with none is terminal. With `costs`,
-    R is paid rather than earned. `grid` is (rows, columns), for drawing states that lie row by row.
-
-    Once made, a model holds rewards: costs are stored negated.
+    P: [S, A, S]; or SciPy sparse, as [S * A, S] with row s * A + a, or as a list of one [S, S] for each action.
+    R: [S], [S, A], or shaped as P. −inf marks an action that a state lacks.
+    done: which transitions end the episode, in any of R's shapes.
+    offered: [S, A], the legal actions. A state with none is terminal.
+    states, actions: names.
+    start: a state, a mapping from states to probabilities, or a distribution [S]. Default: the first state.
+    costs: R is paid rather than earned.
+    grid: (rows, columns), for drawing states that lie row by row.
     """
 
     def __init__(
@@ -42,14 +46,33 @@ class MDP:
         costs: bool = False,
         grid: tuple[int, int] | None = None,
     ) -> None:
-        outcomes, *shape = from_arrays(P, R, done)
-        offered = np.ones(shape, bool) if offered is None else as_numbers("offered", offered) != 0
-        if list(offered.shape) != shape:
-            raise UserError(f"offered must have the shape {shape}, not {list(offered.shape)}.")
-        if not offered.all():
-            listed = outcomes.listed()
-            outcomes = Outcomes.grouping(listed.select(offered.ravel()[listed.pair]), *shape)
-        self._build(outcomes, offered, gamma, states, actions, start, costs, grid)
+        super().__init__(*read_arrays(P, R, done, offered, costs), gamma, states, actions, start, costs, grid)
+
+    @classmethod
+    def from_action_matrices(cls, P: Any, R: Any, gamma: float = DEFAULT_GAMMA, **options: Any) -> Self:
+        """As pymdptoolbox has it: P is [A, S, S], dense or sparse. R and `done` are [S], [S, A] or [A, S, S]."""
+        if holds_matrices(options.get("done")):
+            options["done"] = rows_by_pair("done", options["done"])
+        return cls(rows_by_pair("P", P), rows_by_pair("R", R) if holds_matrices(R) else R, gamma, **options)
+
+    @classmethod
+    def from_pairs(
+        cls, P: Any, R: Any, gamma: float = DEFAULT_GAMMA, *, s_indices: Any, a_indices: Any, **options: Any
+    ) -> Self:
+        """As QuantEcon has it: P is [L, S] and R is [L], for the L legal pairs that the two index arrays list."""
+        P, R = sparse.coo_array(P if sparse.issparse(P) else as_numbers("P", P)), as_numbers("R", R)
+        states, actions = np.asarray(s_indices), np.asarray(a_indices)
+        fits = P.ndim == 2 and R.size and states.shape == actions.shape == R.shape == P.shape[:1]
+        whole = fits and all(index.dtype.kind in "iu" and index.min() >= 0 for index in (states, actions))
+        if not whole or states.max() >= P.shape[1]:
+            raise UserError("P must be [pairs, states]. R, s_indices and a_indices need one entry for each row of it.")
+        shape = P.shape[1], int(actions.max()) + 1
+        require_within_limits(*shape, P.nnz)
+        pairs = states.astype(np.int64) * shape[1] + actions
+        rewards, offered = np.zeros(shape), np.zeros(shape, bool)
+        rewards.flat[pairs], offered.flat[pairs] = R, True
+        P = sparse.csr_array((P.data, (pairs[P.row], P.col)), (offered.size, shape[0]))
+        return cls(P, rewards, gamma, offered=offered, **options)
 
     @classmethod
     def from_transitions(
@@ -61,186 +84,54 @@ class MDP:
         lines: np.ndarray | None = None,
         **options: Any,
     ) -> Self:
-        """A state offers the actions that it has transitions for. `lines` numbers them, for messages."""
+        """An action is legal where it has transitions. `lines` numbers them, for messages."""
         require_within_limits(*shape, len(transitions.pair))
-        offered = np.zeros(shape, bool)
-        offered.flat[transitions.pair] = True
+        action_mask = np.zeros(shape, bool)
+        action_mask.flat[transitions.pair] = True
         order = np.argsort(transitions.pair, kind="stable")
         outcomes = Outcomes.grouping(transitions.select(order), *shape)
         mdp = object.__new__(cls)
-        mdp._build(outcomes, offered, gamma, lines=None if lines is None else lines[order], **options)
+        FiniteMDP.__init__(mdp, outcomes, action_mask, gamma, lines=None if lines is None else lines[order], **options)
         return mdp
 
-    @staticmethod
-    def from_env(env: gym.Env, gamma: float | None = None) -> "MDP":
-        """From the transition table `env.unwrapped.P`. Wrappers and time limits are not in that table."""
-        from tabular.models.from_gymnasium import read_table
+    @classmethod
+    def from_env(cls, env: gym.Env, gamma: float | None = None, *, start: Any = None, check: bool = True) -> Self:
+        """From the transition table `env.unwrapped.P`, which has no time limit.
 
-        return read_table(env, gamma)
+        An environment that may depart from its table is refused, unless `check` is false. Without `start`, it is
+        the distribution that the environment publishes, or the state that it always starts in, or else unknown.
+        """
+        if check:
+            from_gymnasium.require_table_holds(env)
+        core: Any = env.unwrapped
+        if not isinstance(core, ModelEnv):
+            return cls._from_listing(from_gymnasium.read_table(core, start), DEFAULT_GAMMA).with_gamma(gamma)
+        mdp: Any = core.mdp.with_gamma(gamma)
+        mdp.start = mdp.start if start is None else mdp._start_distribution(start)
+        return mdp
 
-    @staticmethod
-    def from_csv(path: str | Path, gamma: float = DEFAULT_GAMMA) -> "MDP":
-        from tabular.models.from_csv import read_model
+    @classmethod
+    def from_csv(cls, path: str | Path, gamma: float = DEFAULT_GAMMA, *, format_1: bool = False) -> Self:
+        """From a file with a row for each transition. `format_1` reads it as stored runs of that format did."""
+        listing = from_csv.read_model(Path(path), format_1)
+        try:
+            return cls._from_listing(listing, gamma)
+        except UserError as error:
+            note = from_csv.note_on_lookalikes(listing.options["states"], listing.options["actions"])
+            raise UserError(f"{path}: {error}{note}") from None
 
-        return read_model(Path(path), gamma)
+    @property
+    def step_limit(self) -> int:
+        """The default time limit of its episodes: 100, or more for a model that takes longer to cross."""
+        return fitting_step_limit(self.transitions, self.known_start(), self.n_actions, self.gamma)
 
     def make_env(self, max_episode_steps: int | None = None, render_mode: str | None = None) -> gym.Env:
-        from tabular.models.env import make_env
-
+        """The model as a Gymnasium environment, by default with `step_limit` as its time limit."""
         return make_env(self, max_episode_steps or self.step_limit, render_mode)
-
-    def with_gamma(self, gamma: float | None) -> Self:
-        """The same model under another discount, sharing its arrays. None keeps the discount."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), gamma=self.gamma if gamma is None else _discount(gamma))
-        vars(twin).pop("step_limit", None)
-        return twin
-
-    @functools.cached_property
-    def step_limit(self) -> int:
-        return fitting_step_limit(self.transitions, self.start, self.n_actions, self.gamma)
-
-    @functools.cached_property
-    def transitions(self) -> Transitions:
-        """Sorted by pair. Planning needs only `continuation` and `rewards`."""
-        return self._outcomes.listed()
-
-    @functools.cached_property
-    def states(self) -> list[str]:
-        return self._state_names or list(map(str, range(self.n_states)))
-
-    @functools.cached_property
-    def actions(self) -> list[str]:
-        return self._action_names or list(map(str, range(self.n_actions)))
-
-    def state_index(self, state: str | int) -> int:
-        """Text is a name; a number counts from 0."""
-        return _index("state", state, self.n_states, self._state_numbers)
-
-    def action_index(self, action: str | int) -> int:
-        return _index("action", action, self.n_actions, self._action_numbers)
 
     def __repr__(self) -> str:
         return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, gamma={self.gamma:g})"
 
-    def __deepcopy__(self, _: object) -> Self:
-        return self  # never changed once made, and Gymnasium deep-copies an environment's arguments
-
-    @functools.cached_property
-    def _state_numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.states)}
-
-    @functools.cached_property
-    def _action_numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.actions)}
-
-    def _build(
-        self,
-        outcomes: Outcomes,
-        offered: np.ndarray,
-        gamma: float,
-        states: Sequence[Any] | None = None,
-        actions: Sequence[Any] | None = None,
-        start: Any = None,
-        costs: bool = False,
-        grid: tuple[int, int] | None = None,
-        lines: np.ndarray | None = None,
-    ) -> None:
-        self.n_states, self.n_actions = offered.shape
-        self.gamma, self.offered, self.costs, self.grid = _discount(gamma), offered, costs, grid
-        self._state_names = _names("states", states, self.n_states)
-        self._action_names = _names("actions", actions, self.n_actions)
-        if grid is not None and (len(grid) != 2 or min(grid) < 1 or grid[0] * grid[1] != self.n_states):
-            raise UserError(f"grid must be (rows, columns) with {self.n_states:,} cells, not {grid}.")
-        self.terminal: np.ndarray = np.zeros(self.n_states, bool)
-        if not offered.all():
-            self.terminal[:] = ~offered.any(axis=1)
-        self.start = self._start_distribution(start)
-        self._check_each(outcomes, lines)
-        totals = outcomes.sum_by_pair(outcomes.P.data)
-        self._check_totals(totals, outcomes.P.indptr, lines)
-
-        if not outcomes.P.data.all():
-            listed = outcomes.listed()
-            outcomes = Outcomes.grouping(listed.select(listed.probability > 0), *offered.shape)
-        P, reward, done = outcomes
-        if np.max(abs(totals - 1), where=offered.ravel(), initial=0) > 2 * np.finfo(float).eps:
-            P.data /= totals.repeat(np.diff(P.indptr))
-        if self.terminal.any():
-            done = self.terminal[P.indices] | (False if done is None else done)
-        reward = 0.0 - reward if costs else reward
-        self._outcomes = outcomes = Outcomes(P, reward, done)
-        self.offsets = P.indptr  # pair p has the transitions from offsets[p] up to offsets[p + 1]
-        self.rewards = reward if reward.ndim == 2 else outcomes.sum_by_pair(P.data * reward).reshape(offered.shape)
-        self.continuation = outcomes.continuation()
-        self.never_ends = not (self.terminal.any() or (done is not None and done.any()))
-
-    def _check_each(self, given: Outcomes, lines: np.ndarray | None) -> None:
-        rules = (
-            ("next state", given.P.indices, 0, self.n_states - 1),
-            ("probability", given.P.data, 0, 1 + SUM_TOLERANCE),
-            ("cost" if self.costs else "reward", given.reward, -1e100, 1e100),
-        )
-        for name, column, low, high in rules:
-            if column.size and not low <= column.min() <= column.max() <= high:
-                fault = int(np.argmin((column >= low) & (column <= high)))
-                pair = fault if column.ndim == 2 else given.listed().pair[fault]
-                place = self._place(pair, None if lines is None else lines[[fault]])
-                limits = f"{low:g} to {round(high):.9g}"
-                raise UserError(f"{place}: the {name} is {column.flat[fault]:.9g}. It must be from {limits}.")
-
-    def _check_totals(self, totals: np.ndarray, offsets: np.ndarray, lines: np.ndarray | None) -> None:
-        if (wrong := self.offered.ravel() & (abs(totals - 1) > SUM_TOLERANCE)).any():
-            pair = int(wrong.argmax())
-            place = self._place(pair, None if lines is None else lines[offsets[pair] : offsets[pair + 1]])
-            cure = "Look for a missing or repeated row, and type thirds as 1/3."
-            if lines is None:
-                cure = "Correct them." if totals[pair] else "If the state lacks this action, say so in offered."
-            raise UserError(f"{place}: the probabilities sum to {totals[pair]:.6g}, not 1. {cure}")
-
-    def _place(self, pair: int, lines: np.ndarray | None) -> str:
-        state, action = divmod(int(pair), self.n_actions)
-        place = f"State {self.states[state][:60]!r}, action {self.actions[action][:60]!r}"
-        if lines is None:
-            return place
-        shown = ", ".join(map(str, lines[:6])) + (", …" if len(lines) > 6 else "")
-        return f"{place} (line{'s' if len(lines) > 1 else ''} {shown})"
-
-    def _start_distribution(self, start: Any) -> np.ndarray:
-        chances = np.zeros(self.n_states)
-        if start is None or isinstance(start, str | numbers.Integral):
-            chances[0 if start is None else self.state_index(start)] = 1  # type: ignore[arg-type]
-        elif isinstance(start, Mapping):
-            chances[[self.state_index(state) for state in start]] = as_numbers("start", list(start.values()))
-        else:
-            chances = as_numbers("start", start)
-        if chances.shape != (self.n_states,) or chances.min() < 0 or not abs(chances.sum() - 1) <= SUM_TOLERANCE:
-            raise UserError(f"start must be a state, or {self.n_states:,} probabilities that sum to 1.")
-        return chances / chances.sum()
-
-
-def _discount(gamma: float) -> float:
-    if not (isinstance(gamma, numbers.Real) and 0 <= float(gamma) <= 1):
-        raise UserError(f"gamma must be a number from 0 to 1, not {gamma!r}.")
-    return float(gamma)
-
-
-def _names(kind: str, given: Sequence[Any] | None, count: int) -> list[str] | None:
-    if given is None:
-        return None
-    names = list(map(str, given))
-    if len(names) != count:
-        raise UserError(f"The model has {count:,} {kind}, and {len(names):,} names for them. Give one each.")
-    if len(set(names)) < count:
-        raise UserError(f"Two {kind} are called {collections.Counter(names).most_common(1)[0][0]!r}. Rename one.")
-    return names
-
-
-def _index(kind: str, key: str | int, count: int, by_name: dict[str, int]) -> int:
-    if isinstance(key, numbers.Integral) and 0 <= int(key) < count:
-        return int(key)
-    if isinstance(key, str) and key in by_name:
-        return by_name[key]
-    names = list(by_name)[:1000]
-    hint = did_you_mean(str(key), names) or f" It has {', '.join(names[:8])}{', …' if count > 8 else '.'}"
-    raise UserError(f"The model has no {kind} {key!r}.{hint}")
+    @classmethod
+    def _from_listing(cls, listing: Listing, gamma: float) -> Self:
+        return cls.from_transitions(listing.transitions, listing.shape, gamma, **listing.options)

@@ -1,4 +1,4 @@
-"""A model's transitions as parallel arrays, from rows or from matrices."""
+"""A model's transitions as parallel arrays, listed or grouped by state-action pair."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -19,18 +19,26 @@ class Transitions(NamedTuple):
     next_state: np.ndarray
     probability: np.ndarray
     reward: np.ndarray
-    done: np.ndarray
+    terminated: np.ndarray
 
     def select(self, index: np.ndarray) -> "Transitions":
         return Transitions(*(column[index] for column in self))
 
 
+class Listing(NamedTuple):
+    """What a reader gives `MDP.from_transitions`."""
+
+    transitions: Transitions
+    shape: tuple[int, int]  # states, actions
+    options: dict[str, Any]  # names, start and the like
+
+
 class Outcomes(NamedTuple):
-    """Transitions grouped by pair. What a large model does not need is not spelt out."""
+    """Transitions grouped by pair. To save memory, a reward may be held once a pair, and `terminated` not at all."""
 
     P: sparse.csr_array  # [S * A, S]; a row may name a next state twice
     reward: np.ndarray  # [S, A], or one for each entry of P
-    done: np.ndarray | None  # one for each entry of P
+    terminated: np.ndarray | None  # one for each entry of P
 
     @classmethod
     def grouping(cls, given: Transitions, states: int, actions: int) -> "Outcomes":
@@ -39,23 +47,29 @@ class Outcomes(NamedTuple):
         P = sparse.csr_array(
             (given.probability, given.next_state.astype(np.int32), offsets), (states * actions, states)
         )
-        return cls(P, given.reward, given.done)
+        return cls(P, given.reward, given.terminated)
 
     def listed(self) -> Transitions:
         pair = np.arange(self.P.shape[0], dtype=np.int32).repeat(np.diff(self.P.indptr))
         reward = self.reward if self.reward.ndim == 1 else self.reward.ravel()[pair]
-        done = np.zeros(len(pair), bool) if self.done is None else self.done
-        return Transitions(pair, self.P.indices, self.P.data, reward, done)
+        terminated = np.zeros(len(pair), bool) if self.terminated is None else self.terminated
+        return Transitions(pair, self.P.indices, self.P.data, reward, terminated)
+
+    def keeping(self, kept: np.ndarray) -> "Outcomes":
+        """Only the entries of P for which `kept` is true."""
+        states = self.P.shape[1]
+        return self.grouping(self.listed().select(kept), states, self.P.shape[0] // states)
 
     def sum_by_pair(self, each: np.ndarray) -> np.ndarray:
+        """[S * A], from one number for each entry of P."""
         return sparse.csr_array((each, self.P.indices, self.P.indptr), self.P.shape) @ np.ones(self.P.shape[1])
 
     def continuation(self) -> sparse.csr_array:
         """P without the transitions that end the episode, so a row may sum to less than 1."""
         P = self.P
-        if self.done is not None and self.done.any():
-            offsets = np.append(0, np.cumsum(~self.done)).astype(np.int32)[P.indptr]
-            P = sparse.csr_array((P.data[~self.done], P.indices[~self.done], offsets), P.shape)
+        if self.terminated is not None and self.terminated.any():
+            offsets = np.append(0, np.cumsum(~self.terminated)).astype(np.int32)[P.indptr]
+            P = sparse.csr_array((P.data[~self.terminated], P.indices[~self.terminated], offsets), P.shape)
         if not P.has_canonical_format:  # SciPy would sort it in place, out of step with the rewards
             P = P.copy()
             P.sum_duplicates()
@@ -74,44 +88,7 @@ def require_within_limits(states: int, actions: int, transitions: int) -> None:
 
 
 def from_rows(rows: Iterable[tuple[int, int, int, float, float, bool]], actions: int) -> Transitions:
-    """From (state, action, next state, probability, reward, done)."""
+    """From (state, action, next state, probability, reward, terminated)."""
     table = np.fromiter(rows, np.dtype("i8, i8, i8, f8, f8, ?"))
     state, action, *rest = (table[f"f{column}"].copy() for column in range(6))
     return Transitions(state * actions + action, *rest)
-
-
-def from_arrays(P: Any, R: Any, done: Any) -> tuple[Outcomes, int, int]:
-    """Also returns the numbers of states and actions."""
-    if not sparse.issparse(P):
-        P = as_numbers("P", P)
-        if P.ndim != 3 or P.shape[0] != P.shape[2]:
-            raise UserError(f"A dense P must have the shape [states, actions, states], not {list(P.shape)}.")
-        P = P.reshape(P.shape[0] * P.shape[1], P.shape[2])
-    if P.ndim != 2 or P.shape[0] % max(P.shape[1], 1):
-        raise UserError(f"A sparse P must have the shape [states * actions, states], not {list(P.shape)}.")
-    states, actions = P.shape[1], P.shape[0] // max(P.shape[1], 1)
-    require_within_limits(states, actions, P.nnz if sparse.issparse(P) else int(np.count_nonzero(P)))
-    P = sparse.csr_array(P)
-    P = sparse.csr_array((P.data.astype(float), P.indices.astype(np.int32), P.indptr.astype(np.int32)), P.shape)
-
-    def by_pair_or_transition(name: str, given: Any) -> np.ndarray:
-        given = sparse.csr_array(given, dtype=float) if sparse.issparse(given) else as_numbers(name, given)
-        if given.shape == (states, actions):
-            return given.toarray() if sparse.issparse(given) else given.copy()
-        if given.shape in ((states, actions, states), P.shape):
-            return given.reshape(P.shape)[P.tocoo().coords]
-        raise UserError(
-            f"{name} must have the shape [{states}, {actions}] (states, actions) or that of P, not {list(given.shape)}."
-        )
-
-    if done is not None:
-        done = by_pair_or_transition("done", done) != 0
-        done = done if done.ndim == 1 else done.ravel().repeat(np.diff(P.indptr))
-    return Outcomes(P, by_pair_or_transition("R", R), done), states, actions
-
-
-def as_numbers(name: str, given: Any) -> np.ndarray:
-    try:
-        return np.asarray(given, float)
-    except (ValueError, TypeError):
-        raise UserError(f"{name} must be an array of numbers, with rows of equal length.") from None

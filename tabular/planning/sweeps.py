@@ -11,7 +11,7 @@ ONE = np.uint64(1)
 
 
 class Rows(NamedTuple):
-    """A CSR matrix of moves, with each row's reward. Unsigned indices spare a test for negative ones."""
+    """A CSR transition matrix, with each row's reward. Unsigned indices spare a test for negative ones."""
 
     offsets: np.ndarray
     next_states: np.ndarray
@@ -19,9 +19,9 @@ class Rows(NamedTuple):
     rewards: np.ndarray
 
     @classmethod
-    def of(cls, moves: sparse.csr_array, rewards: np.ndarray) -> Self:
-        offsets, next_states = (a.astype(np.int32, copy=False).view(np.uint32) for a in (moves.indptr, moves.indices))
-        return cls(offsets, next_states, moves.data, rewards.ravel())
+    def of(cls, P: sparse.csr_array, rewards: np.ndarray) -> Self:
+        offsets, next_states = (a.astype(np.int32, copy=False).view(np.uint32) for a in (P.indptr, P.indices))
+        return cls(offsets, next_states, P.data, rewards.ravel())
 
 
 @jit(inline="always")

@@ -5,77 +5,85 @@ iteration then starts from a policy that ends, and improving it can only give on
 loop pays for ever.
 """
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from qcade_core.errors import UserError
-from tabular.planning.bellman import Bellman, chain_values
-from tabular.planning.methods import Goal, Result
+from tabular.planning.bellman import Bellman
+from tabular.planning.choices import Choices, should_reroute
+from tabular.planning.goal import MAX_ITERATIONS, Goal, Result
+
+
+class NoFiniteValue(UserError):
+    """Some state's rewards add up without limit."""
 
 
 class _Endless(Exception):
     """Carries a node from which no ending can be reached."""
 
 
-@dataclasses.dataclass(frozen=True)
-class _Choices:
-    """A model as a list of choices, each of them open to one node."""
+def value_iteration(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequence[str]) -> Result:
+    """The textbook's sweeps from 0. They prove no bound at γ = 1, so each is measured against policy iteration.
 
-    node: np.ndarray
-    moves: sparse.csr_array  # [choices, nodes]
-    ends: np.ndarray  # whether the choice may end the episode
-
-    def select(self, index: np.ndarray) -> "_Choices":
-        return _Choices(self.node[index], self.moves[index], self.ends[index])
-
-    def route_to_an_end(self) -> np.ndarray:
-        """A choice for each node, −1 where no ending can be reached. Likely moves are preferred."""
-        choices, nodes = self.moves.shape
-        moves, ending, end = self.moves.tocoo(), np.flatnonzero(self.ends), nodes + choices
-        end_chance = np.maximum(1 - self.moves.sum(axis=1)[ending], 1e-12)
-        # Edges run backwards: from the end or a node to the choices that lead there, and on to their nodes.
-        sources = np.concatenate([np.full(len(ending), end), moves.col, nodes + np.arange(choices)])
-        targets = np.concatenate([nodes + ending, nodes + moves.row, self.node])
-        lengths = 1 / np.concatenate([end_chance, np.maximum(moves.data, 1e-12), np.ones(choices)])
-        graph = sparse.csr_array((lengths, (sources.astype(np.int32), targets.astype(np.int32))), (end + 1,) * 2)
-        came_from = csgraph.dijkstra(graph, indices=end, return_predecessors=True)[1][:nodes]
-        return np.where(came_from >= 0, came_from - nodes, -1)
-
-    def best(self, q: np.ndarray) -> np.ndarray:
-        """Each node's first choice with the highest value."""
-        top = np.full(self.moves.shape[1], -np.inf)
-        np.maximum.at(top, self.node, q)
-        at_top = np.flatnonzero(q == top[self.node])
-        return at_top[np.unique(self.node[at_top], return_index=True)[1]]
+    Where they settle on other values, as a loop that pays nothing can make them, that result is returned.
+    """
+    try:
+        exact = policy_iteration(bellman, ends, Goal(goal.tol, MAX_ITERATIONS), names)
+    except NoFiniteValue:
+        if goal.max_iterations >= MAX_ITERATIONS:
+            raise
+        exact = None  # a few sweeps still mean something: the values with so many steps to go
+    values, iterations = np.zeros(bellman.states), 0
+    while True:
+        iterations += 1
+        before, (values, policy) = values, bellman.backup(values)
+        result = Result(values, np.inf, 0.0, policy, iterations, "value-iteration", before)
+        if exact is not None:
+            gap = float(max(abs(before - exact.values).max(), abs(values - exact.values).max()))  # bounds Q's too
+            result = result._replace(error_bound=exact.error_bound + gap, rounding=exact.rounding)
+            if goal.is_reached(result):
+                return result._replace(policy=exact.policy)
+            if np.array_equal(before, values) or iterations >= MAX_ITERATIONS:
+                goal.callback(result)
+                return exact
+        if goal.should_stop(result):
+            return result
 
 
-def solve_undiscounted(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequence[str]) -> Result:
-    """V*, and a policy that earns it: at γ = 1, a greedy one may put off its reward for ever."""
-    pairs = np.flatnonzero(np.isfinite(bellman.rewards))
-    rewards = bellman.rewards.ravel()[pairs]
-    model = _Choices(pairs // bellman.actions, bellman.moves[pairs], ends[pairs])
-    idle, node_of = _idle_loops(model, (rewards == 0) & ~model.ends)
+def policy_iteration(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequence[str]) -> Result:
+    """V*, and a policy that earns it: at γ = 1, a greedy one may put off its reward for ever.
+
+    `ends` [S * A] marks the pairs that may end the episode. `names` are the states', for messages.
+    """
+    model, pairs = Choices.of(bellman, ends)
+    idle, node_of = _idle_loops(model, (model.rewards == 0) & ~model.ends)
     merged = _merge(model, idle, node_of)
-    paid = np.append(rewards[~idle], np.zeros(len(merged.node) - np.count_nonzero(~idle)))
 
-    def refusal(node: int, fault: str) -> UserError:
+    def refusal(node: int, fault: str) -> NoFiniteValue:
         state = names[int(np.argmax(node_of == node))]
-        return UserError(
+        return NoFiniteValue(
             f"At γ = 1, state {state!r} has no finite value: {fault}. Use --gamma below 1, or a --horizon."
         )
+
+    def unfinished(values: np.ndarray, iterations: int) -> Result:
+        return Result(values[node_of], np.inf, 0.0, bellman.backup(values[node_of])[1], iterations, "policy-iteration")
 
     policy = merged.route_to_an_end()
     if policy.min() < 0:
         raise refusal(int(policy.argmin()), "from there the episode never ends, and the rewards never stop")
     try:
-        values, policy, iterations = _improve(merged, paid, policy, bellman.relative_rounding, goal)
+        steps = _improve(merged, policy, bellman.relative_rounding)
+        for iterations, (values, policy, is_last) in enumerate(steps, 1):  # noqa: B007
+            if not is_last and goal.should_stop(result := unfinished(values, iterations)):
+                return result
     except _Endless as endless:
         raise refusal(endless.args[0], "a loop from there gains on every round, for ever") from None
-    error_bound, rounding = _error_bound(merged, paid, policy, values, bellman.relative_rounding, goal)
+    error_bound, rounding = _error_bound(merged, policy, values, bellman.relative_rounding)
 
     # Within a merged node, walk by idle choices to the state that has the way out, or for ever if it stops.
     leaving = np.flatnonzero(~idle)[policy[policy < np.count_nonzero(~idle)]]
@@ -87,9 +95,9 @@ def solve_undiscounted(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Se
     return Result(values[node_of], error_bound, rounding, actions, iterations, "policy-iteration")
 
 
-def _idle_loops(model: _Choices, unpaid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _idle_loops(model: Choices, unpaid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The unpaid choices that can be repeated for ever (maximal end components), and each state's node."""
-    states, moves, arrivals = model.moves.shape[1], model.moves.tocoo(), model.moves.tocsc()
+    states, moves, arrivals = model.P.shape[1], model.P.tocoo(), model.P.tocsc()
     idle = unpaid.copy()
     while True:
         used = idle[moves.row]
@@ -108,56 +116,55 @@ def _idle_loops(model: _Choices, unpaid: np.ndarray) -> tuple[np.ndarray, np.nda
                     leaks += arrivals.indices[arrivals.indptr[state] : arrivals.indptr[state + 1]].tolist()
 
 
-def _merge(model: _Choices, idle: np.ndarray, node_of: np.ndarray) -> _Choices:
+def _merge(model: Choices, idle: np.ndarray, node_of: np.ndarray) -> Choices:
     """The choices that are not idle, and after them a choice to stop for each node that has idle ones."""
     states, nodes, stopping = len(node_of), node_of.max() + 1, np.unique(node_of[model.node[idle]])
     into_nodes = sparse.csr_array((np.ones(states), (np.arange(states), node_of)), (states, nodes))
     kept = model.select(np.flatnonzero(~idle))
-    return _Choices(
+    return Choices(
         np.append(node_of[kept.node], stopping),
-        sparse.vstack([kept.moves @ into_nodes, sparse.csr_array((len(stopping), nodes))], format="csr"),
+        sparse.vstack([kept.P @ into_nodes, sparse.csr_array((len(stopping), nodes))], format="csr"),
+        np.append(kept.rewards, np.zeros(len(stopping))),
         np.append(kept.ends, np.ones(len(stopping), bool)),
     )
 
 
 def _improve(
-    model: _Choices, rewards: np.ndarray, policy: np.ndarray, relative_rounding: float, goal: Goal
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """Policy iteration, from a policy that ends."""
-    iterations = 0
-    while True:
-        iterations += 1
-        values = chain_values(model.moves[policy], rewards[policy], 1)
-        q = rewards + model.moves @ values
-        greedy = model.best(q)
+    model: Choices, policy: np.ndarray, relative_rounding: float
+) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:
+    """Policy iteration, from a policy that ends. Yields each policy's values, the policy, and whether it is best."""
+    for iterations in range(1, MAX_ITERATIONS + 1):
+        values = model.values(policy, 1)
+        q = model.rewards + model.P @ values
+        greedy = model.greedy(q)
         better = q[greedy] > q[policy] + 4 * relative_rounding * abs(values).max()
-        if not better.any() or iterations >= goal.max_iterations:
-            return values, policy, iterations
+        yield values, policy, not better.any()
+        if not better.any():
+            return
         policy = np.where(better, greedy, policy)
         if (route := model.select(policy).route_to_an_end()).min() < 0:
             raise _Endless(int(route.argmin()))
+        if should_reroute(len(policy), iterations):
+            rerouted = model.rerouted(policy, 1, q, q[policy] - values)
+            policy = rerouted if model.select(rerouted).route_to_an_end().min() >= 0 else policy
 
 
 def _error_bound(
-    model: _Choices,
-    rewards: np.ndarray,
-    policy: np.ndarray,
-    values: np.ndarray,
-    relative_rounding: float,
-    goal: Goal,
+    model: Choices, policy: np.ndarray, values: np.ndarray, relative_rounding: float
 ) -> tuple[float, float]:
-    """Brackets V* by solving again with a tiny toll, then a tiny bonus, on every step.
+    """The bound, and the part of it that is rounding. Solves again with a tiny toll, then a tiny bonus, on every step.
 
     Values that this policy's backup raises lie below V*, and values that no backup raises lie above it.
     """
+    rewards = model.rewards
     noise = relative_rounding * max(abs(values).max(), abs(rewards[policy]).max())
-    nudge = 16 * noise
-    below = chain_values(model.moves[policy], rewards[policy] - nudge, 1)
+    below = dataclasses.replace(model, rewards=rewards - 16 * noise).values(policy, 1)
     try:
-        above = _improve(model, rewards + nudge, policy, relative_rounding, goal)[0]
+        steps = _improve(dataclasses.replace(model, rewards=rewards + 16 * noise), policy, relative_rounding)
+        above = collections.deque(steps, maxlen=1)[0][0]
     except _Endless:
         return np.inf, 0.0  # a loop whose gains and losses cancel: its sum has no limit
-    proven = (rewards[policy] + model.moves[policy] @ below >= below + noise).all()
-    proven &= (rewards + model.moves @ above <= above[model.node] - noise).all()
+    proven = (rewards[policy] + model.P[policy] @ below >= below + noise).all()
+    proven &= (rewards + model.P @ above <= above[model.node] - noise).all()
     bound = float(max(abs(above - values).max(), abs(values - below).max()))
     return (bound, float(abs(values - below).max())) if proven else (np.inf, 0.0)

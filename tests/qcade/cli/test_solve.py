@@ -1,4 +1,5 @@
 import argparse
+import errno
 import json
 
 import pytest
@@ -71,6 +72,7 @@ def test_not_converging_prints_the_result_and_fails(command, capsys):
         ("mario --tol 0", "tol"),
         ("mario --plot picture.doc", "png"),
         ("missing.csv", "no file"),
+        ("Taxi-v4 --env-kwargs fickle_passenger=true", "not the model"),
         ("Pong", "no transition table"),
         ("CartPole-v1", "no transition table"),
     ],
@@ -92,3 +94,22 @@ def test_a_grid_is_drawn(command, tmp_path):
     with Image.open(tmp_path / "pictures" / "mario.png") as picture:
         colours = {colour[:3] for _, colour in picture.getcolors(10**6)}
     assert {(68, 1, 84), (253, 231, 36)} <= colours  # both ends of the colour map
+
+
+def test_a_full_disk_leaves_the_old_picture(command, tmp_path, monkeypatch):
+    def half_written(_, path, **__):
+        path.write_bytes(b"cut sh")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "mario.png").write_bytes(b"good")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", half_written)
+    with pytest.raises((UserError, RunError), match="No space left"):
+        command("mario", "--plot", "mario.png")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"good"]
+
+
+def test_one_sweep_is_not_called_optimal(command, capsys):
+    with pytest.raises(RunError, match="Not converged"):
+        command("mario", "--method", "vi", "--max-iterations", "1")
+    output = " ".join(capsys.readouterr().out.split())
+    assert "optimal" not in output and " 3 1.0000 *1.0000 *1.0000 *1.0000 *1.0000 " in output

@@ -12,7 +12,7 @@ from tabular import BUILT_IN, MDP, load_model, q_update, solve
 from tabular.learning.config import TabularConfig, default_preset
 from tabular.learning.learner import make_learner
 from tabular.learning.policy import TablePolicy
-from tabular.learning.q_learning import Agent, Rules, choose, learn
+from tabular.learning.q_learning import Agent, Hyperparameters, choose, learn
 
 both_loops = pytest.mark.parametrize("compiled", [True, False])
 VARIANTS = [{}, {"double": True}, {"sarsa": True}, {"algo": "model-based", "plan_every": 300}]
@@ -41,7 +41,7 @@ def agent_with(q, offered=None):
 
 
 def rules(gamma=0.9, lr=1.0, halving=0, epsilon=0.0, sarsa=False):
-    return Rules(gamma, lr, halving, epsilon, epsilon, 0, sarsa, True)
+    return Hyperparameters(gamma, lr, halving, epsilon, epsilon, 0, sarsa, True)
 
 
 class Corridor(gym.Env):
@@ -224,7 +224,7 @@ class Doubled(FrozenLakeEnv):
 def test_an_environment_that_its_table_does_not_describe_is_stepped(make):
     learner = learner_for(make)
     assert "stepped" in learner.describe()["Loop"] and "exact/q_distance" not in learner.metrics()
-    assert default_preset("q-learning", Task("test", "", learner.spaces, make)) == "tabular-stepped"
+    assert default_preset(learner.config, Task("test", "", learner.spaces, make)) == "tabular-stepped"
 
 
 @pytest.mark.parametrize("algo", ["q-learning", "model-based"])
@@ -280,3 +280,40 @@ def test_spaces_that_no_table_can_hold_are_refused():
 def test_senseless_settings_are_refused(settings):
     with pytest.raises(UserError, match=[*settings][-1].replace("_", "-")):
         learner_for("mario", **settings)
+
+
+def test_a_stepped_table_will_not_guess_the_legal_actions_of_a_state_it_never_saw():
+    mdp = MDP([[[1, 0]] * 2, [[0, 1]] * 2], [0, 0], offered=[[1, 1], [0, 1]])
+    train(learner := learner_for(lambda: gym.Wrapper(mdp.make_env())), 20)
+    policy = TablePolicy(learner.spaces, learner.policy().arrays())
+    assert policy.act(0) == 0 and policy.act(1, [0, 1]) == 1
+    with pytest.raises(UserError, match="never saw the state 1"):
+        policy.act(1)
+    assert learner_for(Corridor).policy().act(0) == -1  # without masks, every action is legal
+
+
+class Fragile(Corridor):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 50:
+            raise KeyboardInterrupt
+        return *super().step(action)[:4], {"steps": self.steps}
+
+
+@pytest.mark.parametrize("algo", ["q-learning", "model-based"])
+def test_the_steps_before_an_exception_are_kept(algo):
+    learner = learner_for(Fragile, algo=algo)
+    with pytest.raises(KeyboardInterrupt):
+        train(learner, 100)
+    assert learner.steps == learner.agent.visits.sum() == 50
+    learner_for(Fragile, algo=algo).restore({}, learner.state())
+
+
+def test_each_episodes_last_info_comes_back():
+    learner, lengths, steps = learner_for(Fragile), [], []
+    while learner.steps < 50:
+        episodes = learner.advance(50)
+        lengths, steps = [*lengths, *episodes.lengths], [*steps, *(info["steps"] for info in episodes.infos)]
+    assert steps and steps == np.cumsum(lengths).tolist()

@@ -70,7 +70,7 @@ def test_names_start_endings_and_offered_actions():
         ({"P": [[[1, 0]], [[1]]]}, "equal length"),
         ({"P": sparse.coo_array((10**9, 10**9))}, "limits"),
         ({"R": [[0], [np.inf]]}, "State 'y', action 'go': the reward is inf"),
-        ({"R": [0, 0]}, "R must have the shape"),
+        ({"R": [0, 0, 0]}, "R must have the shape"),
         ({"gamma": 1.1}, "gamma"),
         ({"start": [0.5, 0.6]}, "start"),
         ({"states": ["x", "x"]}, "Two states"),
@@ -177,7 +177,7 @@ def test_every_model_passes_check_env(name, read):
 def test_the_environment_masks_refuses_and_truncates(read):
     env = read(SHOP).make_env()
     assert env.reset(seed=0)[1]["action_mask"].tolist() == [1, 0, 0]
-    with pytest.raises(UserError, match="'new' does not offer action 2"):
+    with pytest.raises(UserError, match="'new' does not allow action 2"):
         env.step(2)
     env = load_model("mario").make_env()
     env.reset(seed=0)

@@ -39,8 +39,8 @@ def random_model(seed, gamma, states=4, actions=2, rewards=(-2.5, -1, 0, 0, 0.3,
 
 def chains(mdp):
     """Every deterministic policy's moves and rewards, dense."""
-    P, everywhere = mdp.continuation.toarray().reshape(*mdp.offered.shape, -1), np.arange(mdp.n_states)
-    for policy in itertools.product(*map(np.flatnonzero, mdp.offered)):
+    P, everywhere = mdp.continuation.toarray().reshape(*mdp.action_mask.shape, -1), np.arange(mdp.n_states)
+    for policy in itertools.product(*map(np.flatnonzero, mdp.action_mask)):
         yield P[everywhere, policy], mdp.rewards[everywhere, policy]
 
 
@@ -148,7 +148,7 @@ def test_the_error_bound_holds_against_trying_every_policy(seed, gamma, tol, end
     for method in METHODS:
         found = solve(mdp, method=method, tol=tol)
         assert abs(found.values - truth).max() <= found.error_bound <= tol
-        assert mdp.offered[np.arange(4), found.policy].all()
+        assert mdp.action_mask[np.arange(4), found.policy].all()
 
 
 @pytest.mark.parametrize("rewards", [(0, 0, 0, -1), (0, 0, 0, 1), (0, 0, 0, 0, 1, -3.7)])

@@ -3,26 +3,28 @@
 import math
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
-from tabular.models.mdp import MDP
+from tabular.models.finite_mdp import FiniteMDP
 
 SIDE, CAPTION = 288, 32
 PAPER, CELL, CURRENT, INK = (255, 255, 255), (226, 232, 240), (250, 190, 60), (20, 30, 45)
 NARROWEST_LABELLED_CELL = 36
 
 
-def draw_frame(mdp: MDP, state: int, last_move: tuple[int, float] | None) -> np.ndarray:
+def draw_frame(mdp: FiniteMDP, state: int, last_move: tuple[int, float] | None) -> np.ndarray:
     """The states as cells, with the current one lit, over a line that tells the last action and reward."""
-    columns = mdp.grid[1] if mdp.grid else math.ceil(math.sqrt(mdp.n_states))
-    cell = SIDE / max(columns, math.ceil(mdp.n_states / columns))
+    from PIL import Image, ImageDraw, ImageFont
+
+    square = math.ceil(math.sqrt(mdp.n_states))
+    cells = mdp.grid.cells() if mdp.grid else np.column_stack(np.divmod(np.arange(mdp.n_states), square))
+    cell = SIDE / (cells.max() + 1)
     image = Image.new("RGB", (SIDE, SIDE + CAPTION), PAPER)
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(14)
     labelled = cell >= NARROWEST_LABELLED_CELL
     if not labelled:
         draw.rectangle((0, 0, SIDE, SIDE), CELL)
     for shown in range(mdp.n_states) if labelled else [state]:
-        top, left = (cell * index for index in divmod(shown, columns))
+        top, left = cell * cells[shown]
         side = max(cell - 2, 3)
         draw.rectangle((left, top, left + side, top + side), CURRENT if shown == state else CELL)
         if labelled:

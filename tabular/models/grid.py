@@ -1,0 +1,27 @@
+"""Where a model's states lie on a page."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from qcade_core.errors import UserError
+
+WALL = -1
+
+
+class Grid(NamedTuple):
+    states: np.ndarray  # [rows, columns]: the state in each cell, or WALL
+    marks: Mapping[int, str] = {}  # by state, what a picture writes there, such as "goal" or "cliff"
+    axes: tuple[str, str] = ("row", "column")
+
+    @classmethod
+    def row_by_row(cls, shape: tuple[int, int], n_states: int) -> Self:
+        if len(shape) != 2 or min(shape) < 1 or shape[0] * shape[1] != n_states:
+            raise UserError(f"grid must be (rows, columns) with {n_states:,} cells, not {shape}.")
+        return cls(np.arange(n_states).reshape(shape))
+
+    def cells(self) -> np.ndarray:
+        """[S, 2]: each state's row and column."""
+        cells = np.argwhere(self.states != WALL)
+        return cells[np.argsort(self.states[self.states != WALL])]

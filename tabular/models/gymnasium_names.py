@@ -1,0 +1,25 @@
+"""What Gymnasium's own environments call their actions. They do not say so themselves."""
+
+import gymnasium as gym
+
+_ACTIONS = {
+    "AcrobotEnv": ("torque -1", "none", "torque +1"),
+    "BlackjackEnv": ("stick", "hit"),
+    "CartPoleEnv": ("left", "right"),
+    "CliffWalkingEnv": ("up", "right", "down", "left"),
+    "FrozenLakeEnv": ("left", "down", "right", "up"),
+    "LunarLander": ("none", "left engine", "main engine", "right engine"),
+    "MountainCarEnv": ("left", "none", "right"),
+    "TaxiEnv": ("south", "north", "east", "west", "pickup", "dropoff"),
+}
+
+
+def action_names(env: gym.Env) -> list[str]:
+    """The names that a model, an emulator or Gymnasium gives, or none. A wrapper may have changed the actions."""
+    core = env.unwrapped
+    if hasattr(core, "mdp"):
+        return list(map(str, getattr(core.mdp, "actions", [])))
+    if hasattr(core, "get_action_meanings"):
+        return list(map(str, core.get_action_meanings()))
+    own_classes = (kind.__name__ for kind in type(core).__mro__ if kind.__module__.startswith("gymnasium."))
+    return next((list(_ACTIONS[name]) for name in own_classes if name in _ACTIONS), [])
