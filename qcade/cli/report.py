@@ -15,6 +15,14 @@ DEFAULT_PAGE = Path("report.html")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders with runs at any depth")
     parser.add_argument("--out", metavar="FILE.html", help=f"default: {DEFAULT_PAGE}, or no page with --json")
+    parser.add_argument(
+        "--pool-over",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="pool runs although they differ in these, named as in the labels, or in versions",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -24,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     from qcade.report.text import as_json, as_text
 
     page = output_path(args.out, ".html", ".htm") if args.out else None if args.json else _default_page()
-    groups = group_records(read_records(args.folders, _warn))
+    groups = group_records(read_records(args.folders, _warn), args.pool_over)
     aggregates = aggregate_games(groups)
     if page:
         from qcade.report.page import as_page

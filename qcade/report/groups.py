@@ -2,19 +2,17 @@
 
 import collections
 import dataclasses
-import functools
-import json
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from qcade.report import published
-from qcade.report.records import Record
-from qcade.report.statistics import iqm, iqm_interval
-from qcade.runs.configuration import config_from_dict
-from qcade.runs.presets import read_preset
-from qcade_core.errors import UserError
+from qcade.report import published, traits
+from qcade.report.records import UNRECORDED, Record
+from qcade.report.statistics import iqm, iqm_interval, probability_of_improvement, rank_test
+from qcade.runs.provenance import PACKAGES
+from qcade_core.errors import UserError, did_you_mean
 
 T = TypeVar("T")
 UNKNOWN_PROTOCOL = "protocol not recorded yet"
@@ -22,15 +20,17 @@ UNKNOWN_PROTOCOL = "protocol not recorded yet"
 
 @dataclasses.dataclass
 class Group:
-    """Runs that share an environment, a protocol and every setting but the seed."""
+    """Runs that share an environment, a protocol and every trait."""
 
     protocol: str
     records: list[Record]
+    identity: Hashable
+    texts: dict[str, str] = dataclasses.field(default_factory=dict)  # its traits, as they may be shared
     label: str = ""
 
     def __post_init__(self) -> None:
         first = self.records[0]
-        self.env, self.atari, self.settings = first.env, first.atari, first.settings
+        self.env, self.atari, self.settings = first.env, first.atari, traits.shareable_settings(first)
         self.scores = [record.score for record in self.records if record.score is not None]
         self.mean = float(np.mean(self.scores)) if self.scores else None
         self.iqm = float(iqm(self.scores)) if self.scores else None
@@ -51,7 +51,7 @@ class Group:
 
     @property
     def published(self) -> list[published.PublishedScore]:
-        if self.settings["env_kwargs"] or "env" in self.settings:  # not the environment that others played
+        if not all(record.stock for record in self.records):
             return []
         return published.published_scores(self.env, self.settings.get("sticky_actions", 0))
 
@@ -64,11 +64,17 @@ class Group:
     def notes(self) -> list[str]:
         states = collections.Counter(record.state for record in self.records if record.score is None)
         seeds = [record.seed for record in self.records if record.score is not None]
-        return [
-            *(f"{count} {state}" for state, count in states.items()),
-            *["a seed repeats, so the runs are not independent"] * (len(set(seeds)) < len(seeds)),
-            *["games were cut short, so not comparable with others' scores"] * self.cut_short,
-        ]
+        notes = [f"{count} {state}" for state, count in states.items()]
+        if len(set(seeds)) < len(seeds):
+            notes.append("a seed repeats, so the runs are not independent")
+        if self.cut_short:
+            notes.append("games were cut short, so not comparable with others' scores")
+        if mixed := traits.differing(traits.shareable_texts([traits.traits_of(record) for record in self.records])):
+            notes.append(f"pooled over {', '.join(mixed)}")
+        own_code = "env" in self.settings or "custom" in self.settings.values()
+        if own_code and len(self.records) > 1 and self.records[0].facts == UNRECORDED:
+            notes.append("these runs did not record your code, which is taken to be the same")
+        return notes
 
 
 @dataclasses.dataclass
@@ -85,7 +91,16 @@ class Aggregate:
         self.mean, self.median = float(np.mean([*means.values()])), float(np.median([*means.values()]))
         self.iqm, self.interval = float(iqm(*strata)), iqm_interval(*strata)
         self.atari5 = published.atari5_estimate(means)
-        self.notes = ["games with more runs weigh more in the IQM"] * (len({*map(len, strata)}) > 1)
+        self.notes = ["games with more runs weigh more in the IQM"] if len({*map(len, strata)}) > 1 else []
+
+
+class Comparison(NamedTuple):
+    """Two groups on one environment, or two methods on the games that they share, by their places in a table."""
+
+    better: int
+    worse: int
+    probability: float  # that a run of the first outscores a run of the second
+    p_value: float | None
 
 
 def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -95,59 +110,64 @@ def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]
     return list(parts.values())
 
 
-def group_records(records: list[Record]) -> list[Group]:
-    groups = []
-    for alike in partition(records, lambda record: (record.env, _text(record.settings))):
-        # A run that has yet to record its protocol has that of the others with its settings.
+def group_records(records: list[Record], pool_over: Collection[str] = ()) -> list[Group]:
+    """`pool_over` names the traits in which a group's runs may differ."""
+    left_out = _trait_names(records, pool_over)
+    traits_by_path = {record.path: traits.traits_of(record, left_out) for record in records}
+    groups, ordered = [], sorted(records, key=lambda record: record.path)
+    for alike in partition(ordered, lambda record: (record.env, traits.identity(traits_by_path[record.path]))):
+        identity = traits.identity(traits_by_path[alike[0].path])
+        # A run that has yet to record its protocol has that of the others with its traits.
         usual = next((record.protocol for record in alike if record.protocol), UNKNOWN_PROTOCOL)
         for protocol in sorted({record.protocol or usual for record in alike}):
-            groups.append(Group(protocol, [r for r in alike if (r.protocol or usual) == protocol]))
+            groups.append(Group(protocol, [r for r in alike if (r.protocol or usual) == protocol], identity))
     for family in partition(groups, lambda group: group.atari or group.env):
-        _label(family)
+        texts = traits.shareable_texts([traits_by_path[group.records[0].path] for group in family])
+        for group, own_texts in zip(family, texts, strict=True):
+            group.texts = own_texts
+        for peers in partition(family, _name):
+            for group, label in zip(peers, traits.labels([g.texts for g in peers], _name(peers[0])), strict=True):
+                group.label = label
     return sorted(groups, key=lambda group: (not group.atari, group.env, group.protocol, group.label))
 
 
 def aggregate_games(groups: list[Group]) -> list[Aggregate]:
     games = [group for group in groups if group.normalised_scores]
-    methods = partition(games, lambda group: (group.protocol, _text(group.settings)))
+    methods = partition(games, lambda group: (group.protocol, group.identity))
     return [Aggregate(method) for method in methods if len(method) > 1]
 
 
-def differing_settings(groups: list[Group]) -> list[str]:
-    """Among the groups whose learner has the setting."""
-
-    def differs(name: str) -> bool:
-        algos = {group.settings["algo"] for group in groups if name in group.settings}
-        return len({_text(g.settings.get(name)) for g in groups if g.settings["algo"] in algos}) > 1
-
-    return list(filter(differs, dict.fromkeys(name for group in groups for name in group.settings)))
+def by_environment(groups: list[Group]) -> list[list[Group]]:
+    """The groups whose scores can be compared."""
+    return partition(groups, lambda group: (group.env, group.protocol))
 
 
-def setting_text(value: Any) -> str:
-    return "-" if value is None else value if isinstance(value, str) else _text(value)
+def by_protocol(aggregates: list[Aggregate]) -> list[list[Aggregate]]:
+    return partition(aggregates, lambda aggregate: aggregate.protocol)
 
 
-def _label(family: list[Group]) -> None:
-    """Its preset, and those of its departures from the preset that tell it apart from the others."""
-    differing = [name for name in differing_settings(family) if name != "preset"]
-    for brief in (True, False):  # the long form is for a preset that changed between the runs
-        for group in family:
-            preset, settings = group.settings["preset"], group.settings
-            usual = _preset_settings(preset, settings["algo"]) if brief else {}
-            names = [n for n in differing if settings.get(n) != usual.get(n) and n in settings]
-            words = [preset or settings["algo"], *(f"{n}={setting_text(settings[n])}" for n in names)]
-            group.label = " ".join(words)
-        if len({group.label for group in family}) == len({_text(group.settings) for group in family}):
-            return
+def compare(rivals: Sequence[Group | Aggregate]) -> list[Comparison]:
+    """Every pair that has scores on some environment in common, with the likelier winner first."""
+    members = [rival.groups if isinstance(rival, Aggregate) else [rival] for rival in rivals]
+    scores = [{group.env: group.scores for group in groups if group.scores} for groups in members]
+    comparisons = []
+    for one, other in itertools.combinations(range(len(rivals)), 2):
+        if pairs := [(scores[one][env], scores[other][env]) for env in scores[one] if env in scores[other]]:
+            probability = float(np.mean([probability_of_improvement(*pair) for pair in pairs]))
+            better, worse = (one, other) if probability >= 0.5 else (other, one)
+            p_value = rank_test(*pairs[0]) if len(pairs) == 1 else None
+            comparisons.append(Comparison(better, worse, max(probability, 1 - probability), p_value))
+    return comparisons
 
 
-@functools.cache
-def _preset_settings(preset: str, algo: str) -> dict[str, Any]:
-    try:
-        return config_from_dict({"algo": algo} | read_preset(preset)).to_dict()
-    except UserError:
-        return {}
+def _name(group: Group) -> str:
+    return group.texts.get("label") or group.texts.get("preset") or group.settings["algo"]
 
 
-def _text(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, ensure_ascii=False)
+def _trait_names(records: list[Record], typed: Collection[str]) -> set[str]:
+    known = {name for record in records for name in traits.traits_of(record)} | {"versions", *PACKAGES}
+    names = {name if name in known else name.replace("-", "_") for name in typed}
+    for name in names - known:
+        hint = did_you_mean(name, known) or " Name one as the groups' labels do."
+        raise UserError(f"--pool-over {name}: these runs have no such setting.{hint}")
+    return names | {*PACKAGES} if "versions" in names else names

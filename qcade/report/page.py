@@ -1,10 +1,11 @@
 """A report as one HTML file, with no script and nothing to fetch. Built as a tree, so text stays text."""
 
 import base64
+from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from qcade.report import charts, published, tables
-from qcade.report.groups import Aggregate, Group, partition
+from qcade.report.groups import Aggregate, Group, by_environment, by_protocol
 from qcade_core.progress import printable
 
 OPENING = "<!doctype html>\n<!-- qcade report -->\n"
@@ -26,10 +27,14 @@ th { color: #556070; font-weight: 600 }
 summary { cursor: pointer; font-weight: 600; margin-top: .5em }
 """
 HOW_TO_READ = (
-    "A run's final score is its mean over fresh episodes, played after training. IQM is the interquartile "
-    "mean over runs, with a 95% bootstrap interval; with only a few runs, such an interval is too narrow. "
-    "Solid curves are the mean of the last 100 training episodes, exploration included, averaged over seeds, "
-    "in a band from the lowest seed to the highest. Dotted curves and crosses are periodic evaluations."
+    "A curve is the mean over seeds, in a band from the lowest seed to the highest. Evaluations show what the policy "
+    "can do; training returns, the mean of the last 100 episodes, include exploration. A run's final score is its "
+    "mean over fresh episodes, played after training. IQM is the interquartile mean of those scores. It has a 95% "
+    "interval where there are enough runs to tell: five, or a few for each of several games."
+)
+HOW_TO_COMPARE = (
+    "The probability is the share of pairs of runs that the first group wins. The p-value says how often seeds alone "
+    "would set two equal methods so far apart."
 )
 
 
@@ -46,29 +51,31 @@ def as_page(groups: list[Group], aggregates: list[Aggregate]) -> str:
     contents = SubElement(body, "nav")
 
     def section(title: str, protocol: str, *, sticky: bool) -> Element:
-        anchor, title = f"section-{len(contents)}", title + " (sticky actions)" * sticky
+        anchor, title = f"section-{len(contents)}", f"{title} (sticky actions)" if sticky else title
         _add(contents, "a", title, href=f"#{anchor}")
         element = SubElement(body, "section", id=anchor)
         _add(element, "h2", title)
         _add(element, "p", protocol)
         return element
 
-    for methods in partition(aggregates, lambda aggregate: aggregate.protocol):
+    for methods in by_protocol(aggregates):
         element = section("Across games", methods[0].protocol, sticky=_is_sticky(methods[0].groups[0]))
         _add_chart(element, charts.aggregates_chart(methods), "The IQM of each method, as in the table below")
         _add_table(element, tables.aggregates_table(methods), numbered=True)
         _add(element, "p", "0% is random play and 100% the human. Compare only rows that have the same games.")
-    for part in partition(groups, lambda group: (group.env, group.protocol)):
+        _add_comparisons(element, methods)
+    for part in by_environment(groups):
         _add_environment(section(part[0].env, part[0].protocol, sticky=_is_sticky(part[0])), part)
     return OPENING + tostring(page, "unicode", method="html")
 
 
 def _add_environment(section: Element, groups: list[Group]) -> None:
-    _add_chart(section, charts.environment_chart(groups), "Learning curves and final scores")
+    _add_chart(section, charts.environment_chart(groups), "Evaluations, final scores and training returns")
     _add_table(section, tables.scores_table(groups), numbered=True)
     if groups[0].atari and (ends := published.random_and_human().get(groups[0].env)):
         random, human = map(tables.number, ends)
         _add(section, "p", f"Random play scores {random} and the human {human} (from DeepMind's DQN Zoo).")
+    _add_comparisons(section, groups)
     for title, table, unfolded in (
         ("Settings that differ", tables.settings_table(groups), True),
         ("Published scores: mind their budgets and protocols", tables.published_table(groups), True),
@@ -78,6 +85,14 @@ def _add_environment(section: Element, groups: list[Group]) -> None:
             details = SubElement(section, "details", {"open": ""} if unfolded else {})
             _add(details, "summary", title)
             _add_table(details, table)
+
+
+def _add_comparisons(section: Element, rivals: Sequence[Group | Aggregate]) -> None:
+    if (table := tables.comparisons_table(rivals)).rows:
+        details = SubElement(section, "details", open="")
+        _add(details, "summary", "Which is better")
+        _add_table(details, table)
+        _add(details, "p", HOW_TO_COMPARE)
 
 
 def _add_table(parent: Element, table: tables.Table, *, numbered: bool = False) -> None:

@@ -20,6 +20,7 @@ class PublishedScore:
     source: str
     steps: int
     score: float
+    measure: str = "evaluation"  # or "training returns", which include exploration
 
 
 def suites() -> dict[str, list[str]]:

@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,25 +13,33 @@ from typing import Any
 import numpy as np
 
 from dqn.envs.atari import STEP_LIMIT
+from qcade.runs import provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import find_game, is_csv, is_own_code
-from qcade.sweep.jobs import MACHINE_SETTINGS, PLAN
+from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.redaction import redact_location, redacted_pairs
 from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
+from tabular.learning.config import TabularConfig
 
-INCIDENTAL = MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
+INCIDENTAL = provenance.MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
+UNRECORDED = {"qcade": "unrecorded"}  # what made a run from before provenance.json
 LARGEST_NUMBER = 1e100  # so that sums and squares stay finite
 
 
 @dataclasses.dataclass(frozen=True)
 class Record:
+    """`env` and `protocol` may be shared as they are. `settings` and `facts` have to be redacted first."""
+
     path: Path
     env: str
     atari: bool
-    protocol: str | None  # unknown until the run first stops
+    protocol: str | None  # may be unknown until the run first stops
     seed: int
     settings: dict[str, Any]
+    facts: dict[str, Any]  # of its provenance: versions, wrappers, and fingerprints of the user's code
+    stock: bool  # the environment is the one that others know by that name
     finished: bool
     score: float | None  # of the fresh episodes that end a finished run
     cut_short: bool  # some of those were Atari games that a lowered time limit ended
@@ -80,37 +90,74 @@ def read_records(folders: list[str], warn: Callable[[str], None]) -> list[Record
 def _runs_under(top: Path) -> Iterator[Path]:
     for path, folders, files in os.walk(top):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        if PLAN in files or ("config.toml" in files and {"metrics.jsonl", "summary.json", "run.lock"} & {*files}):
+        if "planned.toml" in files or (
+            "config.toml" in files and {"metrics.jsonl", "summary.json", "run.lock"} & {*files}
+        ):
             yield Path(path)
 
 
 def _read(path: Path) -> Record:
     folder = RunFolder.existing(path)
-    config, summary = config_from_dict(folder.read_config()), folder.read_summary()
-    settings = {name: value for name, value in config.to_dict().items() if name not in INCIDENTAL}
+    config, summary, stages = config_from_dict(folder.read_config()), folder.read_summary(), provenance.read(folder)
+    settings = {name: value for name, value in dataclasses.asdict(config).items() if name not in INCIDENTAL}
     if not is_own_code(config.env):  # Pong is one game however it is spelled; its rules are settings
         del settings["env"]
+    elif stages:  # its fingerprint says whether it is the same file, in whichever folder
+        settings["env"] = redact_location(config.env)
     if is_csv(config.env):  # two files may share a name
         with folder.model_file.open("rb") as file:
             settings["model"] = hashlib.file_digest(file, "sha256").hexdigest()[:8]
+    if stages:
+        summary = {"env": stages[-1].env, "protocol": stages[-1].protocol} | summary
     game, finished = find_game(config.env), summary.get("finished") is True
     typed_name = Path(config.env).name if is_csv(config.env) else config.env
     evaluation = summary.get("evaluation")
     truncated = evaluation.get("truncated") if isinstance(evaluation, dict) else None
     lowered_limit = bool(game) and (config.max_episode_steps or STEP_LIMIT) < STEP_LIMIT
+    facts = _facts(stages, config, atari=bool(game))
     return Record(
         path,
-        env=game.title if game else str(summary.get("env", typed_name)),
+        env=game.title if game else redact_location(str(summary.get("env", typed_name))),
         atari=bool(game),
-        protocol=str(summary["protocol"]) if "protocol" in summary else None,
+        protocol=_redacted_protocol(str(summary["protocol"]), config) if "protocol" in summary else None,
         seed=config.seed,
         settings=settings,
+        facts=facts,
+        stock=not (config.env_kwargs or is_own_code(config.env) or "env.code" in facts),
         finished=finished,
         score=_number(summary.get("score")) if finished else None,
         cut_short=lowered_limit and isinstance(truncated, list) and any(truncated),
         steps=_number(summary.get("steps")),
         seconds=_number(summary.get("seconds")),
     )
+
+
+def _facts(stages: list[provenance.Provenance], config: RunConfig, *, atari: bool) -> dict[str, Any]:
+    """Those that bear on what was learned. One that a resume changed reads "this then that"."""
+    history = []
+    if not stages or stages[0].step > 0:
+        history.append(UNRECORDED)
+    for stage in stages:  # torch 2.13+cpu and 2.13+cu130 are one version, on two machines
+        history.append(stage.facts | {name: str(text).partition("+")[0] for name, text in stage.versions.items()})
+    unused = {"python", "numpy"}
+    if not atari:
+        unused.add("ale-py")
+    if isinstance(config, TabularConfig):
+        unused.add("torch")
+    facts = {}
+    for name in dict.fromkeys(name for stage in history for name in stage if name not in unused):
+        values = [value for value, _ in itertools.groupby(stage[name] for stage in history if name in stage)]
+        facts[name] = values[0] if len(values) == 1 else " then ".join(map(str, values))
+    return facts
+
+
+def _redacted_protocol(protocol: str, config: RunConfig) -> str:
+    """Older summaries spell out every argument ahead of the rules, so that part is written anew."""
+    if not protocol.startswith(tuple(f"{name}=" for name in config.env_kwargs)):
+        return protocol
+    rules = re.fullmatch(r".*, (episodes of at most .*)", protocol, re.DOTALL)
+    arguments = redacted_pairs(dict(sorted(config.env_kwargs.items())))
+    return ", ".join([*arguments, rules[1]] if rules else arguments)
 
 
 def _number(value: Any) -> float | None:

@@ -1,13 +1,20 @@
 """A report's tables, as plain text cells that the terminal and the page both show."""
 
-from collections.abc import Iterable
+import statistics
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from qcade.report import published
-from qcade.report.groups import Aggregate, Group, differing_settings, setting_text
+from qcade.report.groups import Aggregate, Group, compare
+from qcade.report.traits import differing
 from qcade_core.progress import clock
+from qcade_core.redaction import without_home
 
-TEXT_COLUMNS = {"settings", "agent", "protocol", "source", "games", "notes", "folder", "state", "setting"}
+TEXT_COLUMNS = {
+    *("group", "games", "notes", "folder", "state", "setting"),
+    *("agent", "score of", "protocol", "source", "a run of", "beats one of"),
+}
+MOST_PAIRS = 6
 
 
 class Table(NamedTuple):
@@ -18,13 +25,14 @@ class Table(NamedTuple):
 def scores_table(groups: list[Group]) -> Table:
     return _table(
         {
-            "settings": group.label,
+            "group": group.label,
             "runs": str(len(group.scores)),
             "steps": _count(group.typical("steps")),
             "time": _time(group.typical("seconds")),
             "mean": number(group.mean),
             "IQM": number(group.iqm),
-            "95% interval": " to ".join(map(number, group.interval)) if group.interval else "-",
+            "95% interval": _span(group.interval, number),
+            "range": _span((min(group.scores), max(group.scores)), number) if len(group.scores) > 1 else "-",
             "of human": _percent(group.human_normalised),
             "notes": "; ".join(group.notes),
         }
@@ -40,6 +48,7 @@ def published_table(groups: list[Group]) -> Table:
             "steps": _count(result.steps),
             "score": number(result.score),
             "of human": _percent(published.human_normalised(env, result.score)),
+            "score of": result.measure,
             "protocol": result.protocol,
             "source": result.source,
         }
@@ -50,13 +59,13 @@ def published_table(groups: list[Group]) -> Table:
 def aggregates_table(aggregates: list[Aggregate]) -> Table:
     return _table(
         {
-            "settings": aggregate.label,
+            "group": aggregate.label,
             "games": ", ".join(aggregate.games) if len(aggregate.games) < 57 else "all 57",
             "runs": str(aggregate.runs),
             "mean": _percent(aggregate.mean),
             "median": _percent(aggregate.median),
             "IQM": _percent(aggregate.iqm),
-            "95% interval": " to ".join(map(_percent, aggregate.interval)) if aggregate.interval else "-",
+            "95% interval": _span(aggregate.interval, _percent),
             "Atari-5": _percent(aggregate.atari5),
             "notes": "; ".join(aggregate.notes),
         }
@@ -64,21 +73,39 @@ def aggregates_table(aggregates: list[Aggregate]) -> Table:
     )
 
 
+def comparisons_table(rivals: Sequence[Group | Aggregate]) -> Table:
+    """Of many pairs, only those of the one that wins most."""
+    pairs = compare(rivals)
+    if len(pairs) > MOST_PAIRS:
+        leader = statistics.mode(pair.better for pair in pairs)
+        pairs = [pair for pair in pairs if leader in (pair.better, pair.worse)]
+    return _table(
+        {
+            "a run of": rivals[pair.better].label,
+            "beats one of": rivals[pair.worse].label,
+            "probability": f"{pair.probability:.0%}",
+            "p-value": "-" if pair.p_value is None else f"{pair.p_value:.2g}",
+        }
+        for pair in pairs
+    )
+
+
 def settings_table(groups: list[Group]) -> Table:
-    rows = [[name, *(setting_text(g.settings.get(name)) for g in groups)] for name in differing_settings(groups)]
+    texts = [group.texts for group in groups]
+    rows = [[name, *(own.get(name, "-") for own in texts)] for name in differing(texts)]
     return Table(["setting", *(f"#{index + 1}" for index in range(len(groups)))], rows)
 
 
 def runs_table(groups: list[Group]) -> Table:
     return _table(
         {
-            "settings": group.label,
+            "group": group.label,
             "seed": str(record.seed),
             "steps": _count(record.steps),
             "time": _time(record.seconds),
             "score": number(record.score),
             "state": record.state,
-            "folder": str(record.path),
+            "folder": without_home(record.path),
         }
         for group in groups
         for record in group.records
@@ -87,6 +114,10 @@ def runs_table(groups: list[Group]) -> Table:
 
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:z.4g}"
+
+
+def _span(ends: tuple[float, float] | None, text: Callable[[float], str]) -> str:
+    return " to ".join(map(text, ends)) if ends else "-"
 
 
 def _percent(share: float | None) -> str:

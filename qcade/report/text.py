@@ -1,20 +1,23 @@
 """A report for a terminal, and as JSON."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
-from qcade.report.groups import Aggregate, Group, partition
-from qcade.report.tables import TEXT_COLUMNS, Table, aggregates_table, scores_table
+from qcade.report.groups import Aggregate, Group, by_environment, by_protocol, compare
+from qcade.report.tables import TEXT_COLUMNS, Table, aggregates_table, comparisons_table, scores_table
+from qcade.runs.provenance import PACKAGES
 from qcade_core.progress import printable
+from qcade_core.redaction import without_home
 
 
 def as_text(groups: list[Group], aggregates: list[Aggregate]) -> str:
     blocks = [
-        _block(f"{part[0].env} ({part[0].protocol})", scores_table(part))
-        for part in partition(groups, lambda group: (group.env, group.protocol))
+        _block(f"{part[0].env} ({part[0].protocol})", scores_table(part), comparisons_table(part))
+        for part in by_environment(groups)
     ] + [
-        _block(f"Across games, human-normalised ({part[0].protocol})", aggregates_table(part))
-        for part in partition(aggregates, lambda aggregate: aggregate.protocol)
+        _block(f"Across games, human-normalised ({part[0].protocol})", aggregates_table(part), comparisons_table(part))
+        for part in by_protocol(aggregates)
     ]
     return "\n\n".join(blocks)
 
@@ -27,8 +30,9 @@ def as_json(groups: list[Group], aggregates: list[Aggregate]) -> dict[str, Any]:
                 "env": group.env,
                 "runs": len(group.scores),
                 **{key: getattr(group, key) for key in (*shared, "human_normalised", "scores", "settings")},
+                "versions": {name: text for name, text in group.texts.items() if name in PACKAGES},
                 "folders": [
-                    {"path": str(run.path), "seed": run.seed, "state": run.state, "score": run.score}
+                    {"path": without_home(run.path), "seed": run.seed, "state": run.state, "score": run.score}
                     for run in group.records
                 ],
                 "published": [dataclasses.asdict(result) for result in group.published],
@@ -39,16 +43,33 @@ def as_json(groups: list[Group], aggregates: list[Aggregate]) -> dict[str, Any]:
             {key: getattr(aggregate, key) for key in ("games", "runs", *shared, "median", "atari5")}
             for aggregate in aggregates
         ],
+        "comparisons": [
+            *(pair for part in by_environment(groups) for pair in _comparisons(part[0].env, part)),
+            *(pair for part in by_protocol(aggregates) for pair in _comparisons(None, part)),
+        ],
     }
 
 
-def _block(title: str, table: Table) -> str:
+def _comparisons(env: str | None, rivals: Sequence[Group | Aggregate]) -> list[dict[str, Any]]:
+    return [
+        {"env": env, "protocol": rivals[0].protocol}
+        | pair._asdict()
+        | {"better": rivals[pair.better].label, "worse": rivals[pair.worse].label}
+        for pair in compare(rivals)
+    ]
+
+
+def _block(title: str, *tables: Table) -> str:
+    return _one_line(title) + "\n" + "\n\n".join(_aligned(table) for table in tables if table.rows)
+
+
+def _aligned(table: Table) -> str:
     """Never wrapped or cut to the terminal's width, which would lose digits."""
     rows = [[_one_line(cell) for cell in row] for row in (table.headings, *table.rows)]
     formats = [
         f"{'<' if column[0] in TEXT_COLUMNS else '>'}{max(map(len, column))}" for column in zip(*rows, strict=True)
     ]
-    return "\n".join([_one_line(title), *("  " + "  ".join(map(format, row, formats)).rstrip() for row in rows)])
+    return "\n".join("  " + "  ".join(map(format, row, formats)).rstrip() for row in rows)
 
 
 def _one_line(text: str) -> str:

@@ -23,6 +23,8 @@ from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
 
 PACKAGES = ("qcade", "torch", "ale-py", "gymnasium", "numpy")
+# Where and how fast a run goes, not what it learns.
+MACHINE_SETTINGS = {"device", "cores", "torch_threads", "sparse_pixels", "cuda_graphs", "checkpoint_minutes"}
 ROUTINE_WRAPPERS = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
 LARGEST_FILE = 2**24
 
@@ -40,7 +42,7 @@ class Provenance:
 
     @property
     def facts(self) -> dict[str, Any]:
-        return self.versions | self.environment | {f"{name} code": digest for name, digest in self.code.items()}
+        return self.versions | self.environment | {f"{name}.code": digest for name, digest in self.code.items()}
 
 
 def describe(task: Task, env: object, code: UserCode) -> Provenance:
@@ -103,11 +105,11 @@ def _describe_environment(task: Task, source: object) -> dict[str, Any]:
             registered = gym.registry.get(spec.id)
             kwargs = registered.kwargs if registered else {}
         if stock and source is None:  # a user may have registered one of Gymnasium's classes with other arguments
-            return {f"registered {name}": value for name, value in json.loads(json.dumps(redact(kwargs))).items()}
+            return {f"registered.{name}": value for name, value in json.loads(json.dumps(redact(kwargs))).items()}
         facts: dict[str, Any] = {"wrappers": [type(layer).__name__ for layer in layers if layer is not env.unwrapped]}
         for layer in layers:
             facts |= {f"{type(layer).__name__}.{name}": value for name, value in redact(_arguments(layer)).items()}
-    return facts | {"environment code": fingerprint([source, maker, kwargs, *map(type, layers)])}
+    return facts | {"env.code": fingerprint([source, maker, kwargs, *map(type, layers)])}
 
 
 def _layers(env: gym.Env) -> Iterator[gym.Env]:

@@ -1,14 +1,19 @@
 """`qcade report`, on run folders with chosen scores."""
 
+import base64
 import html.parser
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
+import gymnasium as gym
 import pytest
 
 import qcade
+from qcade.runs import presets, provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.presets import read_preset
 from qcade_core.storage.run_folder import RunFolder
@@ -44,7 +49,7 @@ def test_seeds_spellings_and_machines_are_pooled(report):
     (group,) = report("runs", "runs/a", "./runs/deep")["groups"]
     assert (group["env"], group["runs"], group["notes"]) == ("Pong", 3, [])
     assert group["mean"] == group["iqm"] == pytest.approx(8.5 / 3)
-    assert group["interval"] == pytest.approx([-20.7, 14.6])
+    assert group["interval"] is None
     assert group["human_normalised"] == pytest.approx(2 / 3)
     assert not Path("report.html").exists()
 
@@ -64,10 +69,130 @@ def test_sticky_and_plain_scores_never_meet(report):
 
 def test_labels_name_what_differs(report):
     write_run("runs/a", "Pong", 1, lr=0.123, gamma=0.9)
-    write_run("runs/b", "Pong", 2, gamma=0.9)
+    write_run("runs/b", "Pong", 2, lr=0.5, gamma=0.9)
     write_run("runs/c", "Pong", 3, preset="rainbow", gamma=0.9)
     labels = {group["label"]: group["mean"] for group in report()["groups"]}
-    assert labels == {"laptop lr=0.123": 1, "laptop": 2, "rainbow": 3}
+    assert labels == {"laptop lr=0.123": 1, "laptop lr=0.5": 2, "rainbow": 3}
+
+
+def write_provenance(folder, step=0, environment=(), code=(), **versions):
+    versions = {"qcade": "1.0", "torch": "2.13.0", "ale-py": "0.12", "numpy": "2"} | versions
+    summary = folder.read_summary()
+    made_by = provenance.Provenance(summary["env"], summary["protocol"], versions, dict(environment), dict(code))
+    provenance.record(folder, made_by, step, print)
+
+
+def runs_by_label(result):
+    return {group["label"]: group["runs"] for group in result["groups"]}
+
+
+def test_a_label_names_a_group_and_sets_it_apart(report):
+    for seed, label in enumerate(["mine", "mine", "other", ""]):
+        write_run(f"runs/{seed}", "Pong", 1, seed, label=label)
+    assert runs_by_label(report()) == {"mine": 2, "other": 1, "laptop": 1}
+    write_run("runs/slow", "Pong", 1, label="other", gamma=0.5)
+    assert "other gamma=0.5" in runs_by_label(report())
+
+
+def test_versions_that_bear_on_a_run_set_it_apart(report, cli):
+    for seed, versions in enumerate([{}, {"torch": "2.13.0+cu130", "numpy": "3"}, {"torch": "2.14.0"}]):
+        write_provenance(write_run(f"runs/net{seed}", "Pong", 1, seed), **versions)
+        write_provenance(write_run(f"runs/table{seed}", "mario", 1, seed, preset="tabular"), **versions)
+    write_run("runs/old", "mario", 1, preset="tabular")
+    write_provenance(write_run("runs/resumed", "mario", 1, preset="tabular"), step=100)
+    assert runs_by_label(report()) == {
+        "laptop torch=2.13.0": 2,
+        "laptop torch=2.14.0": 1,
+        "tabular qcade=1.0": 3,
+        "tabular qcade=unrecorded": 1,
+        "tabular qcade=unrecorded then 1.0": 1,
+    }
+    pooled = report("runs", "--pool-over", "versions")
+    assert runs_by_label(pooled) == {"laptop": 3, "tabular": 5}
+    assert pooled["groups"][0]["notes"] == ["pooled over torch"]
+    assert "Did you mean torch" in cli("report", "runs", "--pool-over", "torhc")[2]
+
+
+def test_fingerprints_set_runs_apart_and_are_not_shown(report):
+    for seed, digest in enumerate(["feed01", "beef02", "feed01"]):
+        write_provenance(write_run(f"runs/{seed}", "Pong", 1, seed, torso="custom"), code={"torso": digest})
+    result = report()
+    assert runs_by_label(result) == {"laptop torso.code=v1": 2, "laptop torso.code=v2": 1}
+    assert "feed01" not in json.dumps(result)
+
+
+def test_lambdas_and_wrappers_are_different_experiments(report):
+    def lake(slippery):
+        return lambda: gym.make("FrozenLake-v1", is_slippery=slippery)
+
+    def scaled(scale):
+        return lambda: gym.wrappers.TransformReward(gym.make("Taxi-v4"), lambda reward: scale * reward)
+
+    for seed, env in enumerate([lake(True), lake(True), lake(False), scaled(2), scaled(3), scaled(3)]):
+        qcade.train(env, steps=10, eval_episodes=1, max_episode_steps=5, compiled=False, seed=seed, quiet=True)
+    assert runs_by_label(report()) == {
+        "tabular-stepped FrozenLakeEnv.is_slippery=true": 2,
+        "tabular-stepped FrozenLakeEnv.is_slippery=false": 1,
+        "tabular-stepped env.code=v1": 1,
+        "tabular-stepped env.code=v2": 2,
+    }
+
+
+def test_stored_runs_report_the_same_whatever_presets_become(report, monkeypatch):
+    shutil.copytree(Path(__file__).parents[2] / "stored_runs/format-1", "runs")
+    stored = RunFolder("runs/mlp").read_config()
+    for name, settings in (("rewritten", {"seed": 1}), ("slower", {"lr": 0.5})):  # with every setting added since
+        shutil.copytree("runs/mlp", f"runs/{name}")
+        RunFolder(f"runs/{name}").write_config(config_from_dict(stored | settings).to_dict())
+    before = report()
+    assert runs_by_label(before).items() >= {"cartpole lr=0.001": 2, "cartpole lr=0.5": 1, "tabular": 1}.items()
+    Path("presets").mkdir()
+    Path("presets/cartpole.toml").write_text("lr = 0.5")
+    monkeypatch.setattr(presets, "FOLDER", Path("presets"))
+    assert report() == before
+
+
+def test_a_label_stays_short_where_a_preset_has_changed(report):
+    write_provenance(write_run("runs/a", "Pong", 1))
+    changes = {"lr": 0.5, "gamma": 0.5, "hidden": 7, "batch_size": 7, "num_envs": 7}
+    write_provenance(write_run("runs/b", "Pong", 1, **changes), qcade="2.0")
+    assert list(runs_by_label(report())) == ["laptop qcade=1.0 and 5 more", "laptop qcade=2.0 and 5 more"]
+
+
+def test_secrets_set_runs_apart_and_reach_no_output(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(Path, "home", lambda: tmp_path / "annabel")
+    for seed, token in enumerate(["abc123", "xyz789", "abc123"]):
+        arguments = {"size": 5, "token": token, "db": {"at": "postgres://ann:swordfish@db"}, "file": "/home/annabel/a"}
+        protocol = ", ".join(f"{name}={value}" for name, value in arguments.items()) + ", episodes of at most 9 steps"
+        summary = {"protocol": protocol, "env": "/home/annabel/shop.py:Shop"}  # as format 1 has them
+        write_run(f"annabel/{seed}", summary["env"], 1, seed, "mlp", summary, env_kwargs=arguments)
+    printed, as_json = (cli("report", tmp_path / "annabel", *flags)[1] for flags in ([], ["--json"]))
+    page = Page("report.html")
+    charts = b"".join(base64.b64decode(link.partition(",")[2]) for link in page.links).decode()
+    for text in (printed, as_json, page.text + charts):
+        assert "size=5" in text and "at most 9 steps" in text
+        assert not any(secret in text for secret in ("abc123", "xyz789", "swordfish", "annabel"))
+    assert runs_by_label(json.loads(as_json)) == {"mlp token=<hidden 1>": 2, "mlp token=<hidden 2>": 1}
+
+
+def test_the_probability_that_one_group_beats_another(report, cli):
+    for label, pong, boxing in (("a", (1, 2, 3), (0, 0, 0)), ("b", (2, 4, 5), (7, 8, 9))):
+        for seed in range(3):
+            write_run(f"runs/pong{label}{seed}", "Pong", pong[seed], seed, label=label)
+            write_run(f"runs/boxing{label}{seed}", "Boxing", boxing[seed], seed, label=label)
+    pairs = report()["comparisons"]
+    assert [(pair["env"], pair["better"]) for pair in pairs] == [("Boxing", "b"), ("Pong", "b"), (None, "b")]
+    assert [pair["probability"] for pair in pairs] == pytest.approx([1, 7.5 / 9, (1 + 7.5 / 9) / 2])
+    assert pairs[0]["p_value"] == pytest.approx(2 / 20)
+    assert "83%" in cli("report", "runs")[1] and "83%" in Page("report.html").text
+
+
+def test_dopamines_scores_are_training_returns(report, cli):
+    write_run("runs/a", "Pong", 1, sticky_actions=0.25)
+    measures = {score["name"]: score["measure"] for score in report()["groups"][0]["published"]}
+    assert measures.pop("BTR") == "evaluation" and set(measures.values()) == {"training returns"}
+    cli("report", "runs")
+    assert "training returnssticky actions" in Page("report.html").text
 
 
 def test_runs_without_a_final_score_get_none(report, cli):
@@ -89,7 +214,6 @@ def test_aggregate_is_on_the_human_scale(report):
     (aggregate,) = report()["aggregates"]
     assert aggregate["games"] == ["Breakout", "Pong"]
     assert (aggregate["iqm"], aggregate["mean"]) == pytest.approx((1.5, 3))
-    assert aggregate["interval"] == pytest.approx([1, 5])
 
 
 def test_games_cut_short_are_not_set_against_the_human(report):
@@ -127,8 +251,8 @@ class Page(html.parser.HTMLParser):
 
 def test_page_is_self_contained_and_names_stay_text(cli):
     name = "<script>alert(1)</script> $\\nonsense{$ [bold]"
-    write_run("runs/a", name + "\x1b[2J", 1, preset="mlp", env_kwargs={"k": "<b>"})
-    write_run("runs/b", name + "\x1b[2J", 2, preset="mlp", env_kwargs={"k": "</td>"})
+    write_run("runs/a", name + "\x1b[2J", 1, preset="mlp", label="<b> $\\x{$ 東京")
+    write_run("runs/b", name + "\x1b[2J", 2, preset="mlp", label="</td>")
     for seed, game in enumerate(["Pong", "Pong", "Qbert", "Qbert"]):
         write_run(f"runs/{seed}", game, seed, seed)
     status, out, _ = cli("report", "runs", "--out", "pages/all.html")
@@ -136,7 +260,9 @@ def test_page_is_self_contained_and_names_stay_text(cli):
     assert status == 0 and name in out and "\x1b" not in out
     assert not page.tags & {"script", "b", "link"}
     assert [link.startswith("data:image/svg") for link in page.links if link[0] != "#"] == [True] * 4
-    for words in (name, '{"k": "</td>"}', "Across games", "Mnih et al. 2015", "Settings that differ"):
+    legends = [ElementTree.fromstring(base64.b64decode(link.partition(",")[2])) for link in page.links if "," in link]
+    assert {"#1 </td>", "#2 <b> $\\x{$ 東京", "evaluation", "training return"} <= {*legends[-1].itertext()}
+    for words in (name, "</td>", "Across games", "Mnih et al. 2015", "Settings that differ"):
         assert words in page.text
 
 

@@ -1,19 +1,12 @@
-"""The report's statistics, against worked values, SciPy and exhaustive enumeration."""
-
-import itertools
+"""The report's statistics, against worked values, SciPy and simulation."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from qcade.report import published
-from qcade.report.statistics import band, iqm, iqm_interval
+from qcade.report import published, statistics
+from qcade.report.statistics import band, iqm, iqm_interval, probability_of_improvement, rank_test
 from qcade.runs.environments import find_game
-
-
-def middle_half(scores):
-    ordered, quarter = sorted(scores), len(scores) // 4
-    return np.mean(ordered[quarter : len(scores) - quarter])
 
 
 def test_iqm_drops_the_outer_quarters():
@@ -26,22 +19,37 @@ def test_iqm_pools_games_as_rliable_does():
     assert iqm(*runs_by_games.T) == pytest.approx(stats.trim_mean(runs_by_games, 0.25, axis=None))
 
 
-def test_interval_matches_the_exact_stratified_bootstrap():
-    games = [[0.1, 0.35, 0.9], [0.2, 0.5, 1.3, 2.9]]
-    redraws = itertools.product(*(itertools.product(game, repeat=len(game)) for game in games))
-    exact = [middle_half(first + second) for first, second in redraws]
-    low, high = iqm_interval(*games)
-    assert np.percentile(exact, 2) <= low + 1e-12 and low - 1e-12 <= np.percentile(exact, 3)
-    assert np.percentile(exact, 97) <= high + 1e-12 and high - 1e-12 <= np.percentile(exact, 98)
+POPULATIONS = {
+    "normal": lambda random, size: random.normal(size=size),
+    "skewed": lambda random, size: random.lognormal(size=size),
+    "solved or not": lambda random, size: random.integers(2, size=size) + random.normal(0, 0.05, size),
+}
+
+
+@pytest.mark.parametrize("population", POPULATIONS)
+@pytest.mark.parametrize(("games", "runs"), [(1, 5), (1, 10), (2, 3), (5, 3)])
+def test_the_interval_covers_the_truth_about_95_times_in_100(monkeypatch, population, games, runs):
+    monkeypatch.setattr(statistics, "RESAMPLES", 200)
+    random, levels = np.random.default_rng(0), np.arange(games)[:, None]
+    truth = iqm(*POPULATIONS[population](random, (games, 50_000)) + levels)
+    intervals = [iqm_interval(*POPULATIONS[population](random, (games, runs)) + levels) for _ in range(150)]
+    assert 0.9 <= np.mean([low <= truth <= high for low, high in intervals]) < 1
 
 
 def test_differences_between_games_are_not_uncertainty():
-    assert iqm_interval([0, 0, 0], [10, 10, 10]) == (5, 5)
+    assert iqm_interval([0, 0.01, 0.02], [10, 10.01, 10.02]) == pytest.approx((5.01, 5.01), abs=0.05)
 
 
-def test_one_run_has_no_interval():
-    assert iqm_interval([3.0]) is None
-    assert iqm_interval([1, 2, 3], [4]) is None
+def test_too_few_runs_have_no_interval():
+    for strata in ([[3.0]], [[1, 2, 3, 4]], [[1, 2, 3, 4, 5], [4]], [[1, 2], [3, 4]], [[500] * 5]):
+        assert iqm_interval(*strata) is None
+
+
+def test_probability_of_improvement_is_mann_and_whitneys():
+    one, other = np.random.default_rng(0).integers(4, size=(2, 7))
+    assert probability_of_improvement(one, other) == pytest.approx(stats.mannwhitneyu(one, other).statistic / 49)
+    assert rank_test([1, 1, 1], [0, 0, 0]) == pytest.approx(2 / 20)
+    assert (rank_test([1] * 9, [1] * 9), rank_test([1], [0, 0])) == (1, None)
 
 
 def test_interval_ignores_the_order_of_runs():

@@ -164,12 +164,12 @@ def test_a_resume_records_what_changed(tmp_path):
     folder, said = RunFolder(tmp_path), []
     first = describe("mario")
     upgraded = dataclasses.replace(first, versions=first.versions | {"qcade": "99"})
-    moved = dataclasses.replace(upgraded, environment={"environment code": "1"})
+    moved = dataclasses.replace(upgraded, environment={"env.code": "1"})
     assert provenance.read(folder) == []
     steps = [(first, 0), (first, 10), (upgraded, 20), (moved, 30)]
     assert [provenance.record(folder, *step, said.append) for step in steps] == [False, False, False, True]
     assert [stage.step for stage in provenance.read(folder)] == [0, 20, 30]
-    assert len(said) == 2 and ": qcade." in said[0] and ": environment code." in said[1]
+    assert len(said) == 2 and ": qcade." in said[0] and ": env.code." in said[1]
 
     provenance.record(folder, first, 20, said.append)  # from an older checkpoint: what followed it is undone
     assert provenance.read(folder) == [first]
