@@ -2,7 +2,7 @@
 
 import argparse
 
-from qcade.onnx.exporting import export
+from qcade.onnx.exporting import export, may_have_masks
 from qcade.runs.loading import load
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
@@ -12,14 +12,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run's folder")
     parser.add_argument("file", metavar="FILE.onnx")
     parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, where there is one")
+    parser.add_argument(
+        "--action-mask",
+        action=argparse.BooleanOptionalAction,
+        help="give the model this optional input (default: where the environment may have masks)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     path = output_path(args.file, ".onnx")
     policy = load(args.run, args.checkpoint)
-    difference, spaces = export(policy, path), policy.spaces
+    masked = may_have_masks(policy) if args.action_mask is None else args.action_mask
+    difference, spaces = export(policy, path, action_mask=masked), policy.spaces
+    mask = f", optional action_mask [batch, {spaces.actions}] bool" if masked else ""
     shape = ", ".join(map(str, ["batch", *spaces.shape]))
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
-    print(f"observations [{shape}] {spaces.dtype} -> q_values [batch, {spaces.actions}]")
+    print(f"observations [{shape}] {spaces.dtype}{mask} -> q_values [batch, {spaces.actions}]")
     print(f"On sample observations, ONNX Runtime differs from the policy by at most {difference:.1g}.")
     return 0

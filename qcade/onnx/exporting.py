@@ -9,8 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qcade.runs.action_names import action_names
+from qcade.runs.environments import is_own_code
+from qcade.runs.fingerprints import package_of
 from qcade.runs.loading import TrainedPolicy
 from qcade_core.errors import RunError, UserError, require_extra
+from qcade_core.policy import QPolicy
+from qcade_core.redaction import redact, redact_location
 from qcade_core.storage.outputs import output_path, replacing
 from qcade_core.task import Spaces
 from tabular.learning.policy import TablePolicy
@@ -22,13 +26,19 @@ LARGEST_MODEL = 2_000_000_000  # one protobuf message holds 2 GiB
 TOLERANCE = 1e-3  # of the largest Q-value; rounding in float32 stays far below it
 
 
-def export(policy: TrainedPolicy, file: str | Path) -> float:
-    """Writes the model once ONNX Runtime has agreed with the policy, and returns their largest difference."""
+def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None = None) -> float:
+    """Writes the model once ONNX Runtime has agreed with the policy, and returns their largest difference.
+
+    `action_mask` says whether the model has that optional input. By default it has, if `may_have_masks`.
+    """
     path = output_path(file, ".onnx")
+    if not isinstance(policy.learned, QPolicy):
+        raise UserError(f"An ONNX file gives Q-values, and a {policy.config.algo} policy has none. Use qcade.load.")
     require_extra("export", "Export", "onnx", "onnxscript", "onnxruntime")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use to its makers
     import onnx
 
+    from qcade.onnx.masks import add_mask_input
     from qcade.onnx.tables import table_model
 
     if sum(array.nbytes for array in policy.arrays().values()) > LARGEST_MODEL:
@@ -40,10 +50,27 @@ def export(policy: TrainedPolicy, file: str | Path) -> float:
             from qcade.onnx.networks import network_model
 
             model = network_model(policy.learned, sample_observations(policy.spaces, 2))  # type: ignore[arg-type]
+        if may_have_masks(policy) if action_mask is None else action_mask:
+            add_mask_input(model.graph, policy.spaces.actions)
         onnx.helper.set_model_props(model, _metadata(policy))
         difference = _verify(model, policy)
         onnx.save(model, partial)
     return difference
+
+
+def may_have_masks(policy: TrainedPolicy) -> bool:
+    """A user's environment may show its first mask at any step. Gymnasium's own show one from the start, or never."""
+    if is_own_code(policy.config.env):
+        return True
+    try:
+        task = policy.task
+    except UserError:  # it is not installed, or not registered, here
+        return True
+    if task.family == "atari":
+        return False
+    with task.make() as env:
+        stock, info = package_of(type(env.unwrapped)) == "gymnasium", env.reset(seed=0)[1]
+    return not stock or "action_mask" in info
 
 
 def sample_observations(spaces: Spaces, count: int) -> np.ndarray:
@@ -59,23 +86,24 @@ def sample_observations(spaces: Spaces, count: int) -> np.ndarray:
 def _verify(model: "onnx.ModelProto", policy: TrainedPolicy) -> float:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     differences = []
     for count in (1, 5):
         observations = sample_observations(policy.spaces, count)
         theirs, ours = session.run(None, {"observations": observations})[0], policy.q_batch(observations)
-        offered = np.isfinite(ours)
-        slack = TOLERANCE * abs(ours[offered]).max(initial=1e-3)
+        legal = np.isfinite(ours)
+        slack = TOLERANCE * abs(ours[legal]).max(initial=1e-3)
         if theirs.shape != ours.shape or not np.allclose(theirs, ours, rtol=0, atol=slack):
             raise RunError("The ONNX model's Q-values differ from the policy's, so no file was written.")
-        differences.append(abs(theirs[offered] - ours[offered]).max(initial=0))
+        differences.append(abs(theirs[legal] - ours[legal]).max(initial=0))
     return float(max(differences))
 
 
 def _metadata(policy: TrainedPolicy) -> dict[str, str]:
     config, spaces = policy.config, policy.spaces
-    about = {
-        "env_kwargs": json.dumps(config.env_kwargs),
+    metadata = {
+        "env_kwargs": json.dumps(redact(config.env_kwargs)),
         "algo": config.algo,
         "checkpoint": policy.checkpoint,
         "step": policy.step,
@@ -83,22 +111,23 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
         "observation_dtype": spaces.dtype,
         "preprocessing": _preprocessing(spaces),
         "first_action": spaces.first_action,
-        "action": "argmax(q_values) + first_action; -inf marks an action known not to be on offer",
+        "action": "argmax(q_values) + first_action; -inf marks an action that is illegal",
         "eval_epsilon": config.eval_epsilon,
-        **_about_environment(policy),
+        **_environment_metadata(policy),
     }
-    return {key: str(value) for key, value in about.items()}
+    return {key: str(value) for key, value in metadata.items()}
 
 
-def _about_environment(policy: TrainedPolicy) -> dict[str, str]:
+def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
     try:
         task = policy.task
     except UserError:  # own code that was not handed back, or a missing package: the model needs neither
-        return {"env": Path(policy.config.env).name}
+        return {"env": Path(redact_location(policy.config.env)).name}
     with task.make() as env:
         names = json.dumps(action_names(task, env), ensure_ascii=False)
     preprocessing = task.preprocessing or _preprocessing(task.spaces)
-    return {"env": task.name, "protocol": task.protocol, "action_names": names, "preprocessing": preprocessing}
+    name = redact_location(task.name)
+    return {"env": name, "protocol": task.protocol, "action_names": names, "preprocessing": preprocessing}
 
 
 def _preprocessing(spaces: Spaces) -> str:

@@ -13,7 +13,7 @@ from onnxscript import ir
 from torch import Tensor, nn
 
 from dqn.policy import NetworkPolicy
-from qcade.onnx.tables import BATCH, INPUT, OPSET, OUTPUT, add_masks
+from qcade.onnx.tables import BATCH, INPUT, OPSET, OUTPUT, add_known_masks
 from qcade_core.errors import UserError
 
 
@@ -25,7 +25,7 @@ def network_model(policy: NetworkPolicy, example: np.ndarray) -> onnx.ModelProto
                 _QValues(policy.network).eval(),
                 (torch.from_numpy(example),),
                 input_names=[INPUT],
-                output_names=[OUTPUT if policy.offered is None else "unmasked"],
+                output_names=[OUTPUT],
                 dynamic_shapes=({0: BATCH},),
                 opset_version=OPSET,
                 dynamo=True,
@@ -39,7 +39,7 @@ def network_model(policy: NetworkPolicy, example: np.ndarray) -> onnx.ModelProto
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     model = program.model_proto
     if policy.offered is not None:
-        add_masks(model.graph, policy.spaces, policy.offered)
+        add_known_masks(model.graph, policy.spaces, policy.offered)
     return model
 
 

@@ -1,4 +1,4 @@
-"""Look-ups by discrete observation, as ONNX: a table of Q-values, or a network's action masks."""
+"""Look-ups by discrete observation, as ONNX: a table of Q-values, or the action masks that a network has seen."""
 
 import math
 
@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from qcade_core.task import Spaces
 
 OPSET = 18
-INPUT, OUTPUT, BATCH = "observations", "q_values", "batch"
+INPUT, MASK, OUTPUT, BATCH = "observations", "action_mask", "q_values", "batch"
 
 
 def table_model(spaces: Spaces, table: np.ndarray) -> onnx.ModelProto:
@@ -25,12 +25,20 @@ def table_model(spaces: Spaces, table: np.ndarray) -> onnx.ModelProto:
     return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="qcade")
 
 
-def add_masks(graph: onnx.GraphProto, spaces: Spaces, offered: np.ndarray) -> None:
-    """Gives the graph a new output, which is −inf for the actions that are not on offer."""
-    _add_lookup(graph, spaces, offered.astype(bool), "lookup.offered")
+def add_known_masks(graph: onnx.GraphProto, spaces: Spaces, action_masks: np.ndarray) -> None:
+    """Makes the output −inf for the actions that `action_masks` [states, actions] marks illegal."""
+    q = detach_output(graph, "lookup.q")
+    _add_lookup(graph, spaces, action_masks.astype(bool), "lookup.legal")
     graph.initializer.append(numpy_helper.from_array(np.array(-np.inf, np.float32), "lookup.never"))
-    graph.node.append(helper.make_node("Where", ["lookup.offered", graph.output[0].name, "lookup.never"], [OUTPUT]))
-    graph.output[0].name = OUTPUT
+    graph.node.append(helper.make_node("Where", ["lookup.legal", q, "lookup.never"], [OUTPUT]))
+
+
+def detach_output(graph: onnx.GraphProto, name: str) -> str:
+    """Renames the Q-values so far, so that a further node can be the output."""
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name if old == OUTPUT else old for old in names]
+    return name
 
 
 def _add_lookup(graph: onnx.GraphProto, spaces: Spaces, table: np.ndarray, output: str) -> None:

@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import os
+import re
+import types
 from pathlib import Path
 
 import gymnasium as gym
@@ -15,7 +17,7 @@ import qcade
 from qcade.onnx.exporting import export
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-onnxruntime = pytest.importorskip("onnxruntime")
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
 PARTS = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Discrete(4, start=10)])
 VECTOR = spaces.Box(-3, 9, (2, 3))
@@ -89,7 +91,7 @@ def test_every_head_and_torso(tmp_path, space, settings):
     policy, session = exported(tmp_path, space, steps=28, centre_inputs=True, **TINY, **settings)
     assert np.ptp(assert_matches(policy, session, space), axis=0).max() > 1e-4
     assert sorted(file.name for file in tmp_path.iterdir()) == ["policy.onnx", "run"]
-    assert b"network.py" not in (tmp_path / "policy.onnx").read_bytes()
+    assert str(Path(qcade.__file__).parents[1]).encode() not in (tmp_path / "policy.onnx").read_bytes()
 
 
 @pytest.mark.parametrize("settings", [TINY, {"algo": "q-learning"}], ids=["network", "table"])
@@ -100,6 +102,48 @@ def test_tuples_offsets_and_masks(tmp_path, settings):
     for outside in ([-2, 10], [0, 14], [0, 9]):
         with pytest.raises(Exception, match="out of data bounds"):
             session.run(None, {"observations": np.array([outside])})
+
+
+@pytest.mark.parametrize(("space", "settings"), [(VECTOR, TINY), (PARTS, TINY), (PARTS, {"algo": "q-learning"})])
+def test_given_a_mask_the_argmax_is_the_policys_legal_action(tmp_path, space, settings):
+    policy, session = exported(tmp_path, space, steps=200, **settings)
+    onnx.checker.check_model(tmp_path / "policy.onnx", full_check=True)
+    masks = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1], [1, 0, 1], [0, 1, 1], [1, 1, 1]] * 5, bool)
+    observations = [space.sample() for _ in masks]
+    (q,) = session.run(None, {"observations": np.array(observations), "action_mask": masks})
+    assert np.array_equal(np.isfinite(q), masks)
+    assert (q.argmax(1) + 1).tolist() == list(map(policy.act, observations, masks))
+
+
+def test_the_mask_is_an_input_where_the_environment_may_have_one(cli):
+    for env, flags, count in (("FrozenLake-v1", [], 1), ("Taxi-v4", [], 2), ("Taxi-v4", ["--no-action-mask"], 1)):
+        run = qcade.train(env, steps=10, eval_episodes=0, compiled=False, quiet=True)
+        assert ("action_mask" in cli("export", run.path, "a.onnx", *flags)[1]) == (count == 2)
+        assert len(onnxruntime.InferenceSession("a.onnx").get_inputs()) == count
+
+
+def test_no_secret_reaches_the_file(tmp_path):
+    def make(**arguments):
+        return Noise(PARTS)
+
+    arguments = {"size": 5, "token": "abc123", "db": {"at": "postgres://ann:swordfish@db"}, "file": "/home/annabel/a"}
+    run = qcade.train(make, env_kwargs=arguments, steps=20, eval_episodes=0, out=tmp_path / "run", quiet=True)
+    for env in (None, make):
+        export(qcade.load(run, env=env), tmp_path / "a.onnx")
+        content = (tmp_path / "a.onnx").read_bytes()
+        assert b'"size": 5' in content and not re.search(b"abc123|swordfish|annabel", content)
+
+
+def test_the_docs_samples_run_with_telemetry_off(cli, monkeypatch):
+    for env, name in (("FrozenLake-v1", "Pong"), ("Taxi-v4", "Taxi-v4")):
+        qcade.train(env, steps=10, eval_episodes=0, compiled=False, out=f"runs/{name}-1", quiet=True)
+    cli("export", "runs/Pong-1", "pong.onnx"), cli("export", "runs/Taxi-v4-1", "taxi.onnx")
+    docs = (Path(__file__).parents[3] / "docs/export.md").read_text(encoding="utf-8")
+    plain, masked, _ = re.findall(r"```python\n(.*?)```", docs, re.DOTALL)
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    exec(plain + masked, scope := {})
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and plain.index("TELEMETRY") < plain.index("onnxruntime")
+    assert scope["info"]["action_mask"][scope["action"]]
 
 
 def test_the_users_own_torso(tmp_path):
@@ -121,10 +165,10 @@ def test_command_writes_a_table_exactly(cli):
     policy = qcade.load(qcade.train("mario", steps=2000, eval_episodes=1, out="run", quiet=True))
     status, out, _ = cli("export", "run", "new/table.onnx")
     session = onnxruntime.InferenceSession("new/table.onnx")
-    about = session.get_modelmeta().custom_metadata_map
+    metadata = session.get_modelmeta().custom_metadata_map
     assert status == 0 and "best checkpoint" in out
-    assert (about["env"], about["protocol"]) == ("mario", policy.task.protocol) and about["preprocessing"]
-    assert json.loads(about["action_names"]) == list(policy.make_env().unwrapped.mdp.actions)
+    assert (metadata["env"], metadata["protocol"]) == ("mario", policy.task.protocol) and metadata["preprocessing"]
+    assert json.loads(metadata["action_names"]) == list(policy.make_env().unwrapped.mdp.actions)
     states = np.arange(policy.spaces.states)
     np.testing.assert_array_equal(session.run(None, {"observations": states})[0], policy.learned.table)
 
@@ -136,5 +180,8 @@ def test_mistakes_write_nothing(cli, monkeypatch):
         export(policy, "a.onnx")
     assert ".onnx" in cli("export", "run", "run/config.toml")[2]
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert 'pip install ".[export]"' in cli("export", "run", "a.onnx")[2]
+    assert "[export]" in cli("export", "run", "a.onnx")[2]
+    policy.learned = types.SimpleNamespace()
+    with pytest.raises(qcade.UserError, match="policy has none"):
+        export(policy, "a.onnx")
     assert [path.name for path in Path().iterdir()] == ["run"]
