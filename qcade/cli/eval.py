@@ -4,11 +4,13 @@ import argparse
 import dataclasses
 import json
 
+from qcade.runs.action_names import action_names
 from qcade.runs.loading import load
 from qcade.runs.scoring import rules
-from qcade.video.film import film, video_path
+from qcade.video.film import film, rendering_env, video_path
+from qcade.video.q_panel import QPanel
 from qcade_core.errors import UserError
-from qcade_core.evaluation import Evaluation, evaluate
+from qcade_core.evaluation import Episode, Evaluation, evaluate
 from qcade_core.progress import printable
 
 
@@ -35,7 +37,10 @@ def run(args: argparse.Namespace) -> int:
     episodes, seed, epsilon = rules(policy, args.episodes, args.seed, args.epsilon)
     task = policy.task
     if video:
-        shown = film(policy.learned, task, video, seed, epsilon, q_panel=args.q_panel, seconds=args.video_seconds)
+        with rendering_env(task) as env:
+            panel = QPanel(policy.learned, action_names(task, env)) if args.q_panel else None
+            shown = Episode(env, task.spaces, seed, epsilon)
+            film(policy, shown, video, panel, args.video_seconds)
         rest = evaluate(policy, task, episodes - 1, seed + 1, epsilon)
         result = Evaluation(
             [shown.score, *rest.returns], [shown.length, *rest.lengths], [shown.truncated, *rest.truncated]
@@ -43,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         result = evaluate(policy, task, episodes, seed, epsilon)
     if args.json:
-        about = {
+        metadata = {
             "env": task.name,
             "protocol": task.protocol,
             "checkpoint": policy.checkpoint,
@@ -51,15 +56,15 @@ def run(args: argparse.Namespace) -> int:
             **({"video": str(video)} if video else {}),
         }
         scores = {"mean": result.mean, "std": result.std, **dataclasses.asdict(result)}
-        print(json.dumps(about | {"seed": seed, "epsilon": epsilon} | scores))
+        print(json.dumps(metadata | {"seed": seed, "epsilon": epsilon} | scores))
         return 0
-    cut = sum(result.truncated)
+    truncated = sum(result.truncated)
     print(printable(f"{task.name} ({task.protocol}), ε = {epsilon:g}"))
     print(f"The {policy.checkpoint} checkpoint, from step {policy.step:,}")
     print(
         f"Score {result.mean:,.6g} ± {result.std:,.3g} over {episodes} episodes, "
         f"from {min(result.returns):,.6g} to {max(result.returns):,.6g}"
-        + (f"; {cut} truncated at the time limit" if cut else "")
+        + (f"; {truncated} truncated at the time limit" if truncated else "")
     )
     if video:
         print(printable(f"{video} shows the first episode, which scored {result.returns[0]:,.6g}."))

@@ -2,20 +2,20 @@
 
 import contextlib
 import itertools
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from qcade.runs.action_names import action_names
 from qcade.video.gif import write_gif
 from qcade.video.q_panel import QPanel
 from qcade_core.errors import UserError, missing_extra, require_extra
 from qcade_core.evaluation import Episode, choose_actions
-from qcade_core.policy import Policy, QPolicy
+from qcade_core.policy import Policy
 from qcade_core.storage.outputs import output_path, replacing
 from qcade_core.task import Task
 
@@ -31,29 +31,20 @@ def video_path(file: str | Path) -> Path:
 
 
 def film(
-    policy: Policy,
-    task: Task,
-    path: Path,
-    seed: int,
-    epsilon: float,
-    *,
-    q_panel: bool = False,
-    seconds: float | None = None,
-) -> Episode:
-    """Plays the whole episode that `evaluate` plays with this seed. Films it, or its first `seconds`."""
-    with replacing(path) as partial, rendering_env(task) as env:
-        episode, fps = Episode(env, task.spaces, seed, epsilon), frame_rate(env)
-        steps = play(policy, episode)
-        filmed = itertools.islice(steps, max(1, round(seconds * fps)) if seconds else None)
-        frames = _frames(policy, episode, filmed, QPanel(action_names(task, env)) if q_panel else None)
+    policy: Policy, episode: Episode, path: Path, panel: QPanel | None = None, seconds: float | None = None
+) -> None:
+    """Plays the episode, whose environment is a `rendering_env`, to its end. Films it, or its first `seconds`."""
+    fps, steps = frame_rate(episode.env), play(policy, episode)
+    filmed = itertools.islice(steps, max(1, round(seconds * fps)) if seconds else None)
+    frames = map(np.asarray, pictures(episode, filmed, panel))
+    with replacing(path) as partial:
         if partial.suffix == ".gif":
             with partial.open("wb") as file:
                 write_gif(file, frames, fps)
         else:
             _write_mp4(partial, frames, fps)
-        for _ in steps:
-            pass
-    return episode
+    for _ in steps:
+        pass
 
 
 def play(policy: Policy, episode: Episode) -> Iterator[None]:
@@ -97,17 +88,16 @@ def screen(env: gym.Env) -> Image.Image:
     return Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")
 
 
-def _frames(policy: Policy, episode: Episode, steps: Iterator[None], panel: QPanel | None) -> Iterator[np.ndarray]:
+def pictures(episode: Episode, steps: Iterable[None], panel: QPanel | None) -> Iterator[Image.Image]:
+    """One for each pause in `steps`, all of one size."""
     size = None
     for _ in steps:
         image = screen(episode.env)
         if size is None:
-            zoom = -(-LEAST_SIDE // max(image.size))
+            zoom = math.ceil(LEAST_SIDE / max(image.size))
             size = (zoom * image.width, zoom * image.height)
         image = image.resize(size, Image.Resampling.NEAREST)
-        if panel and isinstance(policy, QPolicy):
-            image = panel.beside(image, None if episode.done else policy.q_values(episode.observation), episode)
-        yield np.asarray(image)
+        yield panel.beside(image, episode) if panel else image
 
 
 def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:

@@ -6,7 +6,9 @@ import functools
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from qcade_core.errors import UserError
 from qcade_core.evaluation import Episode
+from qcade_core.policy import Policy, QPolicy
 
 WIDTH, LEAST_HEIGHT, MARGIN, CHART_HEIGHT = 280, 400, 12, 80
 BAR_LEFT, BAR_WIDTH = 118, 90
@@ -16,19 +18,21 @@ PAPER, INK, FAINT, ACCENT = (18, 22, 30), (226, 232, 240), (110, 122, 142), (250
 
 
 class QPanel:
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, policy: Policy, names: list[str]) -> None:
+        if not isinstance(policy, QPolicy):
+            raise UserError("This policy has no Q-values to show. Leave out --q-panel.")
+        self._policy = policy
         self._names = [" ".join(name.split())[:LONGEST_NAME] for name in names]
         self._q = np.full(len(names), -np.inf)
         self._values: collections.deque[float] = collections.deque(maxlen=HISTORY)
         self._spreads: collections.deque[float] = collections.deque(maxlen=HISTORY)
 
-    def beside(self, screen: Image.Image, q: np.ndarray | None, episode: Episode) -> Image.Image:
-        """`q` is None in the final state, which keeps the last decision in view."""
-        if q is not None:
-            self._q = np.where(episode.info.get("action_mask", 1), q, -np.inf)
-            if len(offered := self._q[np.isfinite(self._q)]):
-                self._values.append(float(offered.max()))
-                self._spreads.append(float(np.ptp(offered)))
+    def beside(self, screen: Image.Image, episode: Episode) -> Image.Image:
+        if not episode.done:  # the final state keeps the last decision in view
+            self._q = np.where(episode.info.get("action_mask", 1), self._policy.q_values(episode.observation), -np.inf)
+            if len(legal := self._q[np.isfinite(self._q)]):
+                self._values.append(float(legal.max()))
+                self._spreads.append(float(np.ptp(legal)))
         height = max(screen.height, LEAST_HEIGHT)
         panel = Image.new("RGB", (WIDTH, height), PAPER)
         _write(panel, MARGIN, 18, f"score {episode.score:,.6g}", INK)
@@ -48,12 +52,12 @@ class QPanel:
         worst, spread = q[np.isfinite(q)].min(initial=np.inf), max(self._spreads, default=0) or 1
         pitch = min(32, (bottom - top) // len(shown))
         for row, action in enumerate(shown):
-            y, offered = top + pitch * row + pitch // 2, np.isfinite(q[action])
-            greedy = offered and action == q.argmax()
-            ink = ACCENT if greedy else INK if offered else FAINT
+            y, legal = top + pitch * row + pitch // 2, np.isfinite(q[action])
+            greedy = legal and action == q.argmax()
+            ink = ACCENT if greedy else INK if legal else FAINT
             _write(panel, MARGIN, y, self._names[action], ink)
-            _write(panel, WIDTH - MARGIN, y, _number(q[action]) if offered else "-", ink, right=True)
-            if offered:
+            _write(panel, WIDTH - MARGIN, y, _number(q[action]) if legal else "-", ink, right=True)
+            if legal:
                 end = BAR_LEFT + 1 + BAR_WIDTH * (q[action] - worst) / spread
                 draw.rectangle((BAR_LEFT, y - pitch // 4, end, y + pitch // 4), ACCENT if greedy else FAINT)
 
@@ -79,7 +83,8 @@ def _number(value: float) -> str:
 
 def _write(panel: Image.Image, x: int, y: int, text: str, ink: tuple[int, int, int], *, right: bool = False) -> None:
     glyphs = [_glyph(character) for character in text]
-    x -= right * sum(glyph.width for glyph in glyphs)
+    if right:
+        x -= sum(glyph.width for glyph in glyphs)
     for glyph in glyphs:
         panel.paste(ink, (x, y - glyph.height // 2), glyph)
         x += glyph.width

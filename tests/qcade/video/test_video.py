@@ -16,10 +16,11 @@ from qcade.runs.action_names import action_names
 from qcade.runs.configuration import plan_run
 from qcade.video import q_panel
 from qcade.video.clips import evaluation_clip
-from qcade.video.film import film
+from qcade.video.film import film, rendering_env
 from qcade.video.gif import write_gif
-from qcade_core.evaluation import evaluate
-from qcade_core.policy import QPolicy
+from qcade.video.q_panel import QPanel
+from qcade_core.evaluation import Episode, evaluate
+from qcade_core.policy import Policy, QPolicy
 
 
 class Fixed(QPolicy):
@@ -59,6 +60,13 @@ def player(env, **flags):
     return Fixed(plan.task.spaces), plan.task, plan.config
 
 
+def filmed(policy, task, path, seed, epsilon, q_panel=False, seconds=None):
+    with rendering_env(task) as env:
+        episode = Episode(env, task.spaces, seed, epsilon)
+        film(policy, episode, path, QPanel(policy, action_names(task, env)) if q_panel else None, seconds)
+    return episode
+
+
 def read_gif(file):
     with Image.open(file) as gif:
         shown = [(np.array(frame.convert("RGB")), frame.info["duration"]) for frame in ImageSequence.Iterator(gif)]
@@ -87,19 +95,39 @@ def test_gif_drops_frames_that_browsers_would_slow_down():
 def test_mp4_has_every_frame_at_the_true_rate(tmp_path):
     ffmpeg = pytest.importorskip("imageio_ffmpeg")
     policy, task, _ = player(Lamp)
-    episode = film(policy, task, tmp_path / "-a b.mp4", 0, 0)
-    about, *frames = ffmpeg.read_frames(str(tmp_path / "-a b.mp4"))
-    assert (about["fps"], about["size"], episode.score) == (10, (406, 316), 120)
+    episode = filmed(policy, task, tmp_path / "-a b.mp4", 0, 0)
+    metadata, *frames = ffmpeg.read_frames(str(tmp_path / "-a b.mp4"))
+    assert (metadata["fps"], metadata["size"], episode.score) == (10, (406, 316), 120)
     np.testing.assert_allclose([frame[0] for frame in frames], np.arange(21) * 10, atol=3)
 
 
 def test_atari_is_in_colour_and_is_the_scored_game(tmp_path):
     policy, task, _ = player("ALE/MsPacman-v5", max_episode_steps=110, preset="laptop")
-    episode = film(policy, task, tmp_path / "game.gif", 3, 0.5, q_panel=True, seconds=1)
+    episode = filmed(policy, task, tmp_path / "game.gif", 3, 0.5, q_panel=True, seconds=1)
     frames, delays = read_gif(tmp_path / "game.gif")
     assert 0 < episode.score == evaluate(policy, task, 1, 3, 0.5).mean
     assert (len(frames), sum(delays), frames[0].shape) == (15, 1000, (420, 320 + q_panel.WIDTH, 3))
     assert np.ptp(frames[-1][:, :320], axis=2).max() > 100
+
+
+@pytest.mark.parametrize(("game", "rows"), [("AirRaid", 250), ("Carnival", 214)])
+def test_tall_screens_keep_their_shape(tmp_path, game, rows):
+    policy, task, _ = player(game, max_episode_steps=2, preset="laptop")
+    filmed(policy, task, tmp_path / "game.gif", 0, 0)
+    assert read_gif(tmp_path / "game.gif")[0][0].shape == (2 * rows, 2 * 160, 3)
+
+
+def test_a_policy_without_q_values_is_filmed_but_has_no_panel(tmp_path):
+    class Rule(Policy):
+        arrays = dict
+
+        def act_batch(self, observations, action_masks):
+            return np.zeros(len(observations), int)
+
+    task = player(Lamp)[1]
+    assert filmed(Rule(task.spaces), task, tmp_path / "a.gif", 0, 0).score == 100
+    with pytest.raises(qcade.UserError, match="no Q-values"):
+        filmed(Rule(task.spaces), task, tmp_path / "b.gif", 0, 0, q_panel=True)
 
 
 def test_actions_have_their_names():
@@ -113,15 +141,15 @@ def test_filming_changes_no_score_and_a_play_loop_scores_the_same(cli):
     scoring = ["eval", "run", "--episodes", 4, "--seed", 7, "--json"]
     for epsilon in (0.6, 0):
         plain = json.loads(cli(*scoring, "--epsilon", epsilon)[1])
-        filmed = cli(*scoring, "--epsilon", epsilon, "--video", "a.gif", "--q-panel", "--video-seconds", 2)[1]
-        assert json.loads(filmed) == plain | {"video": "a.gif"}
+        shown = cli(*scoring, "--epsilon", epsilon, "--video", "a.gif", "--q-panel", "--video-seconds", 2)[1]
+        assert json.loads(shown) == plain | {"video": "a.gif"}
 
     policy = qcade.load("run")
-    env, score, over = policy.make_env(), 0, False
+    env, score, done = policy.make_env(), 0, False
     observation, info = env.reset(seed=7)
-    while not over:
-        observation, reward, ended, cut, info = env.step(policy.act(observation, info.get("action_mask")))
-        score, over = score + reward, ended or cut
+    while not done:
+        observation, reward, terminated, truncated, info = env.step(policy.act(observation, info.get("action_mask")))
+        score, done = score + reward, terminated or truncated
     assert score == plain["returns"][0]
 
 
@@ -129,14 +157,14 @@ def test_a_failed_film_leaves_the_old_file(tmp_path):
     policy, task, _ = player(Lamp, env_kwargs={"breaks_at": 5})
     (path := tmp_path / "old.gif").write_text("old")
     with pytest.raises(RuntimeError, match="broke"):
-        film(policy, task, path, 0, 0)
+        filmed(policy, task, path, 0, 0)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
 def test_an_environment_that_cannot_draw_is_refused(tmp_path):
     policy, task, config = player(lambda: Lamp())
     with pytest.raises(qcade.UserError, match="cannot be filmed"):
-        film(policy, task, tmp_path / "a.gif", 0, 0)
+        filmed(policy, task, tmp_path / "a.gif", 0, 0)
     assert evaluation_clip(policy, task, config) is None
 
 
@@ -144,7 +172,7 @@ def test_an_environment_that_cannot_draw_is_refused(tmp_path):
     ("arguments", "words"),
     [
         (["--video", "a.avi"], ".mp4 or .gif"),
-        (["--video", "a.mp4"], 'pip install ".[video]"'),
+        (["--video", "a.mp4"], "[video]"),
         (["--q-panel"], "--video"),
         (["--video", "a.gif", "--video-seconds", "nan"], "above 0"),
     ],
