@@ -18,12 +18,13 @@ from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import find_game, is_csv, is_own_code
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.redaction import redact_location, redacted_pairs
 from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
 from tabular.learning.config import TabularConfig
 
-INCIDENTAL = provenance.MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
+INCIDENTAL = MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
 UNRECORDED = {"qcade": "unrecorded"}  # what made a run from before provenance.json
 LARGEST_NUMBER = 1e100  # so that sums and squares stay finite
 

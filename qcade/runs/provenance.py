@@ -23,8 +23,6 @@ from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
 
 PACKAGES = ("qcade", "torch", "ale-py", "gymnasium", "numpy")
-# Where and how fast a run goes, not what it learns.
-MACHINE_SETTINGS = {"device", "cores", "torch_threads", "sparse_pixels", "cuda_graphs", "checkpoint_minutes"}
 ROUTINE_WRAPPERS = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
 LARGEST_FILE = 2**24
 
