@@ -55,11 +55,8 @@ def describe(task: Task, env: object, code: UserCode) -> Provenance:
     return Provenance(task.name, task.protocol, versions, environment, digests)
 
 
-def record(folder: RunFolder, now: Provenance, step: int, log: Log) -> bool:
-    """Notes that `now` holds from `step` on, and says what a resume has changed.
-
-    Returns whether the environment has, in which case earlier scores cannot be compared with later ones.
-    """
+def record(folder: RunFolder, now: Provenance, step: int, log: Log) -> None:
+    """Notes that `now` holds from `step` on, and says what a resume has changed."""
     try:
         stages = [stage for stage in read(folder) if stage.step < step]
     except UserError as error:
@@ -72,7 +69,6 @@ def record(folder: RunFolder, now: Provenance, step: int, log: Log) -> bool:
     if changed or not stages:
         stages.append(dataclasses.replace(now, step=step))
     write_atomically(_file(folder), json.dumps(list(map(dataclasses.asdict, stages)), indent=1).encode())
-    return before.environment != now.environment
 
 
 def read(folder: RunFolder) -> list[Provenance]:

@@ -166,8 +166,8 @@ def test_a_resume_records_what_changed(tmp_path):
     upgraded = dataclasses.replace(first, versions=first.versions | {"qcade": "99"})
     moved = dataclasses.replace(upgraded, environment={"env.code": "1"})
     assert provenance.read(folder) == []
-    steps = [(first, 0), (first, 10), (upgraded, 20), (moved, 30)]
-    assert [provenance.record(folder, *step, said.append) for step in steps] == [False, False, False, True]
+    for made_by, step in ((first, 0), (first, 10), (upgraded, 20), (moved, 30)):
+        provenance.record(folder, made_by, step, said.append)
     assert [stage.step for stage in provenance.read(folder)] == [0, 20, 30]
     assert len(said) == 2 and ": qcade." in said[0] and ": env.code." in said[1]
 
