@@ -7,6 +7,7 @@ import math
 import os
 import socket
 import time
+import urllib.parse
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from qcade_core.errors import UserError
 Command = Callable[[list[str]], int]  # the `qcade` command: from its arguments to its exit status
 
 RETRIES = 5
+CONNECT_SECONDS = 20
 LOCK_SECONDS = 180  # NFS frees a dead node's locks only when its lease ends, by default after 90 s
 
 
@@ -112,10 +114,13 @@ def _wait_for_lock(job: Job) -> None:
 
 
 def _connect(address: str) -> None:
-    import ray
-
     try:
+        server = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+        if server.port:  # Ray would keep trying a wrong address for minutes
+            socket.create_connection((server.hostname, server.port), CONNECT_SECONDS).close()
+        import ray
+
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, ValueError, RuntimeError, ImportError, ray.exceptions.RayError) as error:
+    except Exception as error:  # Ray raises many kinds, some of its own
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise UserError(f"Cannot join Ray at {address}: {reason}. Check the address, or use --ray local.") from None

@@ -6,10 +6,12 @@ import importlib.util
 import ipaddress
 import os
 import signal
+import socket
 import sys
 import time
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -17,6 +19,7 @@ import pytest
 
 import qcade
 from qcade.sweep import cluster, private_ray
+from qcade.sweep.shares import Resources
 from qcade_core.storage.run_folder import RunFolder
 from tests.qcade.sweep.test_sweep import WALK, has_logged, outcome, plan, sweeping, wait_until
 
@@ -36,8 +39,8 @@ def assert_private(processes):
         with contextlib.suppress(psutil.NoSuchProcess):
             sockets += process.net_connections("inet")
             commands += process.cmdline()
-    assert any(socket.status == psutil.CONN_LISTEN for socket in sockets)
-    assert all(is_loopback(end) for socket in sockets for end in (socket.laddr, socket.raddr) if end)
+    assert any(one.status == psutil.CONN_LISTEN for one in sockets)
+    assert all(is_loopback(end) for one in sockets for end in (one.laddr, one.raddr) if end)
     assert not any(word.endswith("dashboard.py") for word in commands)  # it would probe for cloud metadata
 
 
@@ -124,5 +127,26 @@ def test_the_guards_refuse_a_ray_that_they_cannot_vouch_for(monkeypatch):
 def test_the_guards_drop_settings_for_another_cluster(monkeypatch):
     monkeypatch.setattr(os, "environ", {"RAY_REDIS_ADDRESS": "redis:1", "RAY_USE_TLS": "1", "RAY_TMPDIR": "here"})
     monkeypatch.setattr(private_ray.mock, "patch", contextlib.nullcontext)
+    monkeypatch.delitem(sys.modules, "ray", raising=False)
     with private_ray.guards():
         assert {"RAY_REDIS_ADDRESS", "RAY_USE_TLS", "RAY_TMPDIR"} & os.environ.keys() == {"RAY_TMPDIR"}
+
+
+def test_an_address_where_no_ray_listens_is_refused(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", mock.Mock(__spec__=importlib.util.find_spec("ray")))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        status, _, errors = cli("sweep", "--envs", "mario", "--out", "out", "--ray", address)
+    assert status == 2 and f"Cannot join Ray at {address}" in errors
+
+
+def test_a_private_ray_keeps_to_the_memory_that_is_left(monkeypatch):
+    ray = mock.MagicMock()
+    ray.nodes.return_value = [{"Alive": True, "Resources": {"CPU": 8, "memory": 99}}]
+    ray.remote()().options().remote.side_effect = lambda *_: object()
+    ray.wait.side_effect = lambda tasks, timeout: (tasks[:1], tasks[1:])
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    (job,), runner = plan("mario"), cluster.RayRunner(None, most_memory=5)
+    assert [runner.start(job, Resources(1, 2, 0)) for _ in range(3)] == [True, True, False]
+    assert len(runner.ended(0)) == 1 and runner.start(job, Resources(1, 2, 0))

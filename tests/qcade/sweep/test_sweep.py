@@ -156,6 +156,12 @@ def test_shares_follow_cores_memory_and_gpus():
     assert (game[0].config.cores, pole[0].config.device) == (4, "cpu")
 
 
+@pytest.mark.parametrize(("device", "preset"), [("cuda", "gpu"), ("cpu", "laptop")])
+def test_default_presets_suit_the_cluster_not_this_machine(device, preset):
+    game, table = plan_jobs(["Pong", "mario"], ["0"], [], {}, {}, None, Path("out"), cluster_device=device)
+    assert (game.config.preset, game.config.device, table.config.preset) == (preset, "auto", "tabular")
+
+
 def test_the_local_runner_fills_gpus_and_never_overbooks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
