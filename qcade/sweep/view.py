@@ -4,18 +4,18 @@ import time
 from collections.abc import Collection
 from typing import Self
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from qcade.sweep.jobs import Job
-from qcade_core.progress import clock, printable
+from qcade_core.progress import Display, clock, despite_lost_output, printable
 
 SECONDS_BETWEEN_FRAMES, SECONDS_BETWEEN_LINES = 1, 60
 
 
 class SweepView:
     def __init__(self, total: int) -> None:
-        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        display = Display()
+        self.log, self._console = display.log, display.console
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
@@ -34,10 +34,8 @@ class SweepView:
 
     def __exit__(self, *_: object) -> None:
         if self._console.is_terminal:
-            self._bars.stop()
-
-    def log(self, text: str) -> None:
-        self._console.print(printable(text))
+            with despite_lost_output():
+                self._bars.stop()
 
     def ended(self, job: Job, outcome: str) -> None:
         self._ended += 1
@@ -57,7 +55,8 @@ class SweepView:
         for bar in self._bars.task_ids:
             self._bars.remove_task(bar)
         for name, share, state in rows[1 - self._console.height :]:
-            self._bars.add_task(printable(name), total=1000, completed=int(1000 * share), state=state)
+            with despite_lost_output():
+                self._bars.add_task(printable(name), total=1000, completed=int(1000 * share), state=state)
 
 
 def _is_training(job: Job) -> bool:
