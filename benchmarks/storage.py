@@ -1,8 +1,9 @@
 """What checkpoints cost, and whether memory stays flat, on Pong with 84×84 frames.
 
-    python benchmarks/storage.py --replay 1000000 --steps 1000000   # size on disk, and time spent saving
-    python benchmarks/storage.py --replay 10000 --steps 100000 --checkpoint-minutes 0.1   # memory
+    python benchmarks/storage.py --replay 1000000 --steps 1000000
+    python benchmarks/storage.py --replay 10000 --steps 100000 --checkpoint-minutes 0.1
 
+The first gives the size on disk and the time spent saving, the second memory.
 Updates are rare, so that steps come as fast as they can, which is the hardest case for saving.
 """
 

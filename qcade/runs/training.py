@@ -130,6 +130,9 @@ class _Trainer:
             log("Resuming from the start: the run was cut before its first checkpoint.")
         with writing_in(folder.path):
             provenance.record(folder, made_by, step, log)
+        scored_in = [stage.environment for stage in provenance.read(folder) if stage.step < state.evaluated_step]
+        if scored_in and scored_in[-1] != made_by.environment:
+            state.evaluated_score = None
         return self._run(config, task, learner, folder, state, best)
 
     def _stored_best(self, folder: RunFolder, config: RunConfig, task: Task) -> Best:

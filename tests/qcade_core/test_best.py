@@ -5,6 +5,7 @@ import math
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from lever import Lever, raising, train
@@ -44,6 +45,13 @@ def test_best_must_earn_its_score_again_in_a_changed_environment(pay, score, mon
     monkeypatch.setattr(Lever, "pay", pay)
     assert train(steps=8000).score == pytest.approx(score)
     assert default() == ("best", 8000)
+
+
+def test_a_best_from_another_environment_is_left_behind_at_once():
+    train()
+    with pytest.raises(ValueError):
+        qcade.train(lambda: gym.Wrapper(Lever()), resume="run", steps=2000, callback=raising(ValueError()))
+    assert default() == ("last", 1100)
 
 
 def test_a_better_best_survives_a_resume(monkeypatch):

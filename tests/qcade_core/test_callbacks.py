@@ -1,10 +1,13 @@
 """`callback=`, the numbers in `info`, and what other tools see of a run."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from lever import raising, train
 from tensorboard.summary.writer import event_file_writer
-from toys import last, metrics
+from toys import ROOT, last, metrics
 
 import qcade
 from qcade_core.learner import Episodes
@@ -78,3 +81,13 @@ def test_events_go_through_the_writer_that_trackers_replace(monkeypatch):
     monkeypatch.setattr(event_file_writer, "EventFileWriter", Watched)
     train()
     assert {"settings", "eval/mean_reward"} <= tags
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_the_documented_examples_run(number, monkeypatch):
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/callbacks.md").read_text("utf-8"), re.DOTALL)[number]
+    for name, value in {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}.items():
+        monkeypatch.setenv(name, value)
+    pytest.importorskip(example.split()[1])
+    exec(example, {})
+    assert qcade.load(next(Path("runs").iterdir())).step > 0

@@ -110,6 +110,7 @@ def test_a_stored_module_is_imported_only_when_the_user_names_it(run, cli, tmp_p
     assert sys.modules.pop("strangers_code")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="making a link takes a privilege")
 @pytest.mark.parametrize("name", ["metrics.jsonl", "replay", "run.lock"])
 def test_links_out_of_the_folder_are_refused(name, run, cli, tmp_path):
     shutil.move(run / name, tmp_path / "outside")
