@@ -185,7 +185,7 @@ def prove(settings, seed=0):
     spread_error = 0.0
     if config.returns != "scalar":
         with torch.no_grad():
-            spread = policy.network(torch.from_numpy(env.observations)).distribution().spread().numpy()
+            spread = policy.network(torch.from_numpy(env.observations)).distribution().std().numpy()
         spread_error = float(abs(spread - wanted_spread).max() / wanted_spread.max())
     q_error = float(abs(q - wanted_q).max() / np.ptp(q_star))
     return Verdict(q_error, spread_error, bool((q.argmax(1) == q_star.argmax(1)).all()))

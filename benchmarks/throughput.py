@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from results_file import keep
 
-from dqn.envs.atari import emulator
-from dqn.fast.devices import choose_device, split_threads
+from dqn.envs.atari import STEP_LIMIT, Cartridge
+from dqn.fast.devices import choose_device
+from dqn.fast.path import FastPath
 from dqn.learner import DQNLearner
 from qcade.runs.configuration import plan_run
 from qcade_core.machine import usable_cores
@@ -84,8 +85,8 @@ def training(learner):
 
 
 def measure(name, settings, seconds):
-    with learning(settings) as (plan, learner):
-        row = {"name": name, "settings": settings, "device": choose_device("auto", plan.task.spaces).type}
+    with learning(settings) as (_, learner):
+        row = {"name": name, "settings": settings, "device": choose_device("auto").type}
         keep("throughput", row | {"steps_per_second": round(per_second(training(learner), seconds), 1)})
 
 
@@ -116,21 +117,23 @@ def sb3(seconds):
 def limits(seconds):
     """The default preset, beside each of its parts alone, in steps a second."""
     with learning({}) as (plan, learner):
-        config, agent, device = plan.config, learner.agent, choose_device("auto", plan.task.spaces)
-        games = emulator("pong", config, config.num_envs, split_threads(config, plan.task, device)[1])
+        config, agent, device = plan.config, learner.agent, choose_device("auto")
+        games = Cartridge("pong", config, STEP_LIMIT).emulator(
+            config.num_envs, FastPath.choose(config, plan.task, device).emulator_threads
+        )
         games.reset(seed=0)
         actions = np.random.default_rng(0).integers
 
         def update():
             for _ in range(4):
-                errors = agent.update()
-            errors.cpu()  # or a GPU's queue would grow far past the turn
+                agent.learn_from(learner.replay)
+            agent.metrics.sums.cpu()  # or a GPU's queue would grow far past the turn
             return 4 * config.update_every
 
         parts = {
             "emulator": lambda: len(games.step(actions(6, size=config.num_envs))[0]),
             "update": update,
-            "acting": lambda: len(agent.newest_q_values()),
+            "acting": lambda: len(learner.action_values()),
             "together": training(learner),
         }
         rates = np.median(in_turns(parts.values(), seconds), axis=0)

@@ -17,12 +17,12 @@ TUNED_PRESETS = {
 
 def default_preset(config: DQNConfig, task: Task) -> str:
     if task.family == "atari":
-        return "gpu" if choose_device(config.device, task.spaces).type == "cuda" else "laptop"
+        return "gpu" if config.device == "cuda" or choose_device(config.device).type == "cuda" else "laptop"
     by_kind = {"vector": "mlp", "discrete": "one-hot", "image": "pixels"}[task.spaces.kind]
     return TUNED_PRESETS.get(task.name, by_kind) if by_kind == "mlp" else by_kind
 
 
 def needs(config: DQNConfig, task: Task) -> Needs:
     """Replay is counted even where it may end up on a GPU."""
-    memory = PROCESS_BYTES + replay_bytes(config, task.spaces, task.frame_stack, masked=False)
+    memory = PROCESS_BYTES + replay_bytes(config.replay_size, task, config.num_envs)
     return Needs(memory, network=True, heavy=task.spaces.kind == "image")

@@ -5,7 +5,7 @@ import numpy as np
 from qcade_core.learner import State
 
 
-class Explorer:
+class EpsilonGreedy:
     def __init__(self, envs: int, actions: int, longest_run: int, seed: int) -> None:
         self._random = np.random.default_rng(seed)
         self._shape = (envs, actions)
@@ -14,25 +14,28 @@ class Explorer:
         self._mean_run = float(weights @ np.arange(1, longest_run + 1) / weights.sum())
         self._held, self._steps_left = np.zeros(envs, np.int64), np.zeros(envs, np.int64)
 
-    def choose(self, q: np.ndarray | None, masks: np.ndarray | None, epsilon: float) -> np.ndarray:
-        """ε is the share of steps that explore, however long the runs are. Without `q`, all of them do."""
+    def choose(self, q: np.ndarray | None, action_masks: np.ndarray | None, epsilon: float) -> np.ndarray:
+        """Actions [envs], for values [envs, A].
+
+        ε is the share of steps that explore, however long the runs are. Without `q`, all of them do.
+        """
         envs = np.arange(self._shape[0])
-        lots = self._random.random(self._shape)
+        draws = self._random.random(self._shape)
         start, length = self._random.random((2, len(envs)))
-        if masks is not None:
-            lots[~masks] = -1
-            self._steps_left[~masks[envs, self._held]] = 0
+        if action_masks is not None:
+            draws[~action_masks] = -1
+            self._steps_left[~action_masks[envs, self._held]] = 0
         chance = 1 if q is None else epsilon / (epsilon + self._mean_run * (1 - epsilon))
         starting = (self._steps_left == 0) & (start < chance)
-        self._held = np.where(starting, lots.argmax(1), self._held)
+        self._held = np.where(starting, draws.argmax(1), self._held)
         self._steps_left = np.where(starting, np.searchsorted(self._cumulative, length) + 1, self._steps_left)
         exploring = self._steps_left > 0
         self._steps_left -= exploring
         if q is None:
             return self._held
-        if masks is not None:
-            q = np.where(masks, q, -np.inf)
-        greedy = (lots + 2 * (q == q.max(1, keepdims=True))).argmax(1)  # the lots break ties
+        if action_masks is not None:
+            q = np.where(action_masks, q, -np.inf)
+        greedy = (draws + 2 * (q == q.max(1, keepdims=True))).argmax(1)  # the draws break ties
         return np.where(exploring, self._held, greedy)
 
     def state(self) -> State:

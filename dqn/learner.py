@@ -1,100 +1,116 @@
 """The training loop: act, learn while the environments step, remember."""
 
 import contextlib
-import math
 import time
-from collections.abc import Callable
 
 import numpy as np
 import torch
 
 from dqn.agent import Agent
 from dqn.config import DQNConfig
-from dqn.envs.vector import AtariEnvironments, Environments, GymEnvironments, Step, random_observations
-from dqn.exploration import Explorer
+from dqn.custom import choose_loss
+from dqn.envs.frame_stack import FrameStack
+from dqn.envs.vector import Step, make_vector_env, random_observations
+from dqn.exploration import EpsilonGreedy
 from dqn.fast import devices
-from dqn.networks.q_network import QNetwork, blueprint
+from dqn.fast.path import FastPath
+from dqn.memory import place_replay
+from dqn.networks.q_network import QNetwork
 from dqn.networks.torsos import torso_name
-from dqn.optimizer import learning_rate
-from dqn.policy import NetworkPolicy
+from dqn.optimizer import Optimizer, learning_rate
+from dqn.policy import NetworkPolicy, mask_table
 from dqn.replay.buffer import Replay, replay_bytes
-from dqn.tensors import load_into, to_arrays
-from qcade_core.errors import RunError, UserError
-from qcade_core.learner import Episodes, State, UserCode
+from dqn.support import SupportFitter
+from dqn.tensors import load_into, tensors_of, to_arrays
+from qcade_core.errors import RunError
+from qcade_core.learner import Episodes, Log, State, UserCode
 from qcade_core.machine import gigabytes
-from qcade_core.schedules import linear
 from qcade_core.seeds import derive_seed
 from qcade_core.task import Task
 
 HELD_OUT_STATES = 128
-MOST_ACTIONS = 2**15
-LARGEST_MASK_TABLE = 10**8
 SECONDS_AT_A_TIME = 0.25
 
 
 class DQNLearner:
-    def __init__(
-        self,
-        config: DQNConfig,
-        task: Task,
-        code: UserCode | None = None,
-        log: Callable[[str], None] = print,
-    ) -> None:
-        self._config, self._spaces = config, task.spaces
+    def __init__(self, config: DQNConfig, task: Task, code: UserCode | None = None, log: Log = print) -> None:
+        self._config, self._task, code = config, task, code or {}
         self.steps, self.warmup_steps = 0, config.warmup_steps
-        self._device = device = devices.choose_device(config.device, task.spaces)
-        self._shortcuts = devices.choose_shortcuts(config, task, device)
-        self._threads = devices.split_threads(config, task, device)
-        stack = task.frame_stack
-        self._replay_bytes = replay_bytes(config, task.spaces, stack, masked=False)
-        replay_device = devices.place_replay(self._replay_bytes, self._training_bytes(), device)
+        self._refill_steps = 0  # without updates, to make up for lost replay
+        self._mid_step = False
+        loss_fn = choose_loss(config, code)
+        self._device = device = devices.choose_device(config.device)
+        self._fast = fast = FastPath.choose(config, task, device)
+        replay_device = place_replay(config, task, device)
+        with contextlib.ExitStack() as opened:
+            opened.enter_context(devices.seeded(derive_seed(config.seed, "torch"), device))
+            network = QNetwork(config, task.spaces, code.get("torso"))
+            self._held_out = random_observations(task, derive_seed(config.seed, "held out"), HELD_OUT_STATES)
+            if config.centre_inputs:
+                network.inputs.calibrate(torch.from_numpy(self._held_out))
+            optimizer = Optimizer(config, network.to(device), device)
+            self.agent = Agent(config, network, optimizer, fast.wrap_loss(loss_fn), fast.forward, config.optimism)
+            self.replay = Replay(config, task, config.num_envs, config.gamma, replay_device)
+            self._stack = FrameStack(task, config.num_envs, device)
+            fast.capture(self.agent, self.replay, self._stack)
 
-        devices.keep_freed_memory()
-        torch.manual_seed(derive_seed(config.seed, "torch"))
-        network = QNetwork(config, task.spaces, (code or {}).get("torso"))
-        self._held_out = random_observations(task, derive_seed(config.seed, "held out"), HELD_OUT_STATES)
-        if config.centre_inputs:
-            network.inputs.calibrate(torch.from_numpy(self._held_out))
-        self._envs: Environments = (
-            AtariEnvironments(task.make_vector(0, 0, 0), config, self._threads[1])
-            if task.make_vector
-            else GymEnvironments(task, config)
-        )
-        first = self._envs.start(0)
-        masked = first.masks is not None
-        self.replay = Replay(config, task.spaces, stack, masked, replay_device)
-        self.agent = Agent(config, network, self.replay, device, self._shortcuts, log)
-        seed = derive_seed(config.seed, "exploration")
-        self._explorer = Explorer(config.num_envs, task.spaces.actions, config.exploration_run, seed)
-        table = (task.spaces.states, task.spaces.actions)
-        tabulated = masked and task.spaces.kind == "discrete" and math.prod(table) <= LARGEST_MASK_TABLE
-        self._offered = np.ones(table, bool) if tabulated else None
-        self._remember(np.zeros(config.num_envs, int), first)
-
-        self._closing = contextlib.ExitStack()
-        self._closing.callback(self._envs.close)
-        self._closing.enter_context(devices.tuned_torch(self._threads[0]))
+            seed = derive_seed(config.seed, "exploration")
+            self._exploration = EpsilonGreedy(config.num_envs, task.spaces.actions, config.exploration_run, seed)
+            self._support = SupportFitter(config, self.agent, self.replay, log) if config.returns == "c51" else None
+            self._mask_table = mask_table(task)
+            self._envs = make_vector_env(task, config.num_envs, fast.emulator_threads, config.seed)
+            opened.callback(self._envs.close)
+            self._begin_episodes(clock=0)
+            opened.enter_context(devices.tuned_torch(fast.torch_threads))
+            self._opened = opened.pop_all()
 
     def advance(self, until: int) -> Episodes:
         deadline = time.monotonic() + SECONDS_AT_A_TIME
         finished: list[Episodes] = []
         while not finished or (self.steps < until and time.monotonic() < deadline):
-            q = self.agent.newest_q_values() if self.steps >= self.warmup_steps else None
-            actions = self._explorer.choose(q, self._masks, self.epsilon)
-            steps = self.steps + int((~self._envs.over).sum())
+            q = self.action_values() if self.steps >= self.warmup_steps else None
+            actions = self._exploration.choose(q, self._action_masks, self.epsilon)
+            steps = self.steps + int((~self._envs.done).sum())
+            self._mid_step = True
             self._envs.send(actions)
             if self.steps:  # else replay is empty
-                self.agent.catch_up(steps)
+                self._run_due_updates(steps)
             step = self._envs.recv()
             self._remember(actions, step)
-            self.steps = steps
+            self.steps, self._mid_step = steps, False
             finished.append(step.finished)
-        if not self.agent.totals.isfinite().all():
+        if not self.agent.metrics.is_finite("loss"):
             raise RunError(
                 f"The loss became NaN by step {self.steps:,}; any earlier checkpoint is kept. "
                 "Train again with a lower --lr, and check that rewards and observations are finite."
             )
-        return Episodes(np.concatenate([e.scores for e in finished]), np.concatenate([e.lengths for e in finished]))
+        return Episodes.concatenate(finished)
+
+    def action_values(self) -> np.ndarray:
+        """[environments, A], for the current observations."""
+        return self.agent.action_values(self._stack.observations).cpu().numpy()
+
+    def _run_due_updates(self, step: int) -> None:
+        config, agent = self._config, self.agent
+        due = int((step - config.warmup_steps - self._refill_steps) / config.update_every)
+        if self._support and due > 0:
+            self._support.check()
+        if due > agent.updates:
+            agent.optimizer.lr.fill_(learning_rate(config, step))
+            self.replay.set_schedules(step)
+        while agent.updates < due:
+            agent.learn_from(self.replay)
+            agent.finish_update()
+
+    def _remember(self, actions: np.ndarray, step: Step) -> None:
+        self.replay.add(actions, step.rewards, step.terminated, step.is_transition, step.frames, step.action_masks)
+        self._stack.push(torch.from_numpy(step.frames), torch.from_numpy(step.is_transition))
+        self._action_masks = step.action_masks
+        if self._mask_table is not None:
+            self._mask_table[self._task.spaces.state_index(step.frames)] = step.action_masks
+
+    def _begin_episodes(self, clock: int) -> None:
+        self._remember(np.zeros(self._config.num_envs, int), self._envs.reset(clock))
 
     @property
     def updates(self) -> int:
@@ -102,92 +118,63 @@ class DQNLearner:
 
     @property
     def epsilon(self) -> float:
-        config, learning_steps = self._config, self.steps - self.warmup_steps
-        if learning_steps < 0:
-            return 1.0
-        return linear(config.epsilon_start, config.epsilon_end, config.epsilon_steps, learning_steps)
+        return 1.0 if self.steps < self.warmup_steps else self._config.epsilon(self.steps - self.warmup_steps)
 
     def metrics(self) -> dict[str, float]:
-        updates, loss, q = self.agent.totals.tolist()
-        self.agent.totals.zero_()
-        metrics = {
-            "rollout/exploration_rate": self.epsilon,
-            "train/held_out_q": float(self.policy().q_batch(self._held_out).max(1).mean()),
-        }
-        if updates:
-            metrics |= {
-                "train/loss": loss / updates,
-                "train/mean_q": q / updates,
-                "train/n_updates": self.updates,
-            }
-            metrics["train/learning_rate"] = learning_rate(self._config, self.steps)
-        return metrics
+        train = self.agent.metrics.pop()
+        if train:
+            train |= {"n_updates": self.updates, "learning_rate": learning_rate(self._config, self.steps)}
+        train["held_out_q"] = float(self.policy().q_batch(self._held_out).max(1).mean())
+        return {"rollout/exploration_rate": self.epsilon} | {f"train/{name}": value for name, value in train.items()}
 
     def policy(self) -> NetworkPolicy:
-        return NetworkPolicy(self._spaces, self.agent.evaluated, self._offered)
+        return NetworkPolicy(self._task.spaces, self.agent.ema_network, self._mask_table)
 
     def describe(self) -> dict[str, str]:
-        network, device = self.agent.online, self._device
-        name = torch.cuda.get_device_name() if device.type == "cuda" else device.type
-        threads = f"{self._threads[0]} for torch"
-        if isinstance(self._envs, AtariEnvironments):
-            threads += f", {self._threads[1]} for the emulator"
+        config, network = self._config, self.agent.online_network
         weights = sum(weight.numel() for weight in network.parameters())
+        replay = gigabytes(replay_bytes(config.replay_size, self._task, config.num_envs))
         return {
-            "Network": f"{torso_name(self._config, network.inputs.shape)} torso, {weights:,} weights",
-            "Device": f"{name}, {'bfloat16' if self._shortcuts.half else 'float32'}; threads: {threads}",
-            "Memory": f"{gigabytes(self._replay_bytes)} on {self.replay.device.type} "
-            f"for a replay of {self._config.replay_size:,} steps",
+            "Network": f"{torso_name(config, network.inputs.shape)} torso, {weights:,} weights",
+            "Device": self._fast.description,
+            "Memory": f"{replay} on {self.replay.device.type} for a replay of {config.replay_size:,} steps",
         }
 
     def state(self) -> State:
-        random = {"cpu": torch.get_rng_state()}
-        if self._device.type != "cpu":
-            random[self._device.type] = torch.get_device_module(self._device).get_rng_state()
         return {
             "steps": self.steps,
             "updates": self.updates,
-            "agent": to_arrays(self.agent.tensors() | {"totals": self.agent.totals}),
+            "refill_steps": self._refill_steps,
+            "mid_step": self._mid_step,
+            "agent": to_arrays(self.agent.tensors() | {"totals": self.agent.metrics.sums}),
+            "metric_names": self.agent.metrics.names,
             "replay": self.replay.state(),
-            "explorer": self._explorer.state(),
+            "explorer": self._exploration.state(),
             "envs": self._envs.state(),
-            "masks": self._masks,
+            "masks": self._action_masks,
             "held_out": self._held_out,
-            "random": to_arrays(random),
+            "random": devices.random_state(self._device),
         }
 
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
-        self.steps, self.agent.updates = state["steps"], state["updates"]
-        self._masks, self._held_out = state["masks"], state["held_out"]
-        self._offered = policy["offered"].copy() if "offered" in policy else None
-        load_into(self.agent.evaluated.state_dict(), policy)
-        load_into(self.agent.tensors() | {"totals": self.agent.totals}, state["agent"])
-        self.replay.restore(state["replay"])
-        self._explorer.restore(state["explorer"])
-        torch.manual_seed(derive_seed(self._config.seed, "torch", self.steps))  # for a device new to this run
-        torch.set_rng_state(torch.tensor(state["random"]["cpu"]))
-        if self._device.type in set(state["random"]) - {"cpu"}:
-            torch.get_device_module(self._device).set_rng_state(torch.tensor(state["random"][self._device.type]))
-        if self._envs.restore(state["envs"]):
+        config, agent = self._config, self.agent
+        self.steps, agent.updates, self._refill_steps = state["steps"], state["updates"], state.get("refill_steps", 0)
+        self._action_masks, self._held_out = state["masks"], state["held_out"]
+        self._mask_table = policy["offered"].copy() if "offered" in policy else None
+        load_into(tensors_of(agent.ema_network), policy)
+        load_into(agent.tensors(), state["agent"])
+        agent.metrics.restore(state["agent"]["totals"], state.get("metric_names"))
+        self._exploration.restore(state["explorer"])
+        devices.restore_random_state(state["random"], self._device, derive_seed(config.seed, "torch", self.steps))
+        replay_is_whole = self.replay.restore(state["replay"])
+        if not replay_is_whole:  # updates on a few transitions would wreck the weights
+            wanted = min(self.steps, config.replay_size, max(config.warmup_steps, 2 * config.num_envs))
+            self._refill_steps += max(0, wanted - len(self.replay))
+        if self._envs.restore(state["envs"]) and replay_is_whole and not state.get("mid_step"):
+            self._stack.observations.copy_(self.replay.newest_observations())
             return True
-        self._remember(np.zeros(self._config.num_envs, int), self._envs.start(self.steps + 1))
+        self._begin_episodes(clock=self.steps + 1)
         return False
 
     def close(self) -> None:
-        self._closing.close()
-
-    def _remember(self, actions: np.ndarray, step: Step) -> None:
-        self.replay.add(actions, step)
-        self._masks = step.masks
-        if self._offered is not None:
-            self._offered[self._spaces.state_index(step.frames)] = step.masks
-
-    def _training_bytes(self) -> int:
-        """Roughly: networks, gradients and optimiser, and a batch's inputs and outputs."""
-        config, spaces = self._config, self._spaces
-        if spaces.actions > MOST_ACTIONS:
-            raise UserError(f"{spaces.actions:,} actions are too many for a Q-network; the limit is {MOST_ACTIONS:,}.")
-        tensors = {} if config.torso == "custom" else blueprint(config, spaces)
-        inputs = sum(spaces.sizes) or math.prod(spaces.shape)
-        pairs = config.quantiles**2 * (config.returns in ("qr", "iqn"))
-        return 6 * sum(tensor.nbytes for tensor in tensors.values()) + 16 * config.batch_size * (inputs + pairs)
+        self._opened.close()

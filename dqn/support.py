@@ -1,26 +1,26 @@
 """Keeps C51's support around the returns that the task really pays."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
 
+from dqn.agent import Agent
 from dqn.config import DQNConfig
-from dqn.networks.q_network import QNetwork
-from dqn.replay.buffer import CONTINUED, UNACTED, Replay
+from dqn.replay.buffer import CONTINUED, NO_ACTION, Replay
+from qcade_core.learner import Log
 
 CHECK_EVERY_ROWS = 250
 ROWS_READ = 1_000
 MARGIN = 0.25  # of the range, since a better policy will earn more than any seen so far
 
 
-def return_range(rewards: np.ndarray, fates: np.ndarray, gamma: float) -> tuple[float, float]:
+def return_range(rewards: np.ndarray, step_types: np.ndarray, gamma: float) -> tuple[float, float]:
     """The least and greatest discounted return in [time, env] of replay.
 
     Where the record breaks off, at a time limit or at the newest row, an average future stands in.
     """
-    acted, continued = fates != UNACTED, fates == CONTINUED
+    acted, continued = step_types != NO_ACTION, step_types == CONTINUED
     if not acted.any():
         return 0.0, 0.0
     horizon = 1 / max(1 - gamma * continued[acted].mean(), 1 / acted.sum())
@@ -31,17 +31,20 @@ def return_range(rewards: np.ndarray, fates: np.ndarray, gamma: float) -> tuple[
     return float(returns.min()), float(returns.max())
 
 
-class SupportKeeper:
-    def __init__(self, config: DQNConfig, networks: list[QNetwork], log: Callable[[str], None]) -> None:
-        self._config, self._networks, self._log = config, networks, log
+class SupportFitter:
+    def __init__(self, config: DQNConfig, agent: Agent, replay: Replay, log: Log) -> None:
+        self._config, self._agent, self._replay, self._log = config, agent, replay, log
+        networks = agent.online_network, agent.target_network, agent.ema_network
+        self._supports = [network.head.get_buffer("support") for network in networks]
         self._warned = False
 
-    def check(self, replay: Replay, first: bool) -> None:
+    def check(self) -> None:
+        """Fits the support before the first update, and later widens it now and then."""
+        config, replay, support, first = self._config, self._replay, self._supports[0], self._agent.updates == 0
         if not first and replay.rows_written % CHECK_EVERY_ROWS:
             return
-        config, support = self._config, self._networks[0].support
         rows = replay.rows_written if first else ROWS_READ
-        least, most = return_range(*replay.recent_outcomes(rows), config.gamma)
+        least, most = return_range(*replay.recent_steps(rows), config.gamma)
         if config.munchausen:
             least += config.munchausen_alpha * config.munchausen_floor
         fitting = first and config.v_min is None
@@ -51,8 +54,8 @@ class SupportKeeper:
         if fitting or config.grow_support:
             margin = MARGIN * (max(most, high) - min(least, low) or abs(most) or 1)
             low, high = least - margin if least < low else low, most + margin if most > high else high
-            for network in self._networks:
-                network.support.copy_(torch.linspace(low, high, len(support)))
+            for each in self._supports:
+                each.copy_(torch.linspace(low, high, len(support)))
             self._log(f"C51's support is now [{low:.4g}, {high:.4g}], to hold the returns seen.")
         elif not self._warned:
             self._warned = True

@@ -4,9 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from qcade_core.errors import UserError
+
+
+def stored_name(name: str) -> str:
+    """Checkpoints hold a head's tensors at the top level."""
+    return name.removeprefix("head.")
+
+
+def tensors_of(network: nn.Module) -> dict[str, Tensor]:
+    return {stored_name(name): tensor for name, tensor in network.state_dict().items()}
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:

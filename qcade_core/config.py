@@ -4,37 +4,44 @@ import dataclasses
 from typing import Any, Literal
 
 from qcade_core.errors import UserError
+from qcade_core.schedules import linear
 from qcade_core.settings import Settings, setting
 
 MOST_STEPS = 1e12
 
 
 @dataclasses.dataclass(frozen=True)
-class RunConfig(Settings):
+class TaskSettings(Settings):
+    """What to learn, and with what"""
+
     env: str = setting("", "an Atari game, a Gymnasium id, module:Id, a built-in model or a CSV file")
     env_kwargs: dict[str, Any] = setting({}, "arguments for the environment, as NAME=VALUE")  # noqa: RUF009
-    algo: Literal["dqn", "q-learning", "model-based"] = setting(
-        "dqn", "the learner (default: chosen from the environment's spaces)"
-    )
-    preset: str = setting("", "named settings (default: chosen by environment and device)")
-    label: str = setting("", "a name for the experiment: reports never pool runs whose labels differ", resumable=True)
-    seed: int = setting(0, "fixes every random choice", 0, 2**32 - 1)
-    device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", "where a network trains", resumable=True)
-    cores: int = setting(0, "most cores to use; 0: all that this process may", 0, 4096, resumable=True)
-
-    steps: int | None = setting(None, "stop after so many agent steps", 1, MOST_STEPS, resumable=True)
-    minutes: float | None = setting(
-        None, "stop after so many minutes; alone, it lifts the preset's steps", 1e-4, resumable=True
-    )
-    stop_at_score: float | None = setting(None, "stop once an evaluation scores this", resumable=True)
     max_episode_steps: int | None = setting(
         None, "cut episodes off here (default: the environment's own limit)", 1, 1e8
     )
-
+    algo: str = setting("dqn", "the learner (default: chosen from the environment's spaces)")
+    preset: str = setting("", "named settings (default: chosen by environment and device)")
+    label: str = setting("", "a name for the experiment: reports never pool runs whose labels differ", resumable=True)
+    seed: int = setting(0, "fixes every random choice", 0, 2**32 - 1)
     gamma: float = setting(0.99, "the discount", 0, 1)
-    epsilon_start: float = setting(1.0, "the share of exploring steps at first", 0, 1)
-    epsilon_end: float = setting(0.05, "the share of exploring steps in the end", 0, 1)
-    epsilon_steps: int = setting(10_000, "steps over which ε falls in a straight line", 0, MOST_STEPS)
+    device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", "where a network trains", resumable=True)
+    cores: int = setting(0, "most cores to use; 0: all that this process may", 0, 4096, resumable=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class LimitSettings(Settings):
+    """When to stop"""
+
+    steps: int | None = setting(None, "stop after so many agent steps", 1, MOST_STEPS, resumable=True)
+    minutes: float | None = setting(
+        None, "stop after so many minutes; alone, it lifts the preset's steps", 1e-4, resumable=True, replaces="steps"
+    )
+    stop_at_score: float | None = setting(None, "stop once an evaluation scores this", resumable=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationSettings(Settings):
+    """Evaluation, logs and checkpoints"""
 
     eval_episodes: int = setting(30, "episodes in the final evaluation; 0: no evaluation", 0, 1e6, resumable=True)
     eval_epsilon: float = setting(0.0, "ε in evaluation", 0, 1)
@@ -46,10 +53,22 @@ class RunConfig(Settings):
     log_every: int = setting(1_000, "steps between logged points", 1, MOST_STEPS, resumable=True)
     checkpoint_minutes: float = setting(2.0, "most minutes between checkpoints", 0, resumable=True)
 
-    def dormant(self) -> dict[str, str]:
-        """The settings that have no effect beside the others, each with the flag that would give it one."""
-        return {}
 
+@dataclasses.dataclass(frozen=True)
+class EpsilonSettings(Settings):
+    """ε-greedy exploration"""
+
+    epsilon_start: float = setting(1.0, "the share of exploring steps at first", 0, 1)
+    epsilon_end: float = setting(0.05, "the share of exploring steps in the end", 0, 1)
+    epsilon_steps: int = setting(10_000, "steps over which ε falls in a straight line", 0, MOST_STEPS)
+
+    def epsilon(self, step: int) -> float:
+        return linear(self.epsilon_start, self.epsilon_end, self.epsilon_steps, step)
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig(EvaluationSettings, LimitSettings, TaskSettings):
     def check(self) -> None:
+        super().check()
         if self.stop_at_score is not None and self.eval_episodes == 0:
             raise UserError("--stop-at-score is judged by evaluation. Set --eval-episodes above 0.")

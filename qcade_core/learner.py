@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from qcade_core.errors import UserError
 from qcade_core.policy import Policy
 
 State = dict[str, Any]
@@ -33,6 +34,15 @@ class Episodes:
     scores: np.ndarray
     lengths: np.ndarray
     infos: Sequence[dict[str, Any]] = ()  # the last `info` of each, where the environment gives one
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(np.zeros(0), np.zeros(0, int))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        scores, lengths = np.concatenate([p.scores for p in parts]), np.concatenate([p.lengths for p in parts])
+        return cls(scores, lengths, [info for part in parts for info in part.infos])
 
 
 class Learner(Protocol):
@@ -64,3 +74,7 @@ class Learner(Protocol):
         """Go on from a checkpoint. Returns whether the episodes in progress go on too."""
 
     def close(self) -> None: ...
+
+
+def missing_code(name: str) -> UserError:
+    return UserError(f"This run's {name} is its user's own code. In Python, pass the same function as {name}=.")

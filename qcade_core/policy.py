@@ -33,6 +33,8 @@ class Policy(abc.ABC):
                 f"This policy takes one observation of shape {self.spaces.shape}, not {array.shape}. "
                 "policy.make_env() makes an environment that gives those."
             )
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise UserError("The observation holds NaN or infinity, so no action is best. Pass finite numbers.")
         return array[None]
 
     def _mask_batch(self, mask: np.ndarray) -> np.ndarray:

@@ -9,9 +9,29 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
+
+import tomli_w
 
 from qcade_core.errors import UserError, did_you_mean
+from qcade_core.task import Task
+
+CUSTOM = "custom"  # the value of a setting that the user gave a function for
+
+
+class When(NamedTuple):
+    """The runs in which a setting has an effect, and what to say in the others."""
+
+    holds: Callable[[Any, Task], bool]  # of the run's config and task
+    otherwise: str
+
+
+def given(flags: str, holds: Callable[[Any], bool]) -> When:
+    return When(lambda config, _: holds(config), f"has no effect without {flags}. Add that, or leave it out.")
+
+
+def acts_on(tasks: str, holds: Callable[[Task], bool]) -> When:
+    return When(lambda _, task: holds(task), f"acts on {tasks} only. Leave it out.")
 
 
 def setting(
@@ -21,10 +41,23 @@ def setting(
     high: float = math.inf,
     *,
     resumable: bool = False,
-    only: str | None = None,
+    when: When | list[When] | None = None,
+    replaces: str | None = None,
 ) -> Any:
-    """A field within [low, high]. `resumable` ones may change on resume; `only` names the tasks it acts on."""
-    metadata = {"help": help, "low": low, "high": high, "resumable": resumable, "only": only}
+    """A field within [low, high].
+
+    `resumable`: it may change on resume. `when`: as a flag, it is refused unless all these hold.
+    `replaces`: once the user turns it on, the preset's value of that other setting is dropped.
+    """
+    conditions = [when] if isinstance(when, When) else when or []
+    metadata = {
+        "help": help,
+        "low": low,
+        "high": high,
+        "resumable": resumable,
+        "when": conditions,
+        "replaces": replaces,
+    }
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -46,6 +79,15 @@ class Settings:
     def check(self) -> None:
         """Refuse combinations that make no sense."""
 
+    def inactive_settings(self, task: Task) -> dict[str, str]:
+        """The settings that have no effect on this task beside the others, each with the reason."""
+        return {
+            name: f"{flag(name)} {when.otherwise}"
+            for name, field in self.fields().items()
+            for when in reversed(field.metadata["when"])
+            if not when.holds(self, task)
+        }
+
     @classmethod
     def fields(cls) -> dict[str, dataclasses.Field[Any]]:
         return {field.name: field for field in dataclasses.fields(cls)}
@@ -59,7 +101,10 @@ class Settings:
         try:
             return _convert(value, _hints(cls)[name], fields[name].metadata)
         except _Expected as expected:
-            raise UserError(f"{flag(name)} must be {expected}, not {str(value)[:60]!r}.") from None
+            if isinstance(value, dict):  # not shown, since it may hold a secret
+                raise UserError(f"{flag(name)} must be {expected}.") from None
+            found = "a function" if str(value) == CUSTOM else repr(str(value)[:60])
+            raise UserError(f"{flag(name)} must be {expected}, not {found}.") from None
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
@@ -80,7 +125,7 @@ _hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints
 
 def _convert(value: Any, kind: Any, limits: Mapping[str, Any]) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
+    if origin in (types.UnionType, typing.Union):
         return None if value is None else _convert(value, arguments[0], limits)
     if origin is Literal:
         if str(value).lower() not in arguments:
@@ -93,9 +138,13 @@ def _convert(value: Any, kind: Any, limits: Mapping[str, Any]) -> Any:
         return tuple(_convert(item, arguments[0], limits) for item in items)
     if origin is dict:
         try:
+            tomli_w.dumps({**value})  # refuses None, and keys that JSON would turn into text
             return json.loads(json.dumps({**value}, allow_nan=False))
         except (TypeError, ValueError):
-            raise _Expected("a table of plain values (numbers, text, lists)") from None
+            raise _Expected(
+                "a table of finite numbers, text, true, false and lists, with text for keys: config.toml cannot hold "
+                "None or an object. Leave those out, or set them in a function that makes the environment"
+            ) from None
     if kind is bool:
         if str(value).lower() not in ("true", "false"):
             raise _Expected("true or false")

@@ -76,13 +76,18 @@ def stack_action_masks(infos: list[dict[str, Any]], actions: int) -> np.ndarray 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """An environment under fixed rules. Only the first four fields are needed; the rest describe an emulator."""
+    """An environment under fixed rules."""
 
     name: str
     protocol: str  # the rules that a score was earned under, in words
     spaces: Spaces
     make: Callable[..., gym.Env]  # make(render_mode=None): a fresh environment, time limit included
+    has_action_masks: bool = False
+    settings: dict[str, Any] = dataclasses.field(
+        default_factory=dict
+    )  # its own, such as a model's γ: they beat a preset
 
+    # For emulators
     family: str = ""  # such as "atari": picks the default preset, and the settings that apply
     make_vector: Callable[[int, int, int], Any] | None = None  # (copies, threads, seed): a quicker `VectorEnv`
     releases_gil: bool = False  # so that threads can step several copies at once

@@ -1,4 +1,4 @@
-"""Atari games: their names, their rules, and one game as a Gymnasium environment."""
+"""Atari games: their names and rules, many side by side for training, and one as a Gymnasium environment."""
 
 import dataclasses
 import functools
@@ -6,13 +6,16 @@ import re
 from typing import Any, ClassVar
 
 import ale_py
+import ale_py.vector_env
 import gymnasium as gym
 import numpy as np
 from ale_py import roms
-from ale_py.vector_env import AtariVectorEnv
 
-from dqn.config import DQNConfig
+from dqn.config import AtariSettings
+from dqn.envs.vector import Step
 from qcade_core.errors import UserError
+from qcade_core.learner import Episodes, State
+from qcade_core.seeds import derive_seed
 from qcade_core.task import Spaces, Task
 
 FRAME_SKIP = 4
@@ -48,107 +51,174 @@ def find_game(name: str) -> Game | None:
     return Game(rom, sticky) if rom else None
 
 
-def atari_task(game: Game, config: DQNConfig) -> Task:
-    if config.env_kwargs:
-        raise UserError("Atari games take no --env-kwargs. Their rules are flags, such as --sticky-actions.")
-    make = functools.partial(AtariGame, game.rom, config)
-    rules = [
-        f"sticky actions {config.sticky_actions:g}" if config.sticky_actions else "no sticky actions",
-        f"up to {config.noop_max} no-ops",
-        f"whole games of at most {config.max_episode_steps or STEP_LIMIT:,} steps",
-        *["all 18 actions"] * config.full_action_space,
+def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None) -> Task:
+    """A spelling that fixes the stickiness overrides `rules`."""
+    if game.sticky_actions is not None:
+        rules = dataclasses.replace(rules, sticky_actions=game.sticky_actions)
+    cartridge = Cartridge(game.rom, rules, max_episode_steps or STEP_LIMIT)
+    protocol = [
+        f"sticky actions {rules.sticky_actions:g}" if rules.sticky_actions else "no sticky actions",
+        f"up to {rules.noop_max} no-ops",
+        f"whole games of at most {cartridge.step_limit:,} steps",
     ]
+    if rules.full_action_space:
+        protocol.append("all 18 actions")
+
+    def make(render_mode: str | None = None) -> gym.Env:
+        return gym.wrappers.FrameStackObservation(AtariGame(cartridge, render_mode), rules.frame_stack)
+
     return Task(
         game.title,
-        ", ".join(rules),
-        Spaces.of(make()),
+        ", ".join(protocol),
+        Spaces("image", (rules.frame_stack, rules.frame_size, rules.frame_size), "uint8", len(cartridge.actions)),
         make,
         family="atari",
-        make_vector=lambda count, threads, seed: game.rom,
+        make_vector=functools.partial(AtariVectorEnv, cartridge),
         releases_gil=True,
-        frame_stack=config.frame_stack,
+        frame_stack=rules.frame_stack,
         frame_skip=FRAME_SKIP,
         preprocessing=(
             f"Repeat each action for {FRAME_SKIP} frames, take the pixel-wise maximum of the last two in grayscale, "
-            f"and resize it to {config.frame_size}x{config.frame_size}, as ale_py's AtariVectorEnv does. "
-            f"Stack the newest {config.frame_stack}, oldest first; a game's first frame fills the stack. "
-            f"Actions are ALE's {'full' if config.full_action_space else 'minimal'} set. "
+            f"and resize it to {rules.frame_size}x{rules.frame_size}, as ale_py's AtariVectorEnv does. "
+            f"Stack the newest {rules.frame_stack}, oldest first; a game's first frame fills the stack. "
+            f"Actions are ALE's {'full' if rules.full_action_space else 'minimal'} set. "
             "Pass bytes from 0 to 255: centring and scaling are inside the model."
         ),
     )
 
 
-def emulator(rom: str, config: DQNConfig, games: int, threads: int, *, colour: bool = False) -> AtariVectorEnv:
-    """Gives single frames and raw rewards: ALE's own clipping and life options would lose the true score."""
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    return AtariVectorEnv(
-        rom,
-        games,
-        num_threads=threads,
-        max_num_frames_per_episode=FRAME_SKIP * (config.max_episode_steps or STEP_LIMIT),
-        repeat_action_probability=config.sticky_actions,
-        full_action_space=config.full_action_space,
-        img_height=210 if colour else config.frame_size,
-        img_width=160 if colour else config.frame_size,
-        grayscale=not colour,
-        stack_num=1,
-        frameskip=FRAME_SKIP,
-        noop_max=config.noop_max,
-        reward_clipping=False,
-        use_fire_reset=False,
-    )
+@dataclasses.dataclass(frozen=True)
+class Cartridge:
+    """A game under fixed rules."""
+
+    rom: str
+    rules: AtariSettings
+    step_limit: int
+
+    @property
+    def actions(self) -> list[ale_py.Action]:
+        console = _console(self.rom)
+        return console.getLegalActionSet() if self.rules.full_action_space else console.getMinimalActionSet()
+
+    def emulator(self, games: int, threads: int, *, colour: bool = False) -> ale_py.vector_env.AtariVectorEnv:
+        """Gives single frames and raw rewards: ALE's own clipping and life options would lose the true score."""
+        rules = self.rules
+        height, width = _console(self.rom).getScreenDims() if colour else (rules.frame_size, rules.frame_size)
+        return ale_py.vector_env.AtariVectorEnv(
+            self.rom,
+            games,
+            num_threads=threads,
+            max_num_frames_per_episode=FRAME_SKIP * self.step_limit,
+            repeat_action_probability=rules.sticky_actions,
+            full_action_space=rules.full_action_space,
+            img_height=height,
+            img_width=width,
+            grayscale=not colour,
+            stack_num=1,
+            frameskip=FRAME_SKIP,
+            noop_max=rules.noop_max,
+            reward_clipping=False,
+            use_fire_reset=False,
+        )
+
+
+class AtariVectorEnv:
+    """A `VectorEnv` for training. ALE's threads emulate between `send` and `recv`, while the caller learns."""
+
+    def __init__(self, cartridge: Cartridge, count: int, threads: int, seed: int) -> None:
+        self._rules, self._count, self._seed = cartridge.rules, count, seed
+        self._emulator = cartridge.emulator(count, threads)
+
+    def reset(self, clock: int) -> Step:
+        count = self._count
+        seeds = np.array([derive_seed(self._seed, "game", index, clock) for index in range(count)])
+        frames, info = self._emulator.reset(seed=seeds)
+        self._lives, self.done = info["lives"], np.zeros(count, bool)
+        self._scores, self._lengths = np.zeros(count), np.zeros(count, int)
+        return Step(frames[:, 0], np.zeros(count, np.float32), self.done, self.done, None, Episodes.none())
+
+    def send(self, actions: np.ndarray) -> None:
+        if not self._emulator.action_space.contains(actions):
+            raise ValueError(f"Actions out of range would hang ALE: {actions}")
+        self._emulator.send(actions)
+
+    def recv(self) -> Step:
+        frames, raw_rewards, terminated, truncated, info = self._emulator.recv()
+        is_transition, self.done = ~self.done, terminated | truncated
+        if self._rules.life_ends_return:
+            terminated = terminated | (info["lives"] < self._lives)
+        self._lives = info["lives"]
+        self._scores += raw_rewards
+        self._lengths += is_transition
+        finished = Episodes(self._scores[self.done], self._lengths[self.done])
+        self._scores[self.done] = self._lengths[self.done] = 0
+        rewards = np.sign(raw_rewards) if self._rules.clip_rewards else raw_rewards  # they are whole numbers
+        return Step(frames[:, 0], rewards.astype(np.float32), terminated, is_transition, None, finished)
+
+    def state(self) -> State:
+        return {}
+
+    def restore(self, state: State) -> bool:
+        return False  # ALE's vector environment cannot be saved
+
+    def close(self) -> None:
+        del self._emulator  # its threads live until then
 
 
 class AtariGame(gym.Env):
-    """Observations are as in training: grey frames, oldest first, the first one repeated at the start."""
+    """One game, for evaluation and video. Observations are single grey frames, as in training."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 60 // FRAME_SKIP}  # type: ignore[misc]
 
-    def __init__(self, rom: str, config: DQNConfig, render_mode: str | None = None) -> None:
+    def __init__(self, cartridge: Cartridge, render_mode: str | None = None) -> None:
         if render_mode not in (None, "rgb_array"):
             raise UserError('Atari games render as "rgb_array" only. To watch one: qcade eval RUN --video game.mp4')
-        self._rom, self.render_mode = rom, render_mode
-        # The vector environment cannot render, but a twin in colour keeps in lockstep with it.
-        self._twins = [emulator(rom, config, 1, 1, colour=c) for c in (False, True)[: 1 + bool(render_mode)]]
-        self._full_action_space = config.full_action_space
-        self.action_space = self._twins[0].single_action_space
-        shape = (config.frame_stack, config.frame_size, config.frame_size)
-        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
-        self._stack = np.zeros(shape, np.uint8)
+        self._cartridge, self.render_mode = cartridge, render_mode
+        self._emulators = [cartridge.emulator(1, 1)]
+        if render_mode:  # the vector environment cannot render, but a twin in colour keeps in lockstep with it
+            self._emulators.append(cartridge.emulator(1, 1, colour=True))
+        self.action_space = self._emulators[0].single_action_space
+        self.observation_space = gym.spaces.Box(0, 255, (cartridge.rules.frame_size,) * 2, np.uint8)
         self._screen: np.ndarray | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         seeds = self.np_random.integers(2**31, size=1)
-        results = [twin.reset(seed=seeds) for twin in self._twins]
-        self._stack = results[0][0][0].repeat(len(self._stack), axis=0)
-        return self._stack, self._show(results)
+        return self._observe([emulator.reset(seed=seeds) for emulator in self._emulators])
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._screen is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         if not self.action_space.contains(int(action)):  # ALE would hang for ever
             raise UserError(f"Action {action} is not in {self.action_space}.")
-        results = [twin.step(np.array([int(action)])) for twin in self._twins]
-        frames, rewards, terminated, truncated, _ = results[0]
-        self._stack = np.concatenate([self._stack[1:], frames[0]])
-        return self._stack, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), self._show(results)
+        results = [emulator.step(np.array([int(action)])) for emulator in self._emulators]
+        _, rewards, terminated, truncated, _ = results[0]
+        frame, info = self._observe(results)
+        return frame, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
 
     def render(self) -> Any:
         return self._screen if self.render_mode else None
 
     def get_action_meanings(self) -> list[str]:
-        console = ale_py.ALEInterface()
-        console.loadROM(str(roms.get_rom_path(self._rom)))
-        actions = console.getLegalActionSet() if self._full_action_space else console.getMinimalActionSet()
-        return [action.name.lower() for action in actions]
+        return [action.name.lower() for action in self._cartridge.actions]
 
     def close(self) -> None:
-        self._twins.clear()  # their threads live until they are deleted
+        self._emulators.clear()  # their threads live until they are deleted
 
-    def _show(self, results: list[Any]) -> dict[str, Any]:
-        self._screen = results[-1][0][0, 0]
-        return {key: int(values[0]) for key, values in results[0][-1].items() if key != "env_id"}
+    def _observe(self, results: list[Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        """The grey frame and the info, from each emulator's result."""
+        (frames, *_, info), (screens, *_) = results[0], results[-1]
+        self._screen = screens[0, 0]
+        return frames[0, 0], {key: int(values[0]) for key, values in info.items() if key != "env_id"}
+
+
+@functools.cache
+def _console(rom: str) -> ale_py.ALEInterface:
+    """Answers questions about a game. It is never played."""
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    console = ale_py.ALEInterface()
+    console.loadROM(str(roms.get_rom_path(rom)))
+    return console
 
 
 def _key(name: str) -> str:

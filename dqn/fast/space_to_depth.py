@@ -7,28 +7,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dqn.config import DQNConfig
-from dqn.networks.preprocessing import Inputs
+from dqn.config import TorsoSettings
+from dqn.networks.preprocessing import Preprocessing
 from dqn.networks.torsos import CONVOLUTIONS, torso_name
 
 CELL = 4
 
 
-def fits(config: DQNConfig, shape: tuple[int, ...]) -> bool:
+def fits(settings: TorsoSettings, shape: tuple[int, ...]) -> bool:
     """Whether this torso starts with that convolution, on frames of whole cells."""
-    layers = CONVOLUTIONS.get(torso_name(config, shape))
+    layers = CONVOLUTIONS.get(torso_name(settings, shape))
     stack, side, _ = shape
     return layers is not None and layers[0][1:] == (2 * CELL, CELL) and side % CELL == 0 and stack < side
 
 
-def first_convolution(layer: nn.Module, inputs: Inputs, observations: Tensor) -> Tensor:
+def first_convolution(layer: nn.Module, inputs: Preprocessing, observations: Tensor) -> Tensor:
     """`layer(inputs(observations))` in bfloat16, for bytes [B, C, H, W]."""
     pixels = _by_cell(observations)
-    background = _halved(_by_cell(inputs.get_buffer("background").permute(2, 0, 1)[None]))
+    background = _to_bfloat16(_by_cell(inputs.get_buffer("background").permute(2, 0, 1)[None]))
     # One pass reorders, converts and centres. Scaling the weights saves another.
     centred = torch.sub(pixels, background, out=pixels.new_empty(pixels.shape, dtype=torch.bfloat16))
-    weight = _halved(_by_cell(layer.get_parameter("weight") * inputs.get_buffer("scale")))
-    return F.conv2d(_as_image(centred), _as_image(weight), _halved(layer.get_parameter("bias")))
+    weight = _to_bfloat16(_by_cell(layer.get_parameter("weight") * inputs.get_buffer("scale")))
+    return F.conv2d(_as_image(centred), _as_image(weight), _to_bfloat16(layer.get_parameter("bias")))
 
 
 def _by_cell(images: Tensor) -> Tensor:
@@ -40,5 +40,5 @@ def _as_image(cells: Tensor) -> Tensor:
     return cells.flatten(3).permute(0, 3, 1, 2)
 
 
-def _halved(tensor: Tensor) -> Tensor:
+def _to_bfloat16(tensor: Tensor) -> Tensor:
     return tensor.to(torch.bfloat16, memory_format=torch.contiguous_format)

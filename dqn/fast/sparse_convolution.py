@@ -7,19 +7,19 @@ of which feeds 2×2 outputs. A changed pixel therefore adds one row of a weight 
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dqn.fast.space_to_depth import CELL
-from dqn.networks.preprocessing import Inputs
+from dqn.networks.preprocessing import Preprocessing
+from qcade_core.jit import jit
 
 BREAK_EVEN = 0.25  # with this share of its pixels changed, a batch is as quick by one thread of torch's convolution
 Changes = tuple[np.ndarray, np.ndarray, np.ndarray]  # each cell's first change; each change's table row and size
 
 
-def first_convolution(layer: nn.Module, inputs: Inputs, observations: Tensor) -> Tensor | None:
+def first_convolution(layer: nn.Module, inputs: Preprocessing, observations: Tensor) -> Tensor | None:
     """`layer(inputs(observations))` for bytes [B, C, H, W], or None where that is quicker as it stands."""
     frames = observations.numpy()
     a, b, c = frames[0], frames[len(frames) // 2], frames[-1]
@@ -48,7 +48,7 @@ class _AddChanges(torch.autograd.Function):
         return by_pixel.sum(0, keepdim=True).permute(0, 3, 1, 2), table, None, None
 
 
-@numba.njit(cache=True)
+@jit()
 def _find_changes(frames: np.ndarray, reference: np.ndarray) -> Changes:
     count, channels, height, width = frames.shape
     words, reference_words = frames.view(np.uint32), reference.view(np.uint32)  # a cell's row in one comparison
@@ -72,7 +72,7 @@ def _find_changes(frames: np.ndarray, reference: np.ndarray) -> Changes:
     return starts, rows, sizes
 
 
-@numba.njit(cache=True, fastmath={"contract"})
+@jit(fastmath={"contract"})
 def _spread(starts: np.ndarray, rows: np.ndarray, sizes: np.ndarray, table: np.ndarray, outputs: np.ndarray) -> None:
     count, height, width, depth = outputs.shape
     sums = np.empty(4 * depth, np.float32)
@@ -91,7 +91,7 @@ def _spread(starts: np.ndarray, rows: np.ndarray, sizes: np.ndarray, table: np.n
                     output[i] += part[i]
 
 
-@numba.njit(cache=True, fastmath={"contract"})
+@jit(fastmath={"contract"})
 def _collect(starts: np.ndarray, rows: np.ndarray, sizes: np.ndarray, outputs: np.ndarray, table: np.ndarray) -> None:
     """The transpose of `_spread`: from the outputs' gradient to the table's."""
     count, height, width, depth = outputs.shape

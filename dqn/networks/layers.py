@@ -38,7 +38,11 @@ class AdaptiveMaxPool2d(nn.AdaptiveMaxPool2d):
 
 
 class SpectralConv2d(nn.Conv2d):
-    """A convolution whose weights are divided by their largest singular value (Miyato et al. 2018)."""
+    """A convolution whose weights are divided by their largest singular value (Miyato et al. 2018).
+
+    torch's parametrization would estimate that value in bfloat16 under autocast, and stores other tensors than
+    checkpoints hold.
+    """
 
     direction: Tensor
 

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from qcade_core.task import Spaces
 
 
-class Inputs(nn.Module):
+class Preprocessing(nn.Module):
     shape: tuple[int, ...]  # of one input, as the torso gets it
 
     def calibrate(self, observations: Tensor) -> None:
         """Fit the centring to observations from random play."""
 
 
-class Pixels(Inputs):
+class Pixels(Preprocessing):
     """Gives (frame − background) × scale as [B, C, H, W], stored channels-last."""
 
     background: Tensor
@@ -37,7 +37,7 @@ class Pixels(Inputs):
         span = float(pixels.max() - pixels.min())
         self.scale.fill_(1 / 32 if observations.dtype == torch.uint8 and span > 32 else 1 / (span or 1))
 
-    def forward(self, observations: Tensor, dtype: torch.dtype) -> Tensor:
+    def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         # bfloat16 holds every difference of two bytes exactly.
         pixels = self._by_pixel(observations).to(dtype, copy=True)
         return pixels.sub_(self.background.to(dtype)).mul_(self.scale).permute(0, 3, 1, 2)
@@ -47,7 +47,7 @@ class Pixels(Inputs):
         return images if self._channels_last else torch.stack(images.unbind(1), -1)  # faster than a permuted copy
 
 
-class Vectors(Inputs):
+class Vectors(Preprocessing):
     """Gives (x − mean) / spread, flattened."""
 
     mean: Tensor
@@ -64,11 +64,11 @@ class Vectors(Inputs):
         self.mean.copy_(mean)
         self.spread.copy_(torch.where(spread > 1e-6, spread, 1))
 
-    def forward(self, observations: Tensor, dtype: torch.dtype) -> Tensor:
+    def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         return (observations.reshape(-1, *self.shape) - self.mean) / self.spread
 
 
-class OneHot(Inputs):
+class OneHot(Preprocessing):
     """Gives each part of a discrete observation as a one-hot vector, end to end."""
 
     offsets: Tensor
@@ -79,10 +79,10 @@ class OneHot(Inputs):
         offsets = [sum(spaces.sizes[:part]) - start for part, start in enumerate(spaces.starts)]
         self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
 
-    def forward(self, observations: Tensor, dtype: torch.dtype) -> Tensor:
+    def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         places = observations.reshape(-1, len(self.offsets)) + self.offsets
         return torch.zeros(places.shape[0], *self.shape, device=places.device).scatter_(1, places, 1.0)
 
 
-def make_inputs(spaces: Spaces) -> Inputs:
+def make_preprocessing(spaces: Spaces) -> Preprocessing:
     return {"image": Pixels, "vector": Vectors, "discrete": OneHot}[spaces.kind](spaces)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from dqn.config import DQNConfig
+from dqn.config import TorsoSettings
 from dqn.networks.layers import AdaptiveMaxPool2d, SpectralConv2d
 from qcade_core.errors import UserError
+from qcade_core.learner import missing_code
+from qcade_core.settings import CUSTOM
 
 TorsoFactory = Callable[..., nn.Module]
 """Called with the shape of one input, (channels, height, width) or (features,), if it takes an argument."""
@@ -40,54 +42,59 @@ class FlattenPixels(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)  # in memory order, so nothing is copied
 
 
-class Ordinary(nn.Module):
+class Contiguous(nn.Module):
     """Users' code may call `.view`, which channels-last input would break."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
 
 
-def torso_name(config: DQNConfig, shape: tuple[int, ...]) -> str:
-    if config.torso == "custom":
+def torso_name(settings: TorsoSettings, shape: tuple[int, ...]) -> str:
+    if settings.torso == CUSTOM:
         return "custom"
     if len(shape) == 1:
         return "mlp"
-    return config.torso if config.torso != "auto" else "fine" if min(shape[1:]) < 32 else "small"
+    return settings.torso if settings.torso != "auto" else "fine" if min(shape[1:]) < 32 else "small"
 
 
-def make_torso(config: DQNConfig, shape: tuple[int, ...], custom: TorsoFactory | None) -> tuple[nn.Sequential, int]:
+def make_torso(
+    settings: TorsoSettings, shape: tuple[int, ...], custom: TorsoFactory | None
+) -> tuple[nn.Sequential, int]:
     """The torso, and how many features it gives."""
-    name = torso_name(config, shape)
-    if name == "custom":
+    name = torso_name(settings, shape)
+    if name == CUSTOM:
         return _custom(custom, shape)
-    return _mlp(config, shape[0]) if name == "mlp" else _convolutional(config, name, shape)
+    return _mlp(settings, shape[0]) if name == "mlp" else _convolutional(settings, name, shape)
 
 
-def _mlp(config: DQNConfig, features: int) -> tuple[nn.Sequential, int]:
+def _mlp(settings: TorsoSettings, features: int) -> tuple[nn.Sequential, int]:
     layers: list[nn.Module] = []
-    for units in config.mlp_layers:
-        layers += [nn.Linear(features, units), *[nn.LayerNorm(units)] * config.layer_norm, nn.ReLU()]
+    for units in settings.mlp_layers:
+        layers.append(nn.Linear(features, units))
+        if settings.layer_norm:
+            layers.append(nn.LayerNorm(units))
+        layers.append(nn.ReLU())
         features = units
     return nn.Sequential(*layers), features
 
 
-def _convolutional(config: DQNConfig, name: str, shape: tuple[int, ...]) -> tuple[nn.Sequential, int]:
+def _convolutional(settings: TorsoSettings, name: str, shape: tuple[int, ...]) -> tuple[nn.Sequential, int]:
     channels, *sides = shape
     layers: list[nn.Module] = []
     if name == "impala":  # Espeholt et al. 2018, figure 3
-        for outputs in (config.width * base for base in IMPALA_CHANNELS):
+        for outputs in (settings.width * base for base in IMPALA_CHANNELS):
             layers += [nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
-            layers += [Residual(outputs, config.spectral_norm) for _ in range(2)]
+            layers += [Residual(outputs, settings.spectral_norm) for _ in range(2)]
             channels, sides = outputs, [(side + 1) // 2 for side in sides]
         layers.append(nn.ReLU())
     else:
         for base, kernel, stride in CONVOLUTIONS[name]:
-            layers += [nn.Conv2d(channels, config.width * base, kernel, stride), nn.ReLU(inplace=True)]
-            channels, sides = config.width * base, [(side - kernel) // stride + 1 for side in sides]
+            layers += [nn.Conv2d(channels, settings.width * base, kernel, stride), nn.ReLU(inplace=True)]
+            channels, sides = settings.width * base, [(side - kernel) // stride + 1 for side in sides]
     if min(sides) < 1:
         raise UserError(f"{shape[1]}×{shape[2]} images are too small for the {name} torso. Use --torso fine.")
-    if 0 < config.pool < max(sides):
-        sides = [min(side, config.pool) for side in sides]
+    if 0 < settings.pool < max(sides):
+        sides = [min(side, settings.pool) for side in sides]
         layers.append(AdaptiveMaxPool2d((sides[0], sides[1])))
     torso = nn.Sequential(*layers, FlattenPixels()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return torso, channels * sides[0] * sides[1]
@@ -95,13 +102,13 @@ def _convolutional(config: DQNConfig, name: str, shape: tuple[int, ...]) -> tupl
 
 def _custom(factory: TorsoFactory | None, shape: tuple[int, ...]) -> tuple[nn.Sequential, int]:
     if factory is None:
-        raise UserError("This run's torso is its user's own code. In Python, pass the same factory as torso=.")
+        raise missing_code("torso")
     if isinstance(factory, nn.Module):
         raise UserError("torso= takes a function that makes a module, not a module: torso=lambda shape: MyTorso()")
     torso = factory(shape) if inspect.signature(factory).parameters else factory()
     if not isinstance(torso, nn.Module):
         raise UserError(f"torso= must return a torch.nn.Module, not {type(torso).__name__}.")
-    torso = nn.Sequential(Ordinary(), torso, nn.Flatten()).eval()
+    torso = nn.Sequential(Contiguous(), torso, nn.Flatten()).eval()
     try:
         with torch.no_grad():
             return torso, torso(torch.zeros(2, *shape)).shape[1]

@@ -12,149 +12,197 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dqn.config import DQNConfig
-from dqn.envs.vector import Step
-from dqn.fast.cuda_graphs import OnDevice
-from dqn.replay.priorities import Sampler
+from dqn.config import ReplaySettings
+from dqn.replay.priorities import Priorities
 from dqn.tensors import load_into, to_arrays
 from qcade_core.learner import State
-from qcade_core.storage.checkpoints import Pieces
-from qcade_core.task import Spaces
+from qcade_core.schedules import linear
+from qcade_core.storage.pieces import Pieces
+from qcade_core.task import Task
 
-UNACTED, ENDED, CONTINUED = 0, 1, 2  # a slot's fate
+NO_ACTION, TERMINATED, CONTINUED = 0, 1, 2  # a slot's step type
 BYTES_BESIDE_FRAME = 12
 PIECE_BYTES = 8 * 2**20
 
 
 class Batch(NamedTuple):
     observations: Tensor  # [B, *shape]
-    actions: Tensor  # [B]
-    rewards: Tensor  # [B], the discounted sum over the window
+    actions: Tensor  # [B], counted from 0
+    rewards: Tensor  # [B], the discounted sum over the k ≤ n steps of the window
     discounts: Tensor  # [B], γᵏ, or 0 after a true ending
     next_observations: Tensor
     weights: Tensor  # [B], importance weights
-    masks: Tensor | None = None  # [B, A], the actions on offer
-    next_masks: Tensor | None = None
+    action_masks: Tensor | None = None  # [B, A], the legal actions
+    next_action_masks: Tensor | None = None
 
 
-def replay_bytes(config: DQNConfig, spaces: Spaces, stack: int, masked: bool) -> int:
-    frame = math.prod(spaces.shape) // stack * np.dtype(spaces.dtype).itemsize
-    return _rows(config, stack) * config.num_envs * (frame + BYTES_BESIDE_FRAME + masked * spaces.actions)
+def replay_bytes(size: int, task: Task, envs: int) -> int:
+    spaces = task.spaces
+    frame = math.prod(spaces.shape) // task.frame_stack * np.dtype(spaces.dtype).itemsize
+    mask = spaces.actions if task.has_action_masks else 0
+    return _rows(size, envs, task.frame_stack) * envs * (frame + BYTES_BESIDE_FRAME + mask)
 
 
-def _rows(config: DQNConfig, stack: int) -> int:
-    return -(-config.replay_size // config.num_envs) + stack
+def _rows(size: int, envs: int, stack: int) -> int:
+    return math.ceil(size / envs) + stack
 
 
 class Replay:
-    def __init__(self, config: DQNConfig, spaces: Spaces, stack: int, masked: bool, device: torch.device) -> None:
-        self.device, self._shape, self._stack, self._gamma = device, spaces.shape, stack, config.gamma
-        self._envs, self._rows = config.num_envs, _rows(config, stack)
-        self._size = size = self._rows * self._envs
+    def __init__(self, settings: ReplaySettings, task: Task, envs: int, gamma: float, device: torch.device) -> None:
+        spaces, stack = task.spaces, task.frame_stack
+        self._settings, self.device, self._shape, self._stack = settings, device, spaces.shape, stack
+        self._envs, self._rows = envs, _rows(settings.replay_size, envs, stack)
+        self._size = size = self._rows * envs
         self.rows_written = 0
-        self.sampler = Sampler(size, config.batch_size, config.priority_alpha, device)
+        self.priorities = Priorities(size, settings.batch_size, settings.priority_alpha, device)
         with device:
             # Left empty, so that the system only commits memory as the ring fills.
             self._frames = torch.empty(size, math.prod(spaces.shape) // stack, dtype=getattr(torch, spaces.dtype))
-            self._ages = torch.zeros(size, dtype=torch.uint8)  # earlier frames of its episode in a slot's stack
+            self._stack_depths = torch.zeros(size, dtype=torch.uint8)  # earlier frames of its episode in a slot's stack
             self._actions = torch.zeros(size, dtype=torch.int16)
             self._rewards = torch.zeros(size)
-            self._fates = torch.zeros(size, dtype=torch.uint8)
-            self._masks = torch.ones(size, spaces.actions, dtype=torch.bool) if masked else None
-            self._newest = torch.arange(self._envs)
+            self._step_types = torch.zeros(size, dtype=torch.uint8)
+            self._masks = torch.ones(size, spaces.actions, dtype=torch.bool) if task.has_action_masks else None
+            self._newest = torch.arange(envs)
             self._back = torch.arange(stack - 1, -1, -1)
-            self._ahead = torch.arange(config.longest_window)
-            self._powers = config.gamma ** torch.arange(config.longest_window + 1.0)
-            self.n_step = torch.tensor(config.n_step)
-        self._newest_ages = np.zeros(self._envs, np.uint8)
-        self._write = OnDevice(self._write_rows, device, config.cuda_graphs, state=[])  # writing twice does no harm
+            self._ahead = torch.arange(settings.longest_window)
+            self._powers = gamma ** torch.arange(settings.longest_window + 1.0)
+            self._n_step = torch.tensor(settings.n_step)
+        self._newest_depths = np.zeros(envs, np.uint8)
 
-    def add(self, actions: np.ndarray, step: Step) -> None:
-        """Complete the newest row with what `actions` led to, and begin the next with the step's frames."""
-        self._newest_ages = np.minimum(self._newest_ages + 1, self._stack - 1) * step.acted
-        fates = np.where(step.ended, ENDED, CONTINUED) * step.acted
+    def __len__(self) -> int:
+        """The transitions that can be sampled."""
+        return int(self.priorities.priorities.count_nonzero())
+
+    def add(
+        self,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        is_transition: np.ndarray,
+        next_frames: np.ndarray,
+        next_action_masks: np.ndarray | None = None,
+    ) -> None:
+        """Takes one step of each environment. Where `is_transition` is false, its frame begins an episode."""
+        self._newest_depths = np.minimum(self._newest_depths + 1, self._stack - 1) * is_transition
+        step_types = np.where(is_transition, np.where(terminated, TERMINATED, CONTINUED), NO_ACTION)
         times = self.rows_written + np.array([[-1], [self._stack - 1], [0]])
         slots = times % self._rows * self._envs + np.arange(self._envs)
-        facts = np.vstack([slots, actions, fates, self._newest_ages, step.rewards], dtype=np.float64)  # one upload
-        frames = torch.from_numpy(step.frames.reshape(self._envs, -1))
-        self._write(torch.from_numpy(facts), frames, None if step.masks is None else torch.from_numpy(step.masks))
+        columns = np.vstack([slots, actions, step_types, self._newest_depths, rewards], dtype=np.float64)  # one upload
+        masks = None if next_action_masks is None else torch.from_numpy(next_action_masks)
+        self.write(torch.from_numpy(columns), torch.from_numpy(next_frames.reshape(self._envs, -1)), masks)
         self.rows_written += 1
 
-    def newest_observations(self) -> Tensor:
-        """Acting reads its stacks from here, so it cannot see other input than learning does."""
-        return self._observations(self._newest)
-
-    def sample(self) -> tuple[Tensor, Batch]:
-        slots, weights = self.sampler.draw()
-        window = (slots[:, None] + self._ahead * self._envs) % self._size
-        fates = self._fates[window]
-        stops = fates != CONTINUED
-        counted = (fates != UNACTED) & (stops.cumsum(1) == stops)  # no stop earlier in the window
-        counted &= self._ahead < self.n_step
-        lengths = counted.sum(1)
-        next_slots = (slots + lengths * self._envs) % self._size
-        return slots, Batch(
-            self._observations(slots),
-            self._actions[slots].long(),
-            (self._rewards[window] * counted * self._powers[:-1]).sum(1),
-            self._powers[lengths] * ~(counted & stops).any(1),
-            self._observations(next_slots),
-            weights,
-            *(() if self._masks is None else (self._masks[slots], self._masks[next_slots])),
-        )
-
-    def recent_outcomes(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rewards and fates [time, env] of the newest rows, oldest first."""
-        times = torch.arange(max(0, self.rows_written - min(rows, self._rows)), self.rows_written) % self._rows
-        rewards, fates = (t.view(self._rows, -1)[times].cpu().numpy() for t in (self._rewards, self._fates))
-        return rewards, fates
-
-    def state(self) -> State:
-        pieces = {key: lambda part=part: part.cpu().numpy() for key, part in self._frame_pieces().items()}
-        return {"rows_written": self.rows_written, "frames": Pieces(pieces), **to_arrays(self._tensors())}  # type: ignore[arg-type]
-
-    def restore(self, state: State) -> None:
-        self.rows_written = state["rows_written"]
-        load_into(self._tensors(), state)
-        self._newest_ages = self._ages[self._newest].cpu().numpy()
-        for key, part in self._frame_pieces().items():
-            staging = torch.empty_like(part, device="cpu")
-            state["frames"][key].read_into(staging.numpy())
-            part.copy_(staging)
-
-    def _write_rows(self, facts: Tensor, frames: Tensor, masks: Tensor | None) -> Tensor:
-        whole = facts[:-1].long()
-        completed, _, begun, actions, fates, ages = whole
+    def write(self, columns: Tensor, frames: Tensor, masks: Tensor | None) -> None:
+        """The part of `add` that runs on the device: completes the newest row, and begins the next."""
+        integers = columns[:-1].long()
+        completed, _, begun, actions, step_types, stack_depths = integers
         self._actions[completed] = actions.short()
-        self._rewards[completed] = facts[-1].float()
-        self._fates[completed] = fates.byte()
+        self._rewards[completed] = columns[-1].float()
+        self._step_types[completed] = step_types.byte()
         self._frames.index_copy_(0, begun, frames)
-        self._ages[begun] = ages.byte()
-        self._fates.index_fill_(0, begun, UNACTED)
+        self._stack_depths[begun] = stack_depths.byte()
+        self._step_types.index_fill_(0, begun, NO_ACTION)
         if self._masks is not None and masks is not None:
             self._masks[begun] = masks
         # The second row of slots is the oldest left, which has just lost a frame of its stack.
-        self.sampler.admit(whole[:2].flatten(), F.pad(fates != UNACTED, (0, self._envs)))
-        return self._newest.copy_(begun)
+        self.priorities.add(integers[:2].flatten(), F.pad(step_types != NO_ACTION, (0, self._envs)))
+        self._newest.copy_(begun)
+
+    def sample(self) -> tuple[Tensor, Batch]:
+        """Slots [B], and their n-step transitions: r = Σ γⁱ rᵢ over the k ≤ n steps before the episode stops."""
+        slots, weights = self.priorities.sample()
+        window = (slots[:, None] + self._ahead * self._envs) % self._size  # [B, n]
+        step_types = self._step_types[window]
+        stops = step_types != CONTINUED
+        counted = (step_types != NO_ACTION) & (stops.cumsum(1) == stops)  # no stop earlier in the window
+        counted &= self._ahead < self._n_step
+        lengths = counted.sum(1)
+        next_slots = (slots + lengths * self._envs) % self._size
+        return slots, Batch(
+            observations=self._observations(slots),
+            actions=self._actions[slots].long(),
+            rewards=(self._rewards[window] * counted * self._powers[:-1]).sum(1),
+            discounts=self._powers[lengths] * ~(counted & stops).any(1),
+            next_observations=self._observations(next_slots),
+            weights=weights,
+            action_masks=None if self._masks is None else self._masks[slots],
+            next_action_masks=None if self._masks is None else self._masks[next_slots],
+        )
+
+    def update_priorities(self, slots: Tensor, errors: Tensor) -> None:
+        if self._settings.prioritized:
+            self.priorities.update(slots, errors.to(slots.device))
+
+    def set_schedules(self, step: int) -> None:
+        """Sets n and β to their values at this step."""
+        settings = self._settings
+        self._n_step.fill_(round(linear(settings.longest_window, settings.n_step, settings.early_n_steps, step)))
+        final_beta = 1 if settings.priority_beta_steps else settings.priority_beta
+        rising_for = max(0, step - settings.priority_beta_from)
+        self.priorities.beta.fill_(linear(settings.priority_beta, final_beta, settings.priority_beta_steps, rising_for))
+
+    def newest_observations(self) -> Tensor:
+        return self._observations(self._newest)
+
+    def recent_steps(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rewards and step types [time, env] of the newest rows, oldest first."""
+        times = torch.arange(max(0, self.rows_written - min(rows, self._rows)), self.rows_written) % self._rows
+        rewards, step_types = (t.view(self._rows, -1)[times].cpu().numpy() for t in (self._rewards, self._step_types))
+        return rewards, step_types
+
+    def state(self) -> State:
+        frames = self._frames.view(self._rows, -1)
+        pieces = {key: lambda rows=rows: frames[rows].cpu().numpy() for key, rows in self._pieces().items()}
+        return {"rows_written": self.rows_written, "frames": Pieces(pieces), **to_arrays(self._tensors())}  # type: ignore[arg-type]
+
+    def restore(self, state: State) -> bool:
+        """Returns whether every piece was there. A lost one, which is None, costs the transitions that touch it."""
+        self.rows_written = state["rows_written"]
+        load_into(self._tensors(), state)
+        self._newest_depths = self._stack_depths[self._newest].cpu().numpy()
+        frames = self._frames.view(self._rows, -1)
+        for key, rows in self._pieces().items():
+            staging = torch.zeros_like(frames[rows], device="cpu")
+            if state["frames"][key] is None:
+                self._drop(rows)
+            else:
+                state["frames"][key].read_into(staging.numpy())
+            frames[rows] = staging
+        return None not in state["frames"].values()
+
+    def _drop(self, rows: slice) -> None:
+        """The transitions whose windows or stacks would read these rows are never sampled, nor bootstrapped past."""
+        # The row before them is left without a successor, and the rows after them without their whole stacks.
+        times = torch.arange(rows.start - 1, rows.stop + self._stack - 1, device=self.device) % self._rows
+        slots = (times[:, None] * self._envs + torch.arange(self._envs, device=self.device)).flatten()
+        self._step_types[slots] = NO_ACTION
+        self.priorities.add(slots, torch.zeros_like(slots, dtype=torch.bool))
 
     def _observations(self, slots: Tensor) -> Tensor:
         if self._stack > 1:  # an episode's first frame stands in for those before it
-            back = self._back.minimum(self._ages[slots][:, None])
+            back = self._back.minimum(self._stack_depths[slots][:, None])
             slots = ((slots[:, None] - back * self._envs) % self._size).view(-1)
         return self._frames.index_select(0, slots).view(-1, *self._shape)
 
     def _tensors(self) -> dict[str, Tensor]:
-        own = {"ages": self._ages, "actions": self._actions, "rewards": self._rewards, "fates": self._fates}
+        """By their names in a checkpoint."""
+        own = {
+            "ages": self._stack_depths,
+            "actions": self._actions,
+            "rewards": self._rewards,
+            "fates": self._step_types,
+        }
         masks = {} if self._masks is None else {"masks": self._masks}
-        return own | masks | {"newest": self._newest} | self.sampler.tensors()
+        return own | masks | {"newest": self._newest} | self.priorities.tensors()
 
-    def _frame_pieces(self) -> dict[str, Tensor]:
-        """The written frames in parts, each named for its first row and the time of its latest write."""
+    def _pieces(self) -> dict[str, slice]:
+        """The written rows in parts, each named for its first row and the time of its latest write."""
         rows = max(1, PIECE_BYTES // self._frames[: self._envs].nbytes)
         filled, newest = min(self.rows_written, self._rows), self.rows_written - 1
         pieces = {}
         for first in range(0, filled, rows):
             stop = min(first + rows, filled)
             latest = newest if first <= newest % self._rows < stop else newest - (newest - stop + 1) % self._rows
-            pieces[f"{first}@{latest}"] = self._frames[first * self._envs : stop * self._envs]
+            pieces[f"{first}@{latest}"] = slice(first, stop)
         return pieces

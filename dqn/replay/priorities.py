@@ -1,51 +1,51 @@
-"""Draws replay's slots in proportion to their masses. Uniform replay is the case of equal masses."""
+"""Proportional prioritised sampling (Schaul et al. 2016). Uniform replay is the case of equal priorities."""
 
 import math
 
 import torch
 from torch import Tensor
 
-UNIT = 2**16  # the mass of priority 1. Masses are integers, so sums cannot drift and 0 is never drawn
+UNIT = 2**16  # stands for priority 1. Priorities are kept as integers pᵅ × UNIT, so sums cannot drift
 LARGEST = 2**30
 PRIORITY_FLOOR = 1e-3  # a transition that was once predicted perfectly must still come up again
 
 
-class Sampler:
+class Priorities:
     """Two levels, blocks and the slots within one, so that a draw is a few operations of fixed shape."""
 
     def __init__(self, slots: int, batch_size: int, alpha: float, device: torch.device) -> None:
         self._batch_size, self._alpha = batch_size, alpha
         self._width = max(1, math.isqrt(slots // batch_size))  # balances the work of the two levels
         self._blocks = torch.zeros(-(-slots // self._width), self._width, dtype=torch.int32, device=device)
-        self.masses = self._blocks.view(-1)
+        self.priorities = self._blocks.view(-1)
         self._sums = torch.zeros(len(self._blocks), dtype=torch.int64, device=device)
         self._largest = torch.tensor(UNIT, dtype=torch.int32, device=device)
         self.beta = torch.ones((), device=device)
 
-    def admit(self, slots: Tensor, which: Tensor) -> None:
-        """These slots get the largest mass so far where `which` is true, and none elsewhere."""
-        self._weigh(slots, which * self._largest)
+    def add(self, slots: Tensor, which: Tensor) -> None:
+        """These slots get the largest priority so far where `which` is true, and none elsewhere."""
+        self._set(slots, which * self._largest)
 
-    def draw(self) -> tuple[Tensor, Tensor]:
+    def sample(self) -> tuple[Tensor, Tensor]:
         """Slots, and their importance weights scaled so that the batch's largest is 1."""
         ends = self._sums.cumsum(0)
         points = torch.randint(2**62, (self._batch_size,), device=ends.device) % ends[-1]
         blocks = torch.searchsorted(ends, points, right=True)
         within = points - (ends - self._sums)[blocks]
         slots = blocks * self._width + (self._blocks.index_select(0, blocks).cumsum(1) <= within[:, None]).sum(1)
-        masses = self.masses[slots]
-        return slots, (masses.min() / masses) ** self.beta
+        priorities = self.priorities[slots]
+        return slots, (priorities.min() / priorities) ** self.beta
 
-    def reprioritize(self, slots: Tensor, errors: Tensor) -> None:
-        priorities = errors.nan_to_num().clamp(min=PRIORITY_FLOOR)  # NaN is reported from the loss
-        masses = (priorities**self._alpha * UNIT).clamp(1, LARGEST).round().int()
-        self._weigh(slots, masses)
-        self._largest.copy_(self._largest.maximum(masses.max()))
+    def update(self, slots: Tensor, errors: Tensor) -> None:
+        errors = errors.nan_to_num().clamp(min=PRIORITY_FLOOR)  # NaN is reported from the loss
+        priorities = (errors**self._alpha * UNIT).clamp(1, LARGEST).round().int()
+        self._set(slots, priorities)
+        self._largest.copy_(self._largest.maximum(priorities.max()))
 
     def tensors(self) -> dict[str, Tensor]:
-        return {"masses": self.masses, "sums": self._sums, "largest": self._largest}
+        return {"masses": self.priorities, "sums": self._sums, "largest": self._largest}
 
-    def _weigh(self, slots: Tensor, masses: Tensor) -> None:
-        self.masses[slots] = masses
+    def _set(self, slots: Tensor, priorities: Tensor) -> None:
+        self.priorities[slots] = priorities
         blocks = slots // self._width
         self._sums[blocks] = self._blocks.index_select(0, blocks).sum(1)

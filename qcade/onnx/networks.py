@@ -38,8 +38,8 @@ def network_model(policy: NetworkPolicy, example: np.ndarray) -> onnx.ModelProto
     for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     model = program.model_proto
-    if policy.offered is not None:
-        add_known_masks(model.graph, policy.spaces, policy.offered)
+    if policy.action_masks is not None:
+        add_known_masks(model.graph, policy.spaces, policy.action_masks)
     return model
 
 

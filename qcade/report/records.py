@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+import tabular
 from dqn.envs.atari import STEP_LIMIT
 from qcade.runs import provenance
 from qcade.runs.configuration import config_from_dict
-from qcade.runs.environments import find_game, is_csv, is_own_code
+from qcade.runs.environments import find_game, is_own_code
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.machine import MACHINE_SETTINGS
@@ -105,13 +106,13 @@ def _read(path: Path) -> Record:
         del settings["env"]
     elif stages:  # its fingerprint says whether it is the same file, in whichever folder
         settings["env"] = redact_location(config.env)
-    if is_csv(config.env):  # two files may share a name
+    if tabular.is_model_file(config.env):  # two files may share a name
         with folder.model_file.open("rb") as file:
             settings["model"] = hashlib.file_digest(file, "sha256").hexdigest()[:8]
     if stages:
         summary = {"env": stages[-1].env, "protocol": stages[-1].protocol} | summary
     game, finished = find_game(config.env), summary.get("finished") is True
-    typed_name = Path(config.env).name if is_csv(config.env) else config.env
+    typed_name = Path(config.env).name if tabular.is_model_file(config.env) else config.env
     evaluation = summary.get("evaluation")
     truncated = evaluation.get("truncated") if isinstance(evaluation, dict) else None
     lowered_limit = bool(game) and (config.max_episode_steps or STEP_LIMIT) < STEP_LIMIT

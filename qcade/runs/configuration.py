@@ -1,29 +1,23 @@
 """Settles a new run's settings: defaults < preset < file < flags."""
 
 import dataclasses
+import types
 from pathlib import Path
 from typing import Any
 
-from dqn.config import DQNConfig
-from dqn.envs import atari
-from qcade.algorithms import ALGORITHMS, algorithm
+import tabular
+from qcade.algorithms import ALGORITHMS, algorithm, all_settings, default_algorithm
 from qcade.runs import environments
 from qcade.runs.environments import Environment
+from qcade.runs.migrations import is_stored, migrated
 from qcade.runs.presets import read_preset
-from qcade_core.config import RunConfig
+from qcade.runs.spelling import setting_hint
+from qcade_core.config import RunConfig, TaskSettings
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
 from qcade_core.settings import flag
 from qcade_core.storage.run_folder import RunFolder, read_toml
 from qcade_core.task import Task
-
-LARGEST_DEFAULT_TABLE = 10**7
-DISPLACES = {  # a user's setting: the preset's setting that would cut it short or put it off
-    "minutes": "steps",
-    "n_step": "early_n_step",
-    "priority_beta_steps": "priority_beta_from",
-}
-SCOPES = {"atari": "Atari games", "image": "image observations", "flat": "vector and discrete observations"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +33,7 @@ class Plan:
 
 
 def config_from_dict(values: dict[str, Any]) -> RunConfig:
-    return algorithm(RunConfig.parse("algo", values.get("algo", "dqn"))).config.from_dict(values)
+    return algorithm(RunConfig.parse("algo", values.get("algo", "dqn"))).config.from_dict(migrated(values))
 
 
 def plan_run(
@@ -51,65 +45,60 @@ def plan_run(
 ) -> Plan:
     """Checks everything that can be checked without a learner, and writes nothing.
 
-    A flag for another learner or kind of task is refused; unless `strict`, it is listed as unused.
+    A flag that would have no effect is refused; unless `strict`, it is listed as unused. A file that holds all of a
+    run's settings takes nothing from its preset, which may have changed since.
     """
-    filed = {key.replace("-", "_"): v for key, v in read_toml(Path(config_file)).items()} if config_file else {}
+    file_values = _read_settings(Path(config_file)) if config_file else {}
+    if unknown := [name for name in file_values | flags if name not in all_settings()]:
+        raise UserError(f"Unknown setting {flag(unknown[0])}.{setting_hint(unknown[0]) or ' See: qcade train --help'}")
+    if is_stored(file_values) and flags.get("preset", file_values["preset"]) != file_values["preset"]:
+        raise UserError(f"--preset has no effect on {config_file}, which holds every setting. Leave one of them out.")
+    kept_model = None
     if env is None:
-        env = _env_from_file(filed, config_file)
-    name = environments.env_name(env)
-    chosen = filed | flags | {"env": name}
-    common = RunConfig.from_dict({key: chosen[key] for key in ("env_kwargs", "max_episode_steps") if key in chosen})
+        env = _env_from_file(file_values)
+        kept_model = _model_beside(config_file) if tabular.is_model_file(env) else None
+    user_values = file_values | flags | {"env": environments.env_name(env)}
+    task_settings = TaskSettings.from_dict({n: v for n, v in user_values.items() if n in TaskSettings.fields()})
+    task = environments.make_task(kept_model or env, task_settings)
 
-    game = environments.find_game(env)
-    model = None if game else environments.load_model(env, common.env_kwargs)
-    if game:
-        task = atari.atari_task(game, DQNConfig())
-    elif model:
-        task = environments.model_task(name, model, common.max_episode_steps)
-    else:
-        task = environments.gymnasium_task(env, common.env_kwargs, common.max_episode_steps)
+    algo, preset, preset_values = _choose_learner(task, user_values, is_stored(file_values))
+    unused = {name: reason for name in flags if (reason := _other_algorithms_setting(name, algo))}
+    fixed = {"algo": algo, "preset": preset} | environments.fixed_by_name(env, flags)
 
-    algo, preset_name = _algo_and_preset(chosen, task)
-    unused = {key: reason for key in flags if (reason := _why_unused(key, flags[key], algo, task))}
-    beneath = read_preset(preset_name) | ({"gamma": model.gamma} if model else {})
-    for key, displaced in DISPLACES.items():
-        if key in chosen:
-            beneath.pop(displaced, None)
-    for one, other in (("double", "munchausen"), ("munchausen", "double")):  # asking for one replaces the other
-        if one in chosen and DQNConfig.parse(one, chosen[one]):
-            beneath.pop(other, None)
-    above = {"algo": algo, "preset": preset_name} | (_protocol_of_spelling(name, game, flags) if game else {})
-    if environments.is_csv(name) and "env" in filed and env == _model_beside(config_file):
-        above["env"] = filed["env"]
-        task = dataclasses.replace(task, name=Path(filed["env"]).name)
+    def settle() -> RunConfig:
+        used = {name: value for name, value in user_values.items() if name not in unused}
+        replaced = replaced_settings(algorithm(algo).config, used)
+        beneath = {name: value for name, value in preset_values.items() if name not in replaced} | task.settings
+        return algorithm(algo).config.from_dict(beneath | used | fixed)
 
-    def settled() -> RunConfig:
-        return config_from_dict(beneath | {key: value for key, value in chosen.items() if key not in unused} | above)
-
-    for key, need in settled().dormant().items():
-        if key in flags:
-            unused[key] = f"{flag(key)} has no effect without {need}. Add that, or leave it out."
+    unused |= {name: reason for name, reason in settle().inactive_settings(task).items() if name in flags}
     if unused and strict:
         raise UserError(next(iter(unused.values())))
-    config = settled()
-    if game and isinstance(config, DQNConfig):
-        task = atari.atari_task(game, config)
-    return Plan(config, task, Path(name) if environments.is_csv(name) else None, tuple(unused))
+    config = settle()
+    if task.family:  # its rules are settings, which are only now known
+        task = environments.make_task(env, config)
+    model_file = kept_model or (Path(config.env) if tabular.is_model_file(config.env) else None)
+    return Plan(config, task, model_file, tuple(unused))
 
 
-def _protocol_of_spelling(name: str, game: atari.Game, flags: dict[str, Any]) -> dict[str, Any]:
-    if (sticky := game.sticky_actions) is None:
-        return {}
-    if DQNConfig.parse("sticky_actions", flags.get("sticky_actions", sticky)) != sticky:
-        raise UserError(f"{name} means --sticky-actions {sticky:g}. To set it, use --env {game.title}.")
-    return {"sticky_actions": sticky}
+def replaced_settings(config: type[RunConfig], user_values: dict[str, Any]) -> set[str]:
+    """The preset's settings that would cut the user's short, put them off or contradict them."""
+    return {
+        field.metadata["replaces"]
+        for name, field in config.fields().items()
+        if field.metadata["replaces"] and name in user_values and config.parse(name, user_values[name])
+    }
 
 
-def _env_from_file(filed: dict[str, Any], config_file: str | Path | None) -> Environment:
-    if not (name := RunConfig.parse("env", filed.get("env", ""))):
+def _read_settings(file: Path) -> dict[str, Any]:
+    return migrated({key.replace("-", "_"): value for key, value in read_toml(file).items()})
+
+
+def _env_from_file(file_values: dict[str, Any]) -> str:
+    if not (name := RunConfig.parse("env", file_values.get("env", ""))):
         raise UserError("Name an environment, such as: --env Pong")
     environments.require_named_by_user(name)
-    return (environments.is_csv(name) and _model_beside(config_file)) or name
+    return name
 
 
 def _model_beside(config_file: str | Path | None) -> Path | None:
@@ -119,33 +108,32 @@ def _model_beside(config_file: str | Path | None) -> Path | None:
     return folder.model_file if in_run and folder.model_file.exists() else None
 
 
-def _algo_and_preset(chosen: dict[str, Any], task: Task) -> tuple[str, str]:
-    preset = RunConfig.parse("preset", chosen.get("preset", "")).lower()
-    presets_algo = read_preset(preset).get("algo", "dqn") if preset else None
-    discrete = task.spaces.kind == "discrete"
-    small = discrete and task.spaces.states * task.spaces.actions <= LARGEST_DEFAULT_TABLE
-    by_spaces = "q-learning" if small and "torso" not in chosen else "dqn"
-    algo = RunConfig.parse("algo", chosen.get("algo") or presets_algo or by_spaces)
-    if presets_algo and algorithm(presets_algo).config is not algorithm(algo).config:
-        raise UserError(f"The preset {preset} is for --algo {presets_algo}, not {algo}. Leave one of them out.")
-    if algo != "dqn" and not discrete:
-        raise UserError(f"--algo {algo} keeps a table, and {task.name} has {task.spaces.kind} observations. Use dqn.")
-    return algo, preset or _default_preset(algo, task, chosen)
+def _choose_learner(task: Task, user_values: dict[str, Any], stored: bool) -> tuple[str, str, dict[str, Any]]:
+    """The algorithm, the preset's name, and its values."""
+    preset = RunConfig.parse("preset", user_values.get("preset", "")).lower()
+    preset_values = read_preset(preset) if preset and not stored else {}
+    algo = user_values.get("algo") or preset_values.get("algo") or default_algorithm(task, user_values)
+    record = algorithm(algo := RunConfig.parse("algo", algo).lower())
+    if algorithm(preset_values.get("algo", algo)).config is not record.config:
+        raise UserError(
+            f"The preset {preset} is for --algo {preset_values['algo']}, not {algo}. Leave one of them out."
+        )
+    if task.spaces.kind not in record.observations:
+        raise UserError(
+            f"--algo {algo} takes {' or '.join(record.observations)} observations, and {task.name} has "
+            f"{task.spaces.kind} observations. Use {default_algorithm(task, user_values)}."
+        )
+    if not (preset or stored):
+        # Not a config, whose checks could fail for want of the preset.
+        so_far = {name: field.default for name, field in record.config.fields().items()}
+        so_far |= {name: record.config.parse(name, value) for name, value in user_values.items() if name in so_far}
+        preset = record.default_preset(types.SimpleNamespace(**so_far | {"algo": algo}), task)
+        preset_values = read_preset(preset)
+    return algo, preset, preset_values
 
 
-def _default_preset(algo: str, task: Task, chosen: dict[str, Any]) -> str:
-    record = algorithm(algo)
-    hints = {name: chosen[name] for name in ("device", "compiled") if name in chosen and name in record.config.fields()}
-    return record.default_preset(record.config.from_dict(hints | {"algo": algo}), task)
-
-
-def _why_unused(name: str, value: Any, algo: str, task: Task) -> str | None:
-    fields = algorithm(algo).config.fields()
-    if name not in fields:
-        owner = next((other for other, record in ALGORITHMS.items() if name in record.config.fields()), None)
-        return owner and f"{flag(name)} is a setting of --algo {owner}, and this run uses {algo}. Leave it out."
-    scope = fields[name].metadata["only"]
-    image = task.spaces.kind == "image"
-    if scope and value != "custom" and not {"atari": task.family == "atari", "image": image, "flat": not image}[scope]:
-        return f"{flag(name)} acts on {SCOPES[scope]} only, so not on {task.name}. Leave it out."
-    return None
+def _other_algorithms_setting(name: str, algo: str) -> str | None:
+    if name in algorithm(algo).config.fields():
+        return None
+    owner = next(other for other, record in ALGORITHMS.items() if name in record.config.fields())
+    return f"{flag(name)} is a setting of --algo {owner}, and this run uses {algo}. Leave it out."

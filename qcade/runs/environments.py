@@ -13,14 +13,18 @@ import gymnasium as gym
 from gymnasium.envs.registration import parse_env_id
 
 import tabular
+from dqn.config import AtariSettings
 from dqn.envs import atari
+from qcade.packages import clash
+from qcade_core.config import TaskSettings
 from qcade_core.errors import UserError, did_you_mean, missing_extra
+from qcade_core.redaction import redacted_pairs
 from qcade_core.task import Spaces, Task
 
 Environment = str | Path | Callable[..., gym.Env]
 
 # For environments that would otherwise never end, such as CliffWalking under a poor policy.
-STEP_LIMITS = {"model": 100, "discrete": 1_000, "vector": 27_000, "image": 27_000}
+STEP_LIMITS = {"discrete": 1_000, "vector": 27_000, "image": 27_000}
 
 
 def env_name(env: Environment) -> str:
@@ -32,13 +36,9 @@ def env_name(env: Environment) -> str:
     return f"<function {getattr(env, '__name__', type(env).__name__).strip('<>')}>"
 
 
-def is_csv(name: str) -> bool:
-    return name.lower().endswith((".csv", ".tsv"))
-
-
 def is_own_code(name: str) -> bool:
     """Whether making it would run code that the name chooses. Gymnasium's GymV… ids import what kwargs say."""
-    return not is_csv(name) and (":" in name or name.strip().lower().startswith(("<function", "gymv")))
+    return not tabular.is_model_file(name) and (":" in name or name.strip().lower().startswith(("<function", "gymv")))
 
 
 def require_named_by_user(name: str) -> None:
@@ -49,24 +49,41 @@ def require_named_by_user(name: str) -> None:
 
 
 def find_game(env: Environment) -> atari.Game | None:
-    if not isinstance(env, str) or is_csv(env) or is_own_code(env):
+    if not isinstance(env, str) or tabular.is_model_file(env) or is_own_code(env):
         return None
     if env.lower() in map(str.lower, _gymnasium_ids()):  # Blackjack-v1 is not the Atari cartridge
         return None
     return atari.find_game(env)
 
 
-def load_model(env: Environment, kwargs: dict[str, Any]) -> tabular.MDP | None:
-    name = env_name(env)
-    if is_csv(name):
-        return tabular.load_model(name, **kwargs)
-    return tabular.load_model(name.lower(), **kwargs) if name.lower() in tabular.BUILT_IN else None
+def fixed_by_name(env: Environment, flags: dict[str, Any]) -> dict[str, Any]:
+    """The settings that the spelling decides, as ALE/Pong-v5 does its stickiness."""
+    game = find_game(env)
+    if game is None or (sticky := game.sticky_actions) is None:
+        return {}
+    if AtariSettings.parse("sticky_actions", flags.get("sticky_actions", sticky)) != sticky:
+        raise UserError(f"{env} means --sticky-actions {sticky:g}. To set it, use --env {game.title}.")
+    return {"sticky_actions": sticky}
 
 
-def model_task(name: str, model: tabular.MDP, limit: int | None) -> Task:
-    limit = limit or STEP_LIMITS["model"]
+def make_task(env: Environment, settings: TaskSettings) -> Task:
+    """`env` is what to make it from, and `settings.env` what it is called: a model may be read from a copy."""
+    if game := find_game(env):
+        if settings.env_kwargs:
+            raise UserError("Atari games take no --env-kwargs. Their rules are flags, such as --sticky-actions.")
+        rules = settings if isinstance(settings, AtariSettings) else AtariSettings()
+        return atari.atari_task(game, rules, settings.max_episode_steps)
+    if tabular.is_model(name := env_name(env)):
+        return model_task(settings.env, tabular.load_model(name, **settings.env_kwargs), settings.max_episode_steps)
+    return gymnasium_task(env, settings.env_kwargs, settings.max_episode_steps)
+
+
+def model_task(name: str, model: "tabular.MDP", limit: int | None) -> Task:
+    limit = limit or model.step_limit
     make = functools.partial(model.make_env, limit)
-    return Task(Path(name).name if is_csv(name) else name.lower(), _protocol(limit, {}), Spaces.of(make()), make)
+    title = Path(name).name if tabular.is_model_file(name) else name.lower()
+    settings = {"gamma": model.gamma, "max_episode_steps": limit}
+    return Task(title, _protocol(limit, {}), Spaces.of(make()), make, has_action_masks=True, settings=settings)
 
 
 def gymnasium_task(env: Environment, kwargs: dict[str, Any], limit: int | None) -> Task:
@@ -83,7 +100,26 @@ def gymnasium_task(env: Environment, kwargs: dict[str, Any], limit: int | None) 
         spaces = Spaces.of(probe)
         limit = settled = limit or _step_limit(probe) or STEP_LIMITS[spaces.kind]  # `make` applies it from now on
         name = probe.spec.id if probe.spec else env_name(env)
-    return Task(name, _protocol(settled, kwargs), spaces, make)
+        has_action_masks = "action_mask" in probe.reset(seed=0)[1]
+        gamma = getattr(getattr(probe.unwrapped, "mdp", None), "gamma", None)  # from `MDP.make_env`
+    settings = {} if gamma is None else {"gamma": gamma}
+    return Task(name, _protocol(settled, kwargs), spaces, make, has_action_masks, settings)
+
+
+def kwargs_for(env: Environment, trained_on: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A run's arguments go to its own environment, however that is now named, and not to another."""
+    if callable(env):
+        try:
+            inspect.signature(env).bind_partial(**kwargs)
+        except TypeError:  # it makes the environment whole, as `lambda: Shop(size=5)` does
+            return {}
+        return kwargs
+    name = str(env)
+    if is_own_code(name) or is_own_code(trained_on):
+        return kwargs
+    if tabular.is_model(name) or tabular.is_model(trained_on):
+        return kwargs if name.lower() == trained_on.lower() else {}
+    return kwargs if kwargs and _registered_id(name) == _registered_id(trained_on) else {}
 
 
 def make_gymnasium(name: str, kwargs: dict[str, Any], **make_args: Any) -> gym.Env:
@@ -100,7 +136,7 @@ def make_gymnasium(name: str, kwargs: dict[str, Any], **make_args: Any) -> gym.E
         if not kwargs:
             raise
         reason = str(error).partition(" was raised from")[0]
-        raise UserError(f"{name} does not take --env-kwargs {kwargs}: {reason}.") from None
+        raise UserError(f"{name} does not take --env-kwargs {' '.join(redacted_pairs(kwargs))}: {reason}.") from None
 
 
 def parse_env_kwargs(pairs: list[str]) -> dict[str, Any]:
@@ -120,10 +156,13 @@ def parse_env_kwargs(pairs: list[str]) -> dict[str, Any]:
 def _import_users_module(module: str) -> None:
     if (here := str(Path.cwd())) not in sys.path:  # an installed command does not look there by itself
         sys.path.append(here)
+    if message := clash(module.partition(".")[0]):
+        raise UserError(message)
     try:
         importlib.import_module(module)
     except (ImportError, TypeError) as error:
-        raise UserError(f"Cannot import {module}: {error}. Run from its folder, or set PYTHONPATH.") from None
+        advice = f"Cannot import {module}: {error}. Run from its folder, or set PYTHONPATH."
+        raise UserError(clash(getattr(error, "name", None) or "") or advice) from None
 
 
 def _gymnasium_ids() -> list[str]:
@@ -145,8 +184,9 @@ def _registered_id(name: str) -> str:
 
 
 def _step_limit(env: gym.Env) -> int | None:
+    """`spec` is None for an environment that was wrapped by hand, and TimeLimit has no public name for its limit."""
     return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
 
 
 def _protocol(limit: int, kwargs: dict[str, Any]) -> str:
-    return ", ".join([*(f"{name}={value}" for name, value in kwargs.items()), f"episodes of at most {limit:,} steps"])
+    return ", ".join([*redacted_pairs(kwargs), f"episodes of at most {limit:,} steps"])

@@ -12,8 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dqn.config import DQNConfig
-from dqn.envs import atari
+import tabular
 from qcade.algorithms import algorithm
 from qcade.runs import environments
 from qcade.runs.configuration import config_from_dict
@@ -23,7 +22,7 @@ from qcade_core.errors import UserError
 from qcade_core.learner import UserCode
 from qcade_core.policy import Policy
 from qcade_core.progress import printable
-from qcade_core.storage.checkpoints import Checkpoint
+from qcade_core.storage.checkpoints import Checkpoint, Kind
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Spaces, Task
 
@@ -61,21 +60,21 @@ class TrainedPolicy(Policy):
 
 def load(
     run: str | os.PathLike[str],
-    checkpoint: str | None = None,
+    checkpoint: Kind | None = None,
     *,
     env: Environment | None = None,
     **code: Callable[..., Any],
 ) -> TrainedPolicy:
-    """The policy of a run: its "best" checkpoint where there is one, else its "last". It runs on the CPU.
+    """A run's policy: its "best" checkpoint unless training has left that behind, else its "last".
 
-    `env`, and keywords such as `torso`, hand back the user's own code, which a run never stores.
+    It runs on the CPU. `env`, and keywords such as `torso`, hand back the user's own code, which a run never stores.
     """
     if checkpoint not in (None, "last", "best"):
         raise UserError(f'checkpoint must be "last" or "best", not {checkpoint!r}.')
     folder = RunFolder.existing(run := Path(run))
-    for kind in ("best", "last"):
-        if checkpoint in (None, kind) and (found := folder.checkpoints.load(kind, _warn)):
-            return TrainedPolicy(folder, found, env, code)
+    store = folder.checkpoints
+    if found := store.load(checkpoint, _warn) if checkpoint else store.load_default(_warn):
+        return TrainedPolicy(folder, found, env, code)
     if checkpoint == "best" and folder.checkpoints.paths("last"):
         raise UserError(f"{run} has no best checkpoint, as it has not been evaluated. Use --checkpoint last.")
     raise UserError(f"{run} has no checkpoint yet. Wait for one, or go on training with --resume {run}")
@@ -90,23 +89,19 @@ def policy_from(checkpoint: Checkpoint, code: UserCode, device: str = "cpu") -> 
 
 def stored_task(folder: RunFolder, config: RunConfig, metadata: dict[str, Any], env: Environment | None) -> Task:
     """The task that a checkpoint was trained on or, under the same rules, the `env` that the user names."""
-    name, kwargs = config.env, config.env_kwargs
     if env is None:
-        environments.require_named_by_user(name)
-        env = _own_model_file(folder, metadata) if environments.is_csv(name) else name
-    elif environments.env_name(env) != name:
-        # Own code may have moved or been wrapped; any other environment has arguments of its own.
-        kwargs = kwargs if environments.is_own_code(name) and not callable(env) else {}
-        name = environments.env_name(env)
-    if (game := environments.find_game(env)) and isinstance(config, DQNConfig):
-        sticky = config.sticky_actions if game.sticky_actions is None else game.sticky_actions
-        task = atari.atari_task(game, dataclasses.replace(config, sticky_actions=sticky))
-    elif model := environments.load_model(env, kwargs):
-        task = environments.model_task(name, model, config.max_episode_steps)
+        environments.require_named_by_user(config.env)
+        source = _own_model_file(folder, metadata) if tabular.is_model_file(config.env) else config.env
+        task = environments.make_task(source, config)
     else:
-        task = environments.gymnasium_task(env, kwargs, config.max_episode_steps)
+        kwargs = environments.kwargs_for(env, config.env, config.env_kwargs)
+        task = environments.make_task(
+            env, dataclasses.replace(config, env=environments.env_name(env), env_kwargs=kwargs)
+        )
     if "spaces" in metadata and task.spaces != Spaces.from_dict(metadata["spaces"]):
-        raise UserError(f"{name} has other observations or actions than this run's {config.env}. Name one like it.")
+        raise UserError(
+            f"{task.name} has other observations or actions than this run's {config.env}. Name one like it."
+        )
     return task
 
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import tomli_w
 
+import tabular
 from qcade.algorithms import algorithm
 from qcade.runs import provenance, resuming
 from qcade.runs.configuration import plan_run
 from qcade.runs.ending import run_to_the_end
-from qcade.runs.environments import Environment, is_csv
+from qcade.runs.environments import Environment
 from qcade.runs.loading import model_note, policy_from, stored_task
 from qcade.runs.run import Run
 from qcade.video.clips import evaluation_clip
@@ -169,7 +170,7 @@ class _Trainer:
             record_clip=functools.partial(evaluation_clip, task=task, config=config),
             callback=self.callback,
             started=self.started,
-            notes=model_note(folder.model_file.read_bytes()) if is_csv(config.env) else {},
+            notes=model_note(folder.model_file.read_bytes()) if tabular.is_model_file(config.env) else {},
             earlier_score=resuming.earlier_score(resuming.stored_summary(folder)),
         )
         if folder.summary_file.exists():  # before the new limits are written, which the run has not reached

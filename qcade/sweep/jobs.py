@@ -8,8 +8,9 @@ from pathlib import Path
 
 import tomli_w
 
+import tabular
 from qcade.runs.configuration import config_from_dict
-from qcade.runs.environments import is_csv, is_own_code
+from qcade.runs.environments import is_own_code
 from qcade.runs.resuming import LIMITS
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
@@ -107,7 +108,7 @@ class Job:
             if name not in free and old.get(name) != new.get(name):
                 return f"{flag(name)} {old.get(name, 'unset')}, not {new.get(name, 'unset')}"
         kept = self.folder.model_file
-        if is_csv(env) and not (kept.is_file() and kept.read_bytes() == Path(env).read_bytes()):
+        if tabular.is_model_file(env) and not (kept.is_file() and kept.read_bytes() == Path(env).read_bytes()):
             return f"another model than {env}"
         return None
 

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from qcade.algorithms import ALGORITHMS
+from qcade.algorithms import all_settings
 from qcade.report.published import suites
 from qcade.runs.configuration import Plan, plan_run
 from qcade.runs.environments import find_game
@@ -24,7 +24,7 @@ OWN_FLAGS = {"env": "--envs", "seed": "--seeds", "preset": "--presets", "env_kwa
 
 def parse_grid(axes: list[str]) -> dict[str, list[str]]:
     """From NAME=A,B. A value that is itself a list is written 64x64."""
-    known = [name for record in ALGORITHMS.values() for name in record.config.fields()]
+    known = all_settings()
     grid: dict[str, list[str]] = {}
     for axis in axes:
         name, _, text = axis.partition("=")

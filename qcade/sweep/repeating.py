@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from qcade.runs.configuration import DISPLACES, config_from_dict
+from qcade.runs.configuration import config_from_dict, replaced_settings
 from qcade.sweep.jobs import GIVEN, PLAN
 from qcade_core.config import RunConfig
 from qcade_core.machine import MACHINE_SETTINGS
@@ -24,7 +24,7 @@ def settings_to_keep(folder: Path, today: RunConfig, given: Collection[str]) -> 
     if not files or type(begun := config_from_dict(read_toml(files[0]))) is not type(today):
         return None
     users = {*given, *(read_toml(folder / GIVEN).get("settings", []) if (folder / GIVEN).exists() else [])}
-    users |= {DISPLACES[name] for name in users if name in DISPLACES}
+    users |= replaced_settings(type(today), {name: getattr(today, name) for name in users & today.fields().keys()})
     from_presets = today.fields().keys() - users - NOT_FROM_PRESETS - MACHINE_SETTINGS
     return {
         name: value

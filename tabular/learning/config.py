@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from qcade_core.config import MOST_STEPS, RunConfig
+from qcade_core.config import MOST_STEPS, EpsilonSettings, RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
 from qcade_core.settings import flag, setting
@@ -14,7 +14,9 @@ _Q_LEARNING_ONLY = ("lr", "lr_halving", "double", "sarsa")
 
 
 @dataclasses.dataclass(frozen=True)
-class TabularConfig(RunConfig):
+class TabularConfig(EpsilonSettings, RunConfig):
+    """Tables"""
+
     lr: float = setting(1.0, "α, the step size of a pair's first update", 1e-12, 1)
     lr_halving: int = setting(30, "after n visits to a pair, α is lr / (1 + n / this); 0: α is constant", 0, MOST_STEPS)
     double: bool = setting(False, "Double Q-learning: one table chooses the next action, another values it")

@@ -5,7 +5,7 @@ import pytest
 import torch
 from toys import Counter, Side, advance_to, trained
 
-from dqn.exploration import Explorer
+from dqn.exploration import EpsilonGreedy
 from dqn.networks.layers import SpectralConv2d
 from dqn.replay.buffer import Batch
 
@@ -27,7 +27,7 @@ def test_time_limit_is_not_an_ending(returns):
 
 def test_a_pinned_support_does_not_cut_in_silence(capsys):
     with trained(Counter, 60, warmup_steps=50, returns="c51", v_min=-1, v_max=1, grow_support=False) as learner:
-        assert learner.agent.online.support[-1] == 1
+        assert learner.agent.online_network.head.support[-1] == 1
     assert "cut off by C51's support [-1, 1]" in capsys.readouterr().out
 
 
@@ -54,7 +54,7 @@ def test_target_is_frozen_between_syncs():
         "target_every": 3,
     }
     with trained(Side, 10, **settings) as learner:
-        online, target = learner.agent.online.state_dict(), learner.agent.target.state_dict()
+        online, target = learner.agent.online_network.state_dict(), learner.agent.target_network.state_dict()
         before = copy.deepcopy(target)
         advance_to(learner, 12)
         assert equal(target, before) and not equal(online, before)
@@ -65,10 +65,10 @@ def test_target_is_frozen_between_syncs():
 
 def test_soft_target_moves_by_its_share():
     with trained(Counter, 10, warmup_steps=10, update_every=1, target_tau=0.25) as learner:
-        before = learner.agent.target.hidden.weight.clone()
+        before = learner.agent.target_network.head.hidden.weight.clone()
         advance_to(learner, 11)
-        expected = 0.75 * before + 0.25 * learner.agent.online.hidden.weight
-        assert torch.allclose(learner.agent.target.hidden.weight, expected, atol=1e-7)
+        expected = 0.75 * before + 0.25 * learner.agent.online_network.head.hidden.weight
+        assert torch.allclose(learner.agent.target_network.head.hidden.weight, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("returns", HEADS)
@@ -79,7 +79,7 @@ def test_importance_weights_scale_every_loss(returns):
         def gradient(weights):
             torch.manual_seed(0)
             learner.agent.learn(Batch(*batch)._replace(weights=weights))
-            return learner.agent.online.actions.weight.grad.clone()
+            return learner.agent.online_network.head.actions.weight.grad.clone()
 
         first = (torch.arange(16) == 0).float()
         whole = gradient(torch.ones(16))
@@ -91,7 +91,7 @@ def test_importance_weights_scale_every_loss(returns):
 @pytest.mark.parametrize("returns", HEADS)
 def test_noise_is_on_in_training_and_off_in_evaluation(returns):
     with trained(Counter, 5, returns=returns, noisy=True) as learner:
-        assert not np.array_equal(learner.agent.newest_q_values(), learner.agent.newest_q_values())
+        assert not np.array_equal(learner.action_values(), learner.action_values())
         assert np.array_equal(learner.policy().q_values([1]), learner.policy().q_values([1]))
 
 
@@ -100,9 +100,9 @@ def test_optimism_falls_from_the_first_environment_to_the_last(returns):
     with trained(Counter, 6, returns=returns, num_envs=3, optimism=2) as learner, torch.no_grad():
         observations = learner.replay.newest_observations()
         torch.manual_seed(0)
-        acted_on = learner.agent.newest_q_values()
+        acted_on = learner.action_values()
         torch.manual_seed(0)
-        points, shares = (part.numpy() for part in learner.agent.online(observations, True).distribution())
+        points, shares = (part.numpy() for part in learner.agent.online_network(observations, True).distribution())
     mean = np.average(points, 2, shares)
     spread = np.sqrt(np.average((points - mean[..., None]) ** 2, 2, shares))
     assert spread.all() == (returns != "scalar")
@@ -120,13 +120,13 @@ def test_spectral_norm_bounds_the_weights():
 
 
 def test_ties_are_broken_at_random():
-    choices = Explorer(4000, 4, 1, seed=0).choose(np.zeros((4000, 4)), None, 0)
+    choices = EpsilonGreedy(4000, 4, 1, seed=0).choose(np.zeros((4000, 4)), None, 0)
     assert np.bincount(choices) == pytest.approx([1000] * 4, abs=100)
 
 
 @pytest.mark.parametrize("longest_run", [1, 100])
 def test_epsilon_is_the_share_of_exploring_steps(longest_run):
-    explorer, q = Explorer(200, 4, longest_run, seed=0), np.tile([9.0, 5, 0, 0], (200, 1))
+    explorer, q = EpsilonGreedy(200, 4, longest_run, seed=0), np.tile([9.0, 5, 0, 0], (200, 1))
     masks = np.tile([False, True, True, False], (200, 1))
     choices = np.array([explorer.choose(q, masks, 0.4) for _ in range(600)])[200:]
     assert set(choices.ravel()) == {1, 2}

@@ -7,9 +7,9 @@ import torch
 
 from benchmarks.exact_q import AXES, BASE, covering_combinations, optimum, predicted, prove, settings_of
 from dqn.config import DQNConfig
-from dqn.envs.vector import GymEnvironments
+from dqn.envs.vector import GymVectorEnv
 from dqn.replay.buffer import Replay
-from dqn.replay.priorities import Sampler
+from dqn.replay.priorities import Priorities
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_combinations_cover_every_pair():
 
 
 def time_limit_taken_for_an_ending(step, envs):
-    return dataclasses.replace(step, ended=envs.over)
+    return dataclasses.replace(step, terminated=envs.done)
 
 
 def importance_weights_dropped(drawn, _):
@@ -57,12 +57,12 @@ def n_step_discounted_once(sample, _):
 @pytest.mark.parametrize(
     ("owner", "method", "fault", "settings"),
     [
-        (GymEnvironments, "recv", time_limit_taken_for_an_ending, {}),
-        (Sampler, "draw", importance_weights_dropped, {"prioritized": True, "priority_alpha": 1}),
+        (GymVectorEnv, "recv", time_limit_taken_for_an_ending, {}),
+        (Priorities, "sample", importance_weights_dropped, {"prioritized": True, "priority_alpha": 1}),
         (Replay, "sample", n_step_discounted_once, {"n_step": 3}),
     ],
 )
-def test_a_planted_fault_fails_the_proof(owner, method, fault, settings, monkeypatch):
+def test_a_planted_fault_fails_the_check(owner, method, fault, settings, monkeypatch):
     assert prove(settings).passed
     right = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda self: fault(right(self), self))

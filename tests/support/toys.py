@@ -62,14 +62,6 @@ class Unseeded(Counter):
         return np.array([self.count + np.random.default_rng().random() / 10], np.float32)
 
 
-class Stuck(Counter):
-    def observe(self):
-        if self.total > 1100:
-            print("stuck", flush=True)
-            time.sleep(600)
-        return super().observe()
-
-
 class Side(gym.Env):
     """A one-step game on a colour image: name the bright side."""
 
@@ -89,7 +81,7 @@ class Side(gym.Env):
         return self.image.copy(), float(action == 5 + self.side), True, False, {}
 
 
-for toy in (Counter, Unseeded, Stuck, Side):
+for toy in (Counter, Unseeded, Side):
     if f"{toy.__name__}-v0" not in gym.registry:
         gym.register(f"{toy.__name__}-v0", toy, max_episode_steps=50)
 

@@ -9,7 +9,7 @@ from toys import QUICK_ATARI, advance_to, flags, last, metrics, same_weights
 
 import qcade
 from dqn.config import DQNConfig
-from dqn.envs import atari, vector
+from dqn.envs import atari
 from dqn.learner import DQNLearner
 from qcade.runs.configuration import plan_run
 from qcade.runs.environments import find_game
@@ -61,14 +61,14 @@ class ThreeLives:
 
 @pytest.mark.parametrize("life_ends_return", [False, True])
 def test_scores_are_raw_and_of_whole_games(life_ends_return, monkeypatch):
-    monkeypatch.setattr(vector, "emulator", lambda *_: ThreeLives())
-    envs = vector.AtariEnvironments("any", DQNConfig(life_ends_return=life_ends_return), 1)
-    envs.start(0)
+    monkeypatch.setattr(atari.Cartridge, "emulator", lambda *_: ThreeLives())
+    envs = atari.AtariVectorEnv(atari.Cartridge("any", DQNConfig(life_ends_return=life_ends_return), 9), 1, 1, 0)
+    envs.reset(0)
     steps = [envs.recv() for _ in range(4)]
     assert [step.finished.scores.tolist() for step in steps] == [[], [], [21], []]
     assert [step.rewards[0] for step in steps] == [1, 1, 1, 0]
-    assert [step.ended[0] for step in steps[:3]] == [life_ends_return, life_ends_return, True]
-    assert [step.acted[0] for step in steps] == [True, True, True, False]
+    assert [step.terminated[0] for step in steps[:3]] == [life_ends_return, life_ends_return, True]
+    assert [step.is_transition[0] for step in steps] == [True, True, True, False]
 
 
 class Idle(QPolicy):
@@ -98,14 +98,15 @@ def test_acting_learning_and_evaluation_see_the_same_input():
         played = [env.reset(seed=0)[0]]
         for step in range(30):
             assert np.array_equal(learner.replay.newest_observations()[0], played[-1])
+            assert np.array_equal(learner._stack.observations[0], played[-1])
             advance_to(learner, step + 1)
             played.append(env.step(learner.replay.state()["actions"][step])[0])
         slots, batch = learner.replay.sample()
     assert np.array_equal(batch.observations, np.array(played)[slots])
-    inputs = learner.agent.online.inputs
+    inputs = learner.agent.online_network.inputs
     assert torch.equal(inputs(batch.observations, torch.bfloat16).float(), inputs(batch.observations, torch.float32))
     assert np.allclose(
-        learner.policy().q_batch(batch.observations.numpy()), learner.agent.evaluated(batch.observations).q
+        learner.policy().q_batch(batch.observations.numpy()), learner.agent.ema_network(batch.observations).q
     )
 
 
@@ -147,3 +148,16 @@ def test_a_runs_evaluations_keep_to_its_cores(tmp_path, monkeypatch):
     monkeypatch.setattr(evaluation, "ThreadPoolExecutor", lambda size: pools.append(size) or ThreadPoolExecutor(size))
     qcade.train("Pong", out=tmp_path / "run", steps=50, eval_episodes=2, device="cpu", **QUICK_ATARI)
     assert set(pools) == {1}
+
+
+@pytest.mark.parametrize(("game", "rows"), [("Pong", 210), ("Carnival", 214), ("AirRaid", 250)])
+def test_a_game_is_rendered_in_its_true_shape(game, rows):
+    with plan_run(game, {}).task.make(render_mode="rgb_array") as env:
+        env.reset(seed=0)
+        assert env.render().shape == (rows, 160, 3)
+
+
+def test_the_papers_presets_are_the_papers_agents():
+    c51, rainbow, iqn = (plan_run("Pong", {"preset": preset}).config for preset in ("c51", "rainbow", "iqn"))
+    assert [(config.v_min, config.v_max, config.grow_support) for config in (c51, rainbow)] == [(-10, 10, False)] * 2
+    assert (iqn.sticky_actions, iqn.noop_max) == (0.25, 0)

@@ -1,9 +1,9 @@
 """Acting and updating can be captured as CUDA graphs: shown on any machine, and checked where there is a GPU."""
 
 import contextlib
-import copy
 import functools
 import gc
+from unittest import mock
 
 import pytest
 import torch
@@ -14,8 +14,9 @@ from toys import TINY, advance_to, last, needs_cuda
 import qcade
 from benchmarks.exact_q import covering_combinations, settings_of, small_task
 from dqn.config import DQNConfig
-from dqn.fast import devices
-from dqn.fast.cuda_graphs import OnDevice, without_trace
+from dqn.custom import choose_loss
+from dqn.fast import cuda_graphs, devices
+from dqn.fast.cuda_graphs import OnDevice, restoring
 from dqn.learner import DQNLearner
 
 COMBINATIONS = pytest.mark.parametrize("labels", covering_combinations(), ids=" ".join)
@@ -63,12 +64,14 @@ def test_no_host_read_and_no_change_of_shape(labels, monkeypatch):
         agent, traces = learner.agent, []
         for steps in (30, 80):  # before and after the ring wraps, at other rates
             advance_to(learner, steps)
+            frames, is_transition = learner._stack.observations.clone(), torch.ones(2, dtype=torch.bool)
             places = [tensor.data_ptr() for tensor in agent.tensors().values()]
             with monkeypatch.context() as patch, Trace() as trace:
                 for method in ("tolist", "numpy", "cpu"):  # these reach the host without an operation
                     patch.setattr(torch.Tensor, method, None)
-                agent.act()
-                agent.update()
+                learner._stack.push(frames, is_transition)
+                agent.action_values(learner._stack.observations)
+                agent.learn_from(learner.replay)
             traces.append((trace.operations, places))
     assert len(traces[0][0]) > 50
     assert traces[0] == traces[1]
@@ -81,26 +84,59 @@ def test_the_trace_catches_a_host_read(fault):
         fault(values)
 
 
-def test_warm_up_leaves_no_trace():
-    with learner_for(["iqn", "impala-wide-spectral-pooled", "prioritized", "noisy"]) as learner:
+class WarmingUp(OnDevice):
+    """Does on a CPU what capture does before it records."""
+
+    def __call__(self, *arguments):
+        with restoring(self.state, torch.device("cpu")):
+            self._function(*arguments)
+        return self._function(*arguments)
+
+
+@pytest.mark.parametrize("place", ["cpu", "cpu:0"])
+def test_the_wrappers_and_their_warm_up_change_nothing(place, monkeypatch):
+    monkeypatch.setattr(cuda_graphs, "OnDevice", WarmingUp)
+    results = []
+    for wrapped in (False, True):
+        with learner_for(["iqn", "impala-wide-spectral-pooled", "prioritized", "noisy"]) as learner:
+            if wrapped:
+                cuda_graphs.capture(learner.agent, learner.replay, learner._stack, torch.device(place), graphs=False)
+            advance_to(learner, 36)
+            assert learner.updates
+            results.append(
+                learner.agent.tensors() | learner.replay.priorities.tensors() | {"": learner.agent.metrics.sums}
+            )
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rule", ["greedy", "double", "munchausen"])
+def test_the_target_stream_is_joined_and_changes_nothing(rule, monkeypatch):
+    main, side = mock.Mock(), mock.Mock()
+    monkeypatch.setattr(cuda_graphs, "_side_stream", lambda device: side)
+    with (
+        learner_for([rule]) as learner,
+        mock.patch.multiple(
+            torch.cuda, current_stream=lambda: main, current_device=lambda: 0, stream=contextlib.nullcontext
+        ),
+    ):
         advance_to(learner, 30)
-        everything = learner.agent.tensors() | learner.replay.sampler.tensors() | {"totals": learner.agent.totals}
-        before, random = copy.deepcopy(everything), torch.get_rng_state()
-        with without_trace(learner.agent.update.state, torch.device("cpu")):
-            learner.agent.update()
-            assert not torch.equal(everything["masses"], before["masses"])
-    assert all(torch.equal(everything[name], before[name]) for name in before)
-    assert torch.equal(torch.get_rng_state(), random)
+        agent, (_, batch) = learner.agent, learner.replay.sample()
+        plain, target = choose_loss(learner._config, {}), mock.Mock(wraps=agent.target_network)
+        quick = cuda_graphs.with_target_stream(plain)(batch, agent.online_network, target)
+    assert torch.equal(quick.losses, plain(batch, agent.online_network, agent.target_network).losses)
+    assert target.call_count == 1
+    side.wait_stream.assert_called_once_with(main)
+    main.wait_stream.assert_called_once_with(side)
 
 
 def test_replay_on_another_device_learns_the_same(monkeypatch):
     """cpu:0 is the same memory under another name, so this takes the path that uploads each batch."""
     weights = []
     for place in ("cpu", "cpu:0"):
-        monkeypatch.setattr(devices, "place_replay", lambda *_, place=place: torch.device(place))
+        monkeypatch.setattr("dqn.learner.place_replay", lambda *_, place=place: torch.device(place))
         with learner_for(["prioritized"]) as learner:
             advance_to(learner, 60)
-        weights.append(learner.agent.online.hidden.weight)
+        weights.append(learner.agent.online_network.head.hidden.weight)
     assert torch.equal(*weights)
 
 
@@ -108,14 +144,14 @@ def test_replay_on_another_device_learns_the_same(monkeypatch):
 @COMBINATIONS
 @pytest.mark.parametrize("place", ["cuda", "cpu"])
 def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
-    monkeypatch.setattr(devices, "place_replay", lambda *_: torch.device(place))
+    monkeypatch.setattr("dqn.learner.place_replay", lambda *_: torch.device(place))
     # cuDNN's choice among kernels could differ between the runs, and with it their rounding.
     monkeypatch.setattr(devices, "tuned_torch", functools.partial(devices.tuned_torch, fixed_shapes=False))
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     results = []
     for graphs in (True, False):  # α is 0, or a last-bit difference in one priority would draw another batch
         if not graphs:
-            monkeypatch.setattr("dqn.agent.side_by_side", lambda first, second: (first(), second()))
+            monkeypatch.setattr(cuda_graphs, "_side_stream", torch.cuda.current_stream)
         settings = {
             "device": "cuda",
             "cuda_graphs": graphs,
@@ -125,7 +161,7 @@ def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
         }
         with learner_for(labels, **settings, optimizer_eps=1e-3, priority_alpha=0) as learner:
             advance_to(learner, 44)
-        results.append(learner.agent.online.state_dict())
+        results.append(learner.agent.online_network.state_dict())
     torch.testing.assert_close(*results, rtol=1e-2, atol=3e-4)
 
 

@@ -9,8 +9,9 @@ from toys import QUICK_ATARI, advance_to, needs_cuda
 
 from dqn.config import DQNConfig
 from dqn.fast import devices, space_to_depth, sparse_convolution
+from dqn.fast.path import FastPath
 from dqn.learner import DQNLearner
-from dqn.networks.q_network import QNetwork, Shortcuts
+from dqn.networks.q_network import QNetwork
 from qcade.runs.configuration import plan_run
 
 
@@ -69,13 +70,13 @@ def test_values_and_gradients_are_torchs(changed, settings, monkeypatch):
     torch.testing.assert_close(*gradients, atol=2e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("changed", "taken"), [(0.02, True), (0.9, False)])
-def test_a_busy_batch_is_left_to_torch_and_q_is_the_same(changed, taken, half):
+def test_a_busy_batch_is_left_to_torch_and_q_is_the_same(changed, taken, dtype):
     network, frames = network_and_frames(changed)
     assert (sparse_convolution.first_convolution(network.torso[0], network.inputs, frames) is not None) == taken
-    quick = network(frames, shortcuts=Shortcuts(half, sparse_convolution.first_convolution)).q
-    torch.testing.assert_close(quick, network(frames).q, atol=0.02 if half else 1e-5, rtol=0)
+    quick = FastPath(torch.device("cpu"), dtype, sparse_convolution.first_convolution).forward(network, frames).q
+    torch.testing.assert_close(quick, network(frames).q, atol=0.02 if dtype == torch.bfloat16 else 1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -92,9 +93,10 @@ def test_a_busy_batch_is_left_to_torch_and_q_is_the_same(changed, taken, half):
         ({"frame_size": 50}, "cpu", None),
     ],
 )
-def test_it_is_used_only_where_it_fits(settings, device, used):
+def test_it_is_used_only_where_it_fits(settings, device, used, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "any")
     plan = plan_run("Pong", settings)
-    assert devices.choose_shortcuts(plan.config, plan.task, torch.device(device)).first_layer is used
+    assert FastPath.choose(plan.config, plan.task, torch.device(device)).first_layer is used
 
 
 def test_a_square_stack_is_left_to_torch():
@@ -108,5 +110,5 @@ def test_training_ends_with_the_same_q_values():
         with contextlib.closing(DQNLearner(plan.config, plan.task)) as learner:
             advance_to(learner, 120)
             assert learner.updates == 5
-            values.append(learner.agent.newest_q_values())
+            values.append(learner.action_values())
     np.testing.assert_allclose(*values, atol=1e-3)

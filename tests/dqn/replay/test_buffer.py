@@ -5,28 +5,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import Counter, trained
 
-from dqn.config import DQNConfig
-from dqn.envs.vector import Step
+from dqn.config import ReplaySettings
+from dqn.replay import buffer
 from dqn.replay.buffer import Replay, replay_bytes
-from dqn.replay.priorities import UNIT, Sampler
-from qcade_core.task import Spaces
+from dqn.replay.priorities import UNIT, Priorities
+from qcade_core.task import Spaces, Task
 
 CPU = torch.device("cpu")
 
 
-def ring(stack=1, **settings):
-    config = DQNConfig.from_dict({"batch_size": 256, "replay_size": 8} | settings)
-    return Replay(config, Spaces("vector", (stack,), "float32", 2), stack, False, CPU)
+def task_of(spaces, stack=1, **more):
+    return Task("test", "", spaces, None, frame_stack=stack, **more)
+
+
+def ring(stack=1, gamma=0.99, **settings):
+    settings = ReplaySettings.from_dict({"batch_size": 256, "replay_size": 8} | settings)
+    return Replay(settings, task_of(Spaces("vector", (stack,), "float32", 2), stack), 1, gamma, CPU)
 
 
 def add(replay, frame, reward=0, ended=False, acted=True):
-    row = (
-        np.array([[frame]], np.float32),
-        np.array([reward], np.float32),
-        np.array([ended]),
-        np.array([acted]),
-    )
-    replay.add(np.array([0]), Step(*row, None, None))
+    replay.add(np.array([0]), np.array([reward]), np.array([ended]), np.array([acted]), np.array([[frame]], np.float32))
 
 
 @pytest.mark.parametrize(("ending", "expected"), [(None, 5), ("terminated", 2), ("truncated", 6)])
@@ -87,7 +85,7 @@ def test_an_early_n_falls_to_the_final_one():
 def test_beta_waits_and_then_rises_to_one(steps, beta):
     rise = {"prioritized": True, "priority_beta": 0.4, "priority_beta_from": 40, "priority_beta_steps": 60}
     with trained(Counter, steps, update_every=1, warmup_steps=10, **rise) as learner:
-        assert learner.replay.sampler.beta.item() == pytest.approx(beta)
+        assert learner.replay.priorities.beta.item() == pytest.approx(beta)
 
 
 def test_time_limit_bootstraps_from_its_own_episode():
@@ -108,46 +106,77 @@ def test_autoreset_steps_are_neither_stored_nor_counted():
 
 
 def test_a_million_atari_steps_take_7_gb():
-    config, spaces = DQNConfig(replay_size=10**6), Spaces("image", (4, 84, 84), "uint8", 6)
-    assert replay_bytes(config, spaces, 4, False) == pytest.approx(7.06e9, rel=0.002)
-    small = DQNConfig(replay_size=1000)
-    held = {
-        t.untyped_storage().data_ptr(): t.nbytes
-        for t in vars(Replay(small, spaces, 4, False, CPU)).values()
-        if isinstance(t, torch.Tensor)
-    }
-    assert sum(held.values()) == pytest.approx(replay_bytes(small, spaces, 4, False), rel=0.002)
+    task = task_of(Spaces("image", (4, 84, 84), "uint8", 6), 4)
+    assert replay_bytes(10**6, task, 1) == pytest.approx(7.06e9, rel=0.002)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        task_of(Spaces("image", (4, 84, 84), "uint8", 6), 4),
+        task_of(Spaces("vector", (4,), "float32", 20_000), has_action_masks=True),
+    ],
+)
+def test_the_memory_counted_is_the_memory_taken(task):
+    replay = Replay(ReplaySettings(replay_size=1000), task, 1, 0.99, CPU)
+    held = sum(tensor.nbytes for tensor in vars(replay).values() if isinstance(tensor, torch.Tensor))
+    assert held == pytest.approx(replay_bytes(1000, task, 1), rel=0.002)
+
+
+class KeptPiece:
+    def __init__(self, fetch):
+        self.content = fetch().copy()
+
+    def read_into(self, array):
+        array[...] = self.content
+
+
+@pytest.mark.parametrize("lost", [[0], [2], [1, 2], [4], [0, 3]])
+def test_a_lost_piece_costs_only_the_transitions_that_touch_it(lost, monkeypatch):
+    """Frames count from 1, and a lost one would read as 0."""
+    monkeypatch.setattr(buffer, "PIECE_BYTES", 40)  # 10 rows
+    whole, damaged = (ring(stack=3, n_step=3, gamma=1, replay_size=47, batch_size=2000) for _ in range(2))
+    for frame in range(1, 76):
+        add(whole, frame, reward=1, acted=frame > 1)
+    state = whole.state()
+    parts = state["frames"].parts.items()
+    state["frames"] = {key: None if i in lost else KeptPiece(fetch) for i, (key, fetch) in enumerate(parts)}
+    assert not damaged.restore(state)
+    assert len(whole) - 13 * len(lost) <= len(damaged) < len(whole)
+    _, batch = damaged.sample()
+    assert (batch.observations.diff() == 1).all()
+    assert torch.equal(batch.next_observations, batch.observations + batch.rewards[:, None])
 
 
 def sampler_of(priorities, slots=None, alpha=1.0, batch_size=4000):
     torch.manual_seed(0)
-    sampler = Sampler(slots or len(priorities), batch_size, alpha, CPU)
-    sampler.reprioritize(torch.arange(len(priorities)), torch.tensor(priorities, dtype=torch.float32))
+    sampler = Priorities(slots or len(priorities), batch_size, alpha, CPU)
+    sampler.update(torch.arange(len(priorities)), torch.tensor(priorities, dtype=torch.float32))
     return sampler
 
 
 def test_priorities_set_frequencies_and_weights():
-    slots, weights = sampler_of([1, 2, 3, 4]).draw()
+    slots, weights = sampler_of([1, 2, 3, 4]).sample()
     assert (slots.bincount() / 4000).tolist() == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.025)
     assert weights.tolist() == pytest.approx((1 / (slots + 1)).tolist())
 
 
 def test_alpha_is_applied_once():
     sampler = sampler_of([16], slots=2, alpha=0.5)
-    sampler.admit(torch.tensor([1]), torch.tensor([True]))
-    assert (sampler.masses / UNIT).tolist() == [4, 4]
+    sampler.add(torch.tensor([1]), torch.tensor([True]))
+    assert (sampler.priorities / UNIT).tolist() == [4, 4]
 
 
 def test_priority_sums_do_not_drift():
     sampler = sampler_of([1, 1, 2], slots=5, batch_size=1)
     for _ in range(1000):  # 100,000 rewrites
-        sampler.reprioritize(torch.randint(3, (100,)), torch.rand(100) * 1000)
-    sampler.reprioritize(torch.arange(3), torch.tensor([1.0, 1, 2]))
+        sampler.update(torch.randint(3, (100,)), torch.rand(100) * 1000)
+    sampler.update(torch.arange(3), torch.tensor([1.0, 1, 2]))
     total = sampler.tensors()["sums"].sum()
-    assert (sampler.masses[:5] / total).tolist() == [0.25, 0.25, 0.5, 0, 0]
-    assert {int(sampler.draw()[0]) for _ in range(200)} == {0, 1, 2}
+    assert (sampler.priorities[:5] / total).tolist() == [0.25, 0.25, 0.5, 0, 0]
+    assert {int(sampler.sample()[0]) for _ in range(200)} == {0, 1, 2}
 
 
 def test_a_million_small_priorities_get_their_share():
-    slots, _ = sampler_of([16_000.0] * 10 + [0.002] * 10**6, batch_size=40_000).draw()
+    slots, _ = sampler_of([16_000.0] * 10 + [0.002] * 10**6, batch_size=40_000).sample()
     assert (slots >= 10).float().mean() == pytest.approx(2_000 / 162_000, rel=0.15)

@@ -1,0 +1,52 @@
+"""Whether a run fits in memory, and where its replay goes. Checked before anything large is allocated."""
+
+import gc
+import math
+
+import torch
+
+from dqn.config import DQNConfig
+from dqn.networks.q_network import blueprint
+from dqn.replay.buffer import replay_bytes
+from qcade_core.errors import UserError
+from qcade_core.machine import available_memory, gigabytes
+from qcade_core.settings import CUSTOM
+from qcade_core.task import Spaces, Task
+
+MOST_ACTIONS = 2**15
+CUDA_RESERVE = 2.5e9  # for activations, graphs and cuDNN
+HOST_SHARE = 0.9
+
+
+def place_replay(config: DQNConfig, task: Task, device: torch.device) -> torch.device:
+    """A CUDA device if replay fits there beside the networks, else the CPU, whose memory MPS shares."""
+    replay, training = replay_bytes(config.replay_size, task, config.num_envs), _training_bytes(config, task.spaces)
+    cuda = device.type == "cuda"
+    if cuda:  # an earlier run in this process may still hold its replay
+        gc.collect()
+        torch.cuda.empty_cache()
+    host = HOST_SHARE * available_memory()
+    room = torch.cuda.mem_get_info()[0] if cuda else host
+    if training > room:
+        raise UserError(
+            f"Training this network needs {gigabytes(training)}, and {gigabytes(room)} is free. "
+            "Lower --batch-size, --hidden or --width, or use --pool."
+        )
+    if cuda and replay + training + CUDA_RESERVE <= room:
+        return device
+    if replay > (host if cuda else host - training):
+        raise UserError(
+            f"Replay needs {gigabytes(replay)}, and {gigabytes(host)} of memory is free. "
+            "Free some or, in a new run, lower --replay-size."
+        )
+    return torch.device("cpu")
+
+
+def _training_bytes(config: DQNConfig, spaces: Spaces) -> int:
+    """Roughly: networks, gradients and optimiser, and a batch's inputs and outputs."""
+    if spaces.actions > MOST_ACTIONS:
+        raise UserError(f"{spaces.actions:,} actions are too many for a Q-network; the limit is {MOST_ACTIONS:,}.")
+    tensors = {} if config.torso == CUSTOM else blueprint(config, spaces).state_dict()
+    inputs = sum(spaces.sizes) or math.prod(spaces.shape)
+    pairs = config.quantiles**2 if config.returns in ("qr", "iqn") else 0
+    return 6 * sum(tensor.nbytes for tensor in tensors.values()) + 16 * config.batch_size * (inputs + pairs)

@@ -1,0 +1,37 @@
+"""Means of named figures over many updates. They are summed on the device, so that no update waits for the host."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qcade_core.errors import UserError
+
+MOST_METRICS = 63
+
+
+class MetricMeans:
+    def __init__(self, device: torch.device) -> None:
+        self.names = ["loss", "mean_q"]  # until the first `add` says otherwise
+        self.sums = torch.zeros(1 + MOST_METRICS, device=device)  # the count, then each metric
+
+    @torch.no_grad()
+    def add(self, metrics: dict[str, Tensor]) -> None:
+        """Takes scalars, with the same names each time."""
+        if len(metrics) > MOST_METRICS:
+            raise UserError(f"A loss may log at most {MOST_METRICS} metrics, not {len(metrics)}. Log fewer.")
+        self.names = list(metrics)
+        values = [metric.float().mean() if metric.ndim else metric for metric in metrics.values()]
+        self.sums[: 1 + len(values)] += torch.stack([self.sums.new_ones(()), *values])
+
+    def is_finite(self, name: str) -> bool:
+        return bool(self.sums[1 + self.names.index(name)].isfinite())
+
+    def pop(self) -> dict[str, float]:
+        """The means since the last call; empty if nothing was added."""
+        count, *sums = self.sums.tolist()
+        self.sums.zero_()
+        return {name: total / count for name, total in zip(self.names, sums, strict=False)} if count else {}
+
+    def restore(self, sums: np.ndarray, names: list[str] | None) -> None:
+        self.sums[: len(sums)] = torch.tensor(sums)
+        self.names = names or self.names

@@ -1,0 +1,40 @@
+"""What to tell a user who names a setting that does not exist."""
+
+from qcade.algorithms import all_settings
+from qcade_core.errors import did_you_mean
+from qcade_core.settings import flag
+
+STABLE_BASELINES3 = {  # its names, and RL Zoo's
+    "learning_rate": "--lr",
+    "buffer_size": "--replay-size",
+    "learning_starts": "--warmup-steps",
+    "tau": "--target-tau",
+    "train_freq": "--update-every, in steps for each update",
+    "gradient_steps": "--update-every, in steps for each update",
+    "target_update_interval": "--target-every",
+    "exploration_fraction": "--epsilon-steps, in steps",
+    "exploration_initial_eps": "--epsilon-start",
+    "exploration_final_eps": "--epsilon-end",
+    "n_steps": "--n-step",
+    "total_timesteps": "--steps",
+    "n_timesteps": "--steps",
+    "n_envs": "--num-envs",
+    "net_arch": "--mlp-layers and --hidden",
+    "policy": "--torso, which is chosen from the observations by default",
+    "policy_kwargs": "--mlp-layers, --hidden and --torso",
+    "n_quantiles": "--quantiles",
+    "eval_freq": "--eval-every",
+    "n_eval_episodes": "--eval-episodes",
+    "log_interval": "--log-every, in steps",
+    "save_freq": "--checkpoint-minutes",
+    "tensorboard_log": "--out",
+    "log_folder": "--out",
+}
+
+
+def setting_hint(name: str) -> str:
+    """For a flag or a keyword: a sentence with a space before it, or nothing."""
+    name = name.lstrip("-").replace("-", "_")
+    if name in STABLE_BASELINES3:
+        return f" That is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}."
+    return did_you_mean(flag(name), map(flag, all_settings()))
