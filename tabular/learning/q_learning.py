@@ -123,7 +123,7 @@ def draw_start(simulator: Simulator) -> int:
 
 
 # `_nrt=False` is private to Numba, whose version is bounded for it. Nothing here allocates, and counting
-# references to each array makes the loop five times slower.
+# references to each array makes a whole run take over twice as long.
 @jit(error_model="numpy", _nrt=False)
 def play(
     agent: Agent,
