@@ -1,6 +1,9 @@
 """Compiles functions with Numba, and caches the machine code where it can."""
 
+import contextlib
+import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -13,8 +16,19 @@ def jit(**options: Any) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         try:
-            return cast(Function, numba.njit(cache=True, **options)(function))
+            compiled = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # Numba found no folder that it may write to
             return cast(Function, numba.njit(**options)(function))
+        if hasattr(compiled, "stats"):  # not under NUMBA_DISABLE_JIT
+            _drop_stale_index(Path(inspect.getfile(function)), function.__name__, Path(compiled.stats.cache_path))
+        return cast(Function, compiled)
 
     return decorate
+
+
+def _drop_stale_index(source: Path, name: str, cache: Path) -> None:
+    """Numba unpickles an index before it checks its age, and fails if an upgrade has renamed a class in it."""
+    for index in cache.glob(f"{source.stem}.{name}-*.nbi"):
+        with contextlib.suppress(OSError):  # another process may be doing the same
+            if index.stat().st_mtime < source.stat().st_mtime:
+                index.unlink()
