@@ -44,6 +44,7 @@ class LocalRunner:
         environment = os.environ | {
             "OMP_NUM_THREADS": str(share.cores),
             "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": "utf-8",
             "PYTHONPATH": os.pathsep.join(sys.path),  # with -P, it imports what we do, not the working folder's files
         }
         if gpu is not None:

@@ -215,7 +215,7 @@ def test_a_repeat_skips_extends_or_refuses(cli):
     assert summary.read_text() == first
     assert cli(*sweep, "--steps", 300)[0] == 0
     assert json.loads(summary.read_text())["steps"] == 300
-    assert "Resuming at step 200" in summary.with_name("train.log").read_text()
+    assert "Resuming at step 200" in summary.with_name("train.log").read_text(encoding="utf-8")
     Path("m.csv").write_text("state,action,next_state,probability,reward\na,go,a,1,2\n")
     assert "another model" in cli(*sweep, "--steps", 300)[2]
 
@@ -237,5 +237,5 @@ def test_a_signal_saves_and_a_repeat_resumes(tmp_path, cli, send, number):
     (tmp_path / "slow").unlink()
     with sweeping(tmp_path, arguments) as sweep:
         assert outcome(sweep)[0] == 0
-    assert f"Resuming at step {saved['steps']:,}" in (run.path / "train.log").read_text()
+    assert f"Resuming at step {saved['steps']:,}" in (run.path / "train.log").read_text(encoding="utf-8")
     assert run.read_summary()["steps"] == 6000
