@@ -11,10 +11,11 @@ from qcade.algorithms import all_settings
 from qcade.report.published import suites
 from qcade.runs.configuration import Plan, plan_run
 from qcade.runs.environments import find_game
+from qcade.runs.spelling import setting_hint
 from qcade.sweep.jobs import Job
 from qcade.sweep.repeating import settings_to_keep, settings_to_keep_for_new_runs
 from qcade_core.config import RunConfig
-from qcade_core.errors import UserError, did_you_mean
+from qcade_core.errors import UserError
 from qcade_core.settings import flag
 from qcade_core.storage.run_folder import read_toml
 
@@ -24,7 +25,6 @@ OWN_FLAGS = {"env": "--envs", "seed": "--seeds", "preset": "--presets", "env_kwa
 
 def parse_grid(axes: list[str]) -> dict[str, list[str]]:
     """From NAME=A,B. A value that is itself a list is written 64x64."""
-    known = all_settings()
     grid: dict[str, list[str]] = {}
     for axis in axes:
         name, _, text = axis.partition("=")
@@ -33,8 +33,8 @@ def parse_grid(axes: list[str]) -> dict[str, list[str]]:
             raise UserError(f"--grid takes NAME=VALUE,VALUE, such as lr=1e-4,3e-4, not {axis!r}.")
         if name in OWN_FLAGS:
             raise UserError(f"{name} cannot be in --grid. Use {OWN_FLAGS[name]}.")
-        if name not in known:
-            raise UserError(f"Unknown setting {name!r} in --grid.{did_you_mean(name, known)}")
+        if name not in all_settings():
+            raise UserError(f"Unknown setting {name!r} in --grid.{setting_hint(name)}")
         grid.setdefault(name, []).extend(v.replace("x", ",") if name == "mlp_layers" else v for v in values)
     return grid
 

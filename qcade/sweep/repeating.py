@@ -11,7 +11,8 @@ from qcade_core.config import RunConfig
 from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.storage.run_folder import RunFolder, read_toml
 
-NOT_FROM_PRESETS = {"env", "env_kwargs", "seed", "label"}
+NOT_FROM_PRESETS = {"env", "seed", "label"}
+OF_ONE_ENVIRONMENT = {"env_kwargs", "max_episode_steps"}
 
 
 def settings_to_keep(folder: Path, today: RunConfig, given: Collection[str]) -> dict[str, Any] | None:
@@ -44,6 +45,6 @@ def settings_to_keep_for_new_runs(
             if (kept := settings_to_keep(seed_folder, config, given)) is not None:
                 by_folder[name] = kept
                 if "preset" not in kept:
-                    by_preset.setdefault(config.preset, kept)
+                    by_preset.setdefault(config.preset, {key: kept[key] for key in kept.keys() - OF_ONE_ENVIRONMENT})
                 break
     return {name: by_folder.get(name, by_preset.get(config.preset, {})) for name, config in configs.items()}

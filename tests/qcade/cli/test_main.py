@@ -54,6 +54,8 @@ def test_output_that_nobody_reads_ends_in_silence():
     [
         ("train --env mario --gama=0.5", "Did you mean --gamma"),
         ("sweep --envs mario --out out --dryrun", "Did you mean --dry-run"),
+        ("train --env Pong --buffer_size 9", "Use --replay-size"),
+        ("sweep --envs Pong --out out --learning-starts=9", "Use --warmup-steps"),
         ("list games --zzzzzz", "See: qcade list --help"),
     ],
 )

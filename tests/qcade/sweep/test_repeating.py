@@ -12,7 +12,7 @@ from qcade.runs.configuration import config_from_dict, plan_run
 from qcade_core.storage.run_folder import RunFolder
 from tests.qcade.sweep.test_sweep import plan
 
-RELEASED_ATARI_RUN = Path(__file__).parents[2] / "stored_runs/format-1/atari"
+RELEASED = Path(__file__).parents[2] / "stored_runs/format-1"
 
 
 @pytest.fixture
@@ -65,11 +65,21 @@ def test_a_difference_that_the_user_makes_is_refused(write_preset):
 
 
 def test_a_sweep_of_the_released_version_is_repeated_as_it_was(cli):
-    stored = config_from_dict(RunFolder(RELEASED_ATARI_RUN).read_config())
-    shutil.copytree(RELEASED_ATARI_RUN, f"out/{stored.env}/seed-{stored.seed}")
+    stored = config_from_dict(RunFolder(RELEASED / "atari").read_config())
+    shutil.copytree(RELEASED / "atari", f"out/{stored.env}/seed-{stored.seed}")
     status, out, _ = cli("sweep", "--envs", stored.env, "--seeds", stored.seed, 9, "--out", "out", "--dry-run")
     assert status == 0 and "1 finished, 0 to resume, 1 to start" in out and "--optimism" in out
     (added,) = plan(stored.env, "9")
     machine = {name: getattr(stored, name) for name in ("device", "cores")}
     assert added.config.optimism == 0
     assert dataclasses.replace(added.config, seed=stored.seed, **machine) == stored
+
+
+def test_a_released_sweep_of_a_csv_file_keeps_its_time_limit_to_itself(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored = config_from_dict(RunFolder(RELEASED / "model-based-csv").read_config())
+    shutil.copytree(RELEASED / "model-based-csv", f"out/m.csv/seed-{stored.seed}")
+    shutil.copy(RELEASED / "model-based-csv/model.csv", "m.csv")
+    old, other, added, _ = plan("m.csv Taxi-v4", f"{stored.seed} 9", algo="model-based")
+    assert old.is_finished() and (added.config.max_episode_steps, added.config.env_kwargs) == (100, stored.env_kwargs)
+    assert (other.config.max_episode_steps, other.config.env_kwargs) == (None, {})
