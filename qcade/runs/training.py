@@ -175,8 +175,8 @@ class _Trainer:
         )
         if folder.summary_file.exists():  # before the new limits are written, which the run has not reached
             session.summarise(finished=False, **session.earlier_score)
-        folder.write_config(config.to_dict())
+        folder.write_config(settings := config.to_dict())
         if state.logged_step < 0:
-            writer.text(0, "settings", tomli_w.dumps(config.to_dict() | {"env_kwargs": redact(config.env_kwargs)}))
+            writer.text(0, "settings", tomli_w.dumps(settings | {"env_kwargs": redact(settings["env_kwargs"])}))
         summary = run_to_the_end(session, self.cleanup.close)
         return Run(folder.path, summary)
