@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 SCORES = {"rollout/ep_rew_mean": "training, last 100 episodes", "eval/mean_reward": "evaluation"}
@@ -45,26 +46,33 @@ class Run:
             for tag in sorted({tag for row in rows for tag in row} - {"step"})
         }
 
-    def plot(self, *tags: str) -> "Figure":
-        """The curves of these tags, by step. With none, the training and evaluation scores."""
-        import matplotlib.pyplot as plt
+    def plot(self, *tags: str, ax: "Axes | None" = None, label: str = "") -> "Figure":
+        """The curves of these tags, by step. With none, the training and evaluation scores.
+
+        To compare runs, draw on another plot's `ax`, and give each a `label`.
+        """
         from matplotlib.ticker import EngFormatter
 
+        from qcade_core.figures import NotebookFigure, literal
+
         curves = self.metrics
-        labels = {tag: tag for tag in tags} or {tag: label for tag, label in SCORES.items() if tag in curves}
+        names = {tag: tag for tag in tags} or {tag: name for tag, name in SCORES.items() if tag in curves}
         if unknown := next((tag for tag in tags if tag not in curves), None):
             raise UserError(f"The run logged no {unknown!r}.{did_you_mean(unknown, curves) or ' See run.metrics.'}")
-        if not labels:
+        if not names:
             raise UserError("No episode ended in this run, so it has no score to plot. Name a tag from run.metrics.")
-        figure, axes = plt.subplots(figsize=(6.4, 3.6), layout="constrained")
-        plt.close(figure)  # or a notebook shows it twice
-        lines = [axes.plot(*curves[tag], marker="o" * (len(curves[tag].steps) <= 30), ms=4)[0] for tag in labels]
-        axes.legend(lines, [_literal(label) for label in labels.values()], frameon=False)
-        axes.set(title=_literal(self.summary["env"]), xlabel="steps", ylabel="" if tags else "score")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.3)
-        return figure
+        if ax is None:
+            ax = NotebookFigure(figsize=(6.4, 3.6), layout="constrained").subplots()
+            quantity = "score" if SCORES.keys() >= names.keys() else tags[0] if len(tags) == 1 else ""
+            ax.set(title=literal(self.summary["env"]), xlabel="steps", ylabel=literal(quantity))
+            ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+            ax.spines[["top", "right"]].set_visible(False)
+            ax.grid(alpha=0.3)
+        for tag, name in names.items():
+            legend = f"{label}: {name}" if label and len(names) > 1 else label or name
+            ax.plot(*curves[tag], marker="o" if len(curves[tag].steps) <= 30 else "", ms=4, label=literal(legend))
+        ax.legend(frameon=False)
+        return cast("Figure", ax.figure)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -73,7 +81,3 @@ class Run:
         env, steps, seconds = (self.summary[key] for key in ("env", "steps", "seconds"))
         score = "not evaluated" if self.score is None else f"score {self.score:,.6g}"
         return f"<run {self.path}: {env}, {steps:,} steps in {clock(seconds)}, {score}>"
-
-
-def _literal(text: str) -> str:
-    return text.replace("$", r"\$")  # Matplotlib reads what is between two as mathematics

@@ -25,7 +25,6 @@ def default(run="run"):
     return checkpoint.kind, checkpoint.metadata["step"]
 
 
-@pytest.mark.xfail(reason="load does not ask the store yet")
 def test_an_unevaluated_extension_leaves_best_behind():
     assert qcade.train("Taxi-v4", steps=2000, out="run").score < -100
     qcade.train(resume="run", steps=3_000_000, eval_episodes=0)

@@ -61,6 +61,10 @@ def test_mistakes_are_named(callback, message):
         train(callback=callback)
 
 
+def test_a_run_logs_each_episodes_last_info():
+    assert train().metrics["info/count"].values.tolist() == [5] * 10
+
+
 def test_numbers_in_info_are_averaged_over_recent_episodes():
     state = TrainState()
     old = [{"stock": 1000}] * 50

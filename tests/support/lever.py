@@ -29,7 +29,7 @@ class Lever(gym.Env):
         self.total += 1
         if self.total == self.at:
             self.mishap()
-        return 0, self.pay * action, self.count == 5, False, {}
+        return 0, self.pay * action, self.count == 5, False, {"count": self.count}
 
 
 def block_in_c():

@@ -36,9 +36,17 @@ def test_an_error_in_step_is_saved_first_and_raised_as_it_is(error, capsys):
     with pytest.raises(type(error)) as raised:
         train(at=251, mishap=raising(error))
     said = capsys.readouterr().out + "".join(getattr(error, "__notes__", []))
-    assert raised.value is error and "Saved at step 2" in said and "resume='run'" in said
-    assert last("run").metadata["step"] >= 200 and qcade.load("run").act(0) == 1
+    assert raised.value is error and "Saved at step 250" in said and "resume='run'" in said
+    assert last("run").metadata["step"] == 250 and qcade.load("run").act(0) == 1
     assert train().score == 5
+
+
+@pytest.mark.parametrize("algo", ["dqn", "model-based"])
+def test_every_learner_goes_on_after_an_error_in_step(algo):
+    network = {"num_envs": 1, "warmup_steps": 200} if algo == "dqn" else {}
+    with pytest.raises(ValueError):
+        train(at=1251, mishap=raising(ValueError()), algo=algo, steps=1400, **network)
+    assert last("run").metadata["step"] == 1250 and train().summary["steps"] == 1400
 
 
 def test_an_error_in_the_closing_evaluation_keeps_the_whole_run(monkeypatch):
@@ -208,7 +216,6 @@ def test_a_csv_run_on_a_full_disk_says_so(cli, monkeypatch):
     assert status == 1 and "No space left on device" in err and "Traceback" not in err
 
 
-@pytest.mark.xfail(reason="protocols are not redacted yet")
 def test_a_secret_reaches_no_banner_curve_or_summary(capsys):
     qcade.train(lambda token: Lever(), env_kwargs={"token": "abc123"}, steps=10, out="run")
     assert "abc123" not in capsys.readouterr().out

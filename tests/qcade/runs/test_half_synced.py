@@ -57,7 +57,6 @@ def test_a_fallback_deletes_nothing_that_it_has_not_overtaken(name):
 
 
 @pytest.mark.parametrize("loss", ["one cut short", "all gone"])
-@pytest.mark.xfail(reason="replay does not drop lost rows yet")
 def test_lost_replay_costs_replay_and_never_the_run(loss, cli, monkeypatch):
     monkeypatch.setattr("dqn.replay.buffer.PIECE_BYTES", 1280)
     settings = {"preset": "mlp", "warmup_steps": 300, "replay_size": 1000, "num_envs": 1, "eval_episodes": 0}

@@ -15,6 +15,8 @@ def test_a_run_shows_itself(tmp_path, monkeypatch):
     steps, values = run.metrics["eval/mean_reward"]
     assert steps.tolist() == [400, 800, 1000] and values.tolist() == [5, 5, 5]
     assert [len(line.get_xdata()) for line in run.plot().axes[0].lines] == [10, 3]
+    both = run.plot("time/fps", label="b", ax=run.plot("time/fps", label="a").axes[0])
+    assert [text.get_text() for text in both.axes[0].get_legend().get_texts()] == ["a", "b"]
     with pytest.raises(qcade.UserError, match="Did you mean time/fps"):
         run.plot("time/fp")
 
