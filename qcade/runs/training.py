@@ -48,7 +48,7 @@ def train(
 ) -> Run:
     """Train on `env`, a name or a function that makes an environment. Every flag is a keyword: `n_step=3`.
 
-    `config` is a TOML file, and `resume` a run to go on with. `torso`, `target` and `loss` take a name, or a
+    `config` is a TOML file, and `resume` a run to go on with. `torso`, `target_fn` and `loss_fn` take a
     function of your own. `callback(event)` is called at each logged point, and stops the run by returning False.
     `started` is the `time.monotonic()` that minutes count from. Ctrl-C or an error saves the run, then is raised.
     """
