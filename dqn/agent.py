@@ -31,7 +31,8 @@ class Agent:
         forward: Forward,
         optimism: float,
     ) -> None:
-        self._settings, self._loss_fn, self._forward, self._optimism = settings, loss_fn, forward, optimism
+        self._settings, self._loss_fn, self._forward = settings, loss_fn, forward
+        self.optimism = torch.tensor(optimism, device=optimizer.lr.device) if optimism else None
         self.online_network, self.optimizer, self.updates = network.eval(), optimizer, 0
         self.target_network = _frozen_copy(network) if settings.has_target else network
         self.ema_network = _frozen_copy(network) if settings.average_steps else network  # is evaluated and saved
@@ -41,9 +42,9 @@ class Agent:
     def action_values(self, observations: Tensor) -> Tensor:
         """[environments, A], to act on: Q, plus a bonus for risk that falls from the first environment to the last."""
         prediction = self._forward(self.online_network, observations)
-        if not self._optimism:
+        if self.optimism is None:
             return prediction.q
-        optimism = torch.linspace(self._optimism, 0, len(observations), device=observations.device)
+        optimism = self.optimism * torch.linspace(1, 0, len(observations), device=observations.device)
         return prediction.q + optimism[:, None] * prediction.distribution().std()
 
     def learn(self, batch: Batch) -> Tensor:

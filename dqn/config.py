@@ -44,10 +44,20 @@ class ExplorationSettings(Settings):
 
     num_envs: int = setting(1, "environments stepped side by side", 1, 1024)
     warmup_steps: int = setting(1_000, "steps of random play before learning; ε falls after them", 0, MOST_STEPS)
-    exploration_run: int = setting(1, "hold an exploring action for up to so many steps (εz-greedy)", 1, 10_000)
+    exploration_run: int = setting(
+        1, "hold an exploring action for up to so many steps (εz-greedy)", 1, 10_000, replaces="exploration_run_steps"
+    )
+    exploration_run_steps: int = setting(
+        0, "hold none after this step; 0: always", 0, MOST_STEPS,
+        when=given("--exploration-run above 1", lambda config: config.exploration_run > 1),
+    )  # fmt: skip
     optimism: float = setting(
         0.0, "explore by adding up to so many standard deviations of the return to Q", 0, 100,
-        when=given("--returns c51, qr or iqn", lambda config: config.returns != "scalar"),
+        when=given("--returns c51, qr or iqn", lambda config: config.returns != "scalar"), replaces="optimism_steps",
+    )  # fmt: skip
+    optimism_steps: int = setting(
+        0, "steps over which optimism falls to 0; 0: it stays", 0, MOST_STEPS,
+        when=given("--optimism", lambda config: config.optimism > 0 and config.returns != "scalar"),
     )  # fmt: skip
 
 
@@ -65,6 +75,11 @@ class ReplaySettings(Settings):
     early_n_steps: int = setting(
         200_000, "steps over which that falls to --n-step", 1, MOST_STEPS,
         when=given("--early-n-step", lambda config: config.early_n_step > config.n_step),
+    )  # fmt: skip
+    early_gamma: float = setting(0.0, "a lower discount at first, which is quicker to learn; 0: none", 0, 1)
+    early_gamma_steps: int = setting(
+        400_000, "steps over which that rises to --gamma", 1, MOST_STEPS,
+        when=given("--early-gamma", lambda config: config.early_gamma > 0),
     )  # fmt: skip
     prioritized: bool = setting(False, "replay surprising transitions more often")
     priority_alpha: float = setting(0.5, "how strongly priorities count", 0, 1, when=PRIORITIZED)
@@ -87,7 +102,8 @@ class TorsoSettings(Settings):
     """The network's torso"""
 
     centre_inputs: bool = setting(False, "subtract what random play typically sees, and rescale", when=CONTINUOUS)
-    torso: Literal["auto", "fine", "small", "dqn2013", "nature", "impala", "custom"] = setting(
+    motion: bool = setting(False, "show the torso the newest frame and the differences of the frames", when=ATARI)
+    torso: Literal["auto", "fine", "small", "pooled", "dqn2013", "nature", "impala", "custom"] = setting(
         "auto", "the convolutions; auto is fine under 32 pixels, else small", when=IMAGES
     )
     width: int = setting(1, "multiplies the torso's channels", 1, 16, when=[IMAGES, OUR_TORSO])
@@ -197,6 +213,7 @@ class OptimizerSettings(Settings):
     lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", "how the rate falls")
     lr_steps: int = setting(1_000_000, "steps over which the rate falls", 1, MOST_STEPS, when=FALLING_RATE)
     lr_final_share: float = setting(0.1, "the share of the rate that is left in the end", 0, 1, when=FALLING_RATE)
+    weight_decay: float = setting(0.0, "each update shrinks the weights by this times the rate, as in AdamW", 0, 100)
     max_grad_norm: float = setting(0.0, "clip the gradient's norm to this; 0: don't", 0)
 
 
@@ -208,9 +225,7 @@ class SpeedSettings(Settings):
         "auto", "of the hidden layers; auto is bfloat16 for images, where the device has it", resumable=True
     )
     torch_threads: int = setting(0, "how many of the cores torch gets; 0: chosen", 0, 4096, resumable=True)
-    sparse_pixels: bool = setting(
-        True, "on a CPU, the first convolution skips the still background", when=ATARI, resumable=True
-    )
+    sparse_pixels: bool = setting(True, "on a CPU, convolutions skip the still background", when=IMAGES, resumable=True)
     cuda_graphs: bool = setting(True, "on CUDA, replay acting and updating as captured graphs", resumable=True)
 
 

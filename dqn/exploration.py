@@ -9,10 +9,14 @@ class EpsilonGreedy:
     def __init__(self, envs: int, actions: int, longest_run: int, seed: int) -> None:
         self._random = np.random.default_rng(seed)
         self._shape = (envs, actions)
+        self._held, self._steps_left = np.zeros(envs, np.int64), np.zeros(envs, np.int64)
+        self.hold_for(longest_run)
+
+    def hold_for(self, longest_run: int) -> None:
+        """Exploring actions that begin from now on last up to so many steps."""
         weights = np.arange(1.0, longest_run + 1) ** -2  # the paper's zeta distribution of run lengths
         self._cumulative = weights.cumsum() / weights.sum()
         self._mean_run = float(weights @ np.arange(1, longest_run + 1) / weights.sum())
-        self._held, self._steps_left = np.zeros(envs, np.int64), np.zeros(envs, np.int64)
 
     def choose(self, q: np.ndarray | None, action_masks: np.ndarray | None, epsilon: float) -> np.ndarray:
         """Actions [envs], for values [envs, A].

@@ -25,6 +25,7 @@ from dqn.tensors import load_into, tensors_of, to_arrays
 from qcade_core.errors import RunError
 from qcade_core.learner import Episodes, Log, State, UserCode
 from qcade_core.machine import gigabytes
+from qcade_core.schedules import linear
 from qcade_core.seeds import derive_seed
 from qcade_core.task import Task
 
@@ -68,6 +69,7 @@ class DQNLearner:
         deadline = time.monotonic() + SECONDS_AT_A_TIME
         finished: list[Episodes] = []
         while not finished or (self.steps < until and time.monotonic() < deadline):
+            self._fade_exploration()
             q = self.action_values() if self.steps >= self.warmup_steps else None
             actions = self._exploration.choose(q, self._action_masks, self.epsilon)
             steps = self.steps + int((~self._envs.done).sum())
@@ -89,6 +91,13 @@ class DQNLearner:
     def action_values(self) -> np.ndarray:
         """[environments, A], for the current observations."""
         return self.agent.action_values(self._stack.observations).cpu().numpy()
+
+    def _fade_exploration(self) -> None:
+        config = self._config
+        if config.optimism_steps and self.agent.optimism is not None:
+            self.agent.optimism.fill_(linear(config.optimism, 0, config.optimism_steps, self.steps))
+        if 0 < config.exploration_run_steps <= self.steps:
+            self._exploration.hold_for(1)
 
     def _run_due_updates(self, step: int) -> None:
         config, agent = self._config, self.agent

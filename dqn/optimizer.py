@@ -60,7 +60,8 @@ class Optimizer:
     ) -> None:
         adam(
             weights, gradients, means, squares, [], counts, fused=True, capturable=self.lr.is_cuda, lr=self.lr,
-            beta1=0.9, beta2=0.999, eps=self._settings.optimizer_eps, weight_decay=0, amsgrad=False, maximize=False,
+            beta1=0.9, beta2=0.999, eps=self._settings.optimizer_eps, amsgrad=False, maximize=False,
+            weight_decay=self._settings.weight_decay, decoupled_weight_decay=True,
         )  # fmt: skip
 
     def _rmsprop(
@@ -68,6 +69,8 @@ class Optimizer:
     ) -> None:
         share = 1 - self._settings.rmsprop_decay
         for weight, gradient, mean, square in zip(weights, gradients, means, squares, strict=True):
+            if self._settings.weight_decay:
+                weight.mul_(1 - self.lr * self._settings.weight_decay)
             variance = square.lerp_(gradient.square(), share)
             if self._settings.optimizer == "centred-rmsprop":  # rounding can take the difference below zero
                 variance = square.addcmul(mean.lerp_(gradient, share), mean, value=-1).clamp_(min=0)

@@ -23,7 +23,7 @@ class TaskSettings(Settings):
     preset: str = setting("", "named settings (default: chosen by environment and device)")
     label: str = setting("", "a name for the experiment: reports never pool runs whose labels differ", resumable=True)
     seed: int = setting(0, "fixes every random choice", 0, 2**32 - 1)
-    gamma: float = setting(0.99, "the discount", 0, 1)
+    gamma: float = setting(0.99, "the discount", 0, 1, replaces="early_gamma")
     device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", "where a network trains", resumable=True)
     cores: int = setting(0, "most cores to use; 0: all that this process may", 0, 4096, resumable=True)
 

@@ -35,6 +35,7 @@ class FastPath:
     device: torch.device
     dtype: torch.dtype = torch.float32  # of the torso and the head's hidden layer
     first_layer: FirstLayer | None = None
+    torso: Callable[[QNetwork, Tensor], Tensor] | None = None  # stands for the preprocessing and the whole torso
     graphs: bool = False
     target_stream: bool = False
     torch_threads: int = 1
@@ -44,11 +45,15 @@ class FastPath:
     @classmethod
     def choose(cls, config: DQNConfig, task: Task, device: torch.device) -> Self:
         _keep_freed_memory()
-        cuda, dtype = device.type == "cuda", _choose_dtype(config.precision, task, device)
-        torch_threads, emulator_threads = _split_threads(config, task, device)
+        cuda = device.type == "cuda"
+        sparse = (
+            device.type == "cpu" and config.sparse_pixels and task.spaces.kind == "image" and config.torso == "pooled"
+        )
+        dtype = _choose_dtype(config.precision, task, device, sparse)
+        threads, emulator_threads = _split_threads(config, task, device)
         description = (
             f"{torch.cuda.get_device_name() if cuda else device.type}, {str(dtype).removeprefix('torch.')}; "
-            f"threads: {torch_threads} for torch"
+            f"threads: {threads} for the network"
         )
         if task.releases_gil:
             description += f", {emulator_threads} for the emulator"
@@ -58,24 +63,20 @@ class FastPath:
             device,
             dtype,
             _choose_first_layer(config, task, device, dtype),
+            _sparse_torso(threads) if sparse else None,
             graphs=cuda and config.cuda_graphs,
             target_stream=cuda and config.has_target and not (config.loss_fn or config.target_fn),
-            torch_threads=torch_threads,
+            torch_threads=1 if sparse else threads,  # the head is too small to share out
             emulator_threads=emulator_threads,
             description=description,
         )
 
     def forward(self, network: QNetwork, observations: Tensor) -> Prediction:
         """`network(observations, stochastic=True)`, more quickly."""
-        if self.first_layer is None and self.dtype == torch.float32:
+        if self.first_layer is None and self.torso is None and self.dtype == torch.float32:
             return network(observations, stochastic=True)
-        first, *later = network.torso
-        features = self.first_layer(first, network.inputs, observations) if self.first_layer else None
+        features = self.torso(network, observations) if self.torso else self._features(network, observations)
         with self._autocast():
-            if features is None:
-                features = first(network.inputs(observations, self.dtype))
-            for layer in later:
-                features = layer(features)
             hidden, fractions = network.head.embed(features, stochastic=True)
         return network.head.predict(features, hidden.float(), fractions, stochastic=True)
 
@@ -87,16 +88,26 @@ class FastPath:
         if self.device.type != "cpu" or replay.device != self.device:
             cuda_graphs.capture(agent, replay, stack, self.device, self.graphs)
 
+    def _features(self, network: QNetwork, observations: Tensor) -> Tensor:
+        first, *later = network.torso
+        features = self.first_layer(first, network.inputs, observations) if self.first_layer else None
+        with self._autocast():
+            if features is None:
+                features = first(network.inputs(observations, self.dtype))
+            for layer in later:
+                features = layer(features)
+        return features
+
     def _autocast(self) -> contextlib.AbstractContextManager[object]:
         if self.dtype == torch.float32:
             return contextlib.nullcontext()
         return torch.autocast(self.device.type, self.dtype, cache_enabled=False)
 
 
-def _choose_dtype(precision: str, task: Task, device: torch.device) -> torch.dtype:
+def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool) -> torch.dtype:
     if precision != "auto":
         return getattr(torch, precision)
-    if task.spaces.kind != "image":  # small matrices gain nothing
+    if task.spaces.kind != "image" or sparse:  # small matrices gain nothing
         return torch.float32
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -107,7 +118,7 @@ def _choose_dtype(precision: str, task: Task, device: torch.device) -> torch.dty
 
 
 def _choose_first_layer(config: DQNConfig, task: Task, device: torch.device, dtype: torch.dtype) -> FirstLayer | None:
-    if task.family != "atari" or not space_to_depth.fits(config, task.spaces.shape):
+    if task.family != "atari" or config.motion or not space_to_depth.fits(config, task.spaces.shape):
         return None
     if device.type == "cuda" and dtype == torch.bfloat16:
         return space_to_depth.first_convolution
@@ -118,8 +129,14 @@ def _choose_first_layer(config: DQNConfig, task: Task, device: torch.device, dty
     return None
 
 
+def _sparse_torso(threads: int) -> Callable[[QNetwork, Tensor], Tensor]:
+    from dqn.fast.sparse_torso import SparseTorso  # Numba takes a while to import
+
+    return SparseTorso(threads)
+
+
 def _split_threads(config: DQNConfig, task: Task, device: torch.device) -> tuple[int, int]:
-    """Threads for torch and for the emulator. torch's threads slow tenfold when they must share a core."""
+    """Threads for the network and for the emulator. torch's threads slow tenfold when they must share a core."""
     cores, pixels = config.cores or usable_cores(), math.prod(task.spaces.shape)
     if device.type != "cpu" or task.spaces.kind != "image" or pixels < SMALL_IMAGE:
         wanted = 1

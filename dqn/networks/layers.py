@@ -30,6 +30,25 @@ def _noise(like: Tensor, *shape: int) -> Tensor:
     return (noise.sign() * noise.abs().sqrt()).to(like.dtype)
 
 
+class PooledConv2d(nn.Conv2d):
+    """ReLU(max-pool(convolution) − |threshold|). A threshold, unlike a bias, leaves empty parts of an image at zero.
+
+    A stride must learn a small object anew at each offset, where pooling shares one filter among them.
+    """
+
+    def __init__(self, inputs: int, outputs: int, stride: int, pool: int) -> None:
+        super().__init__(inputs, outputs, 2 + stride, stride, padding=1, bias=False)
+        self.pool = pool
+        self.threshold = nn.Parameter(torch.full((outputs,), 0.01))
+        self.weight.data *= 1.5  # with no biases, torch's scale would let the signal fade from stage to stage
+
+    def forward(self, input: Tensor) -> Tensor:
+        sums = super().forward(input)
+        if self.pool > 1:
+            sums = F.max_pool2d(sums, self.pool)
+        return (sums - self.threshold.abs().to(sums.dtype)[:, None, None]).relu()
+
+
 class AdaptiveMaxPool2d(nn.AdaptiveMaxPool2d):
     """MPS uses other windows where the sides don't divide, so a network trained there would differ elsewhere."""
 

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from dqn.config import NetworkSettings
 from dqn.networks.heads import HEADS, Prediction
-from dqn.networks.preprocessing import make_preprocessing
+from dqn.networks.pixels import Pixels
+from dqn.networks.preprocessing import OneHot, Preprocessing, Vectors
 from dqn.networks.torsos import TorsoFactory, make_torso
 from qcade_core.task import Spaces
 
@@ -13,13 +14,19 @@ from qcade_core.task import Spaces
 class QNetwork(nn.Module):
     def __init__(self, settings: NetworkSettings, spaces: Spaces, torso: TorsoFactory | None = None) -> None:
         super().__init__()
-        self.inputs = make_preprocessing(spaces)
+        self.inputs = make_preprocessing(spaces, settings.motion)
         self.torso, features = make_torso(settings, self.inputs.shape, torso)
         self.head = HEADS[settings.returns](settings, features, spaces.actions, settings.layer_norm)
 
     def forward(self, observations: Tensor, stochastic: bool = False) -> Prediction:
         """Takes raw observations [B, …]. `stochastic` draws the noisy layers' noise, and IQN's fractions."""
         return self.head(self.torso(self.inputs(observations)), stochastic)
+
+
+def make_preprocessing(spaces: Spaces, motion: bool) -> Preprocessing:
+    if spaces.kind == "image":
+        return Pixels(spaces, motion)
+    return Vectors(spaces) if spaces.kind == "vector" else OneHot(spaces)
 
 
 def blueprint(settings: NetworkSettings, spaces: Spaces) -> QNetwork:

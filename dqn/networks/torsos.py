@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.config import TorsoSettings
-from dqn.networks.layers import AdaptiveMaxPool2d, SpectralConv2d
+from dqn.networks.layers import AdaptiveMaxPool2d, PooledConv2d, SpectralConv2d
 from qcade_core.errors import UserError
 from qcade_core.learner import missing_code
 from qcade_core.settings import CUSTOM
@@ -22,6 +22,9 @@ CONVOLUTIONS = {  # channels, kernel, stride
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
 }
 IMPALA_CHANNELS = (16, 32, 32)
+POOLED_CHANNELS = (32, 32, 64, 64)
+LEAST_STRIDED_SIDE = 32  # in a smaller image, a single pixel may matter
+LEAST_POOLED_SIDE = 6
 
 
 class Residual(nn.Module):
@@ -54,7 +57,7 @@ def torso_name(settings: TorsoSettings, shape: tuple[int, ...]) -> str:
         return "custom"
     if len(shape) == 1:
         return "mlp"
-    return settings.torso if settings.torso != "auto" else "fine" if min(shape[1:]) < 32 else "small"
+    return settings.torso if settings.torso != "auto" else "fine" if min(shape[1:]) < LEAST_STRIDED_SIDE else "small"
 
 
 def make_torso(
@@ -87,6 +90,12 @@ def _convolutional(settings: TorsoSettings, name: str, shape: tuple[int, ...]) -
             layers += [Residual(outputs, settings.spectral_norm) for _ in range(2)]
             channels, sides = outputs, [(side + 1) // 2 for side in sides]
         layers.append(nn.ReLU())
+    elif name == "pooled":
+        for stage, base in enumerate(POOLED_CHANNELS, 1):
+            stride = 2 if stage == 1 and min(sides) >= LEAST_STRIDED_SIDE else 1
+            pool = 2 if stage < len(POOLED_CHANNELS) and min(sides) >= LEAST_POOLED_SIDE else 1
+            layers.append(PooledConv2d(channels, settings.width * base, stride, pool))
+            channels, sides = settings.width * base, [side // stride // pool for side in sides]
     else:
         for base, kernel, stride in CONVOLUTIONS[name]:
             layers += [nn.Conv2d(channels, settings.width * base, kernel, stride), nn.ReLU(inplace=True)]

@@ -53,7 +53,7 @@ class Replay:
         self._settings, self.device, self._shape, self._stack = settings, device, spaces.shape, stack
         self._envs, self._rows = envs, _rows(settings.replay_size, envs, stack)
         self._size = size = self._rows * envs
-        self.rows_written = 0
+        self._gamma, self.rows_written = gamma, 0
         self.priorities = Priorities(size, settings.batch_size, settings.priority_alpha, device)
         with device:
             # Left empty, so that the system only commits memory as the ring fills.
@@ -135,9 +135,12 @@ class Replay:
             self.priorities.update(slots, errors.to(slots.device))
 
     def set_schedules(self, step: int) -> None:
-        """Sets n and β to their values at this step."""
+        """Sets n, γ and β to their values at this step."""
         settings = self._settings
         self._n_step.fill_(round(linear(settings.longest_window, settings.n_step, settings.early_n_steps, step)))
+        if settings.early_gamma:
+            gamma = linear(settings.early_gamma, self._gamma, settings.early_gamma_steps, step)
+            self._powers.copy_(torch.from_numpy(gamma ** np.arange(len(self._powers))), non_blocking=True)
         final_beta = 1 if settings.priority_beta_steps else settings.priority_beta
         rising_for = max(0, step - settings.priority_beta_from)
         self.priorities.beta.fill_(linear(settings.priority_beta, final_beta, settings.priority_beta_steps, rising_for))

@@ -14,6 +14,8 @@ from dqn.learner import DQNLearner
 from dqn.networks.q_network import QNetwork
 from qcade.runs.configuration import plan_run
 
+SMALL = {"preset": "laptop", "torso": "small", "motion": False}
+
 
 @pytest.fixture(autouse=True)
 def one_thread():
@@ -23,7 +25,7 @@ def one_thread():
 
 def network_and_frames(changed, count=6, **settings):
     """Frames that differ from one random picture in this share of their pixels."""
-    plan = plan_run("Pong", {"preset": "laptop"} | settings)
+    plan = plan_run("Pong", SMALL | settings)
     random, shape = np.random.default_rng(0), (count, *plan.task.spaces.shape)
     picture, others = random.integers(256, size=shape[1:]), random.integers(256, size=shape)
     frames = torch.tensor(np.where(random.random(shape) < changed, others, picture), dtype=torch.uint8)
@@ -36,7 +38,13 @@ def network_and_frames(changed, count=6, **settings):
 
 SHAPES = pytest.mark.parametrize(
     "settings",
-    [{}, {"preset": "dqn2013"}, {"width": 3, "frame_stack": 1, "frame_size": 20}, {"frame_stack": 16}, {"count": 1}],
+    [
+        {},
+        {"torso": "dqn2013", "frame_size": 84},
+        {"width": 3, "frame_stack": 1, "frame_size": 20},
+        {"frame_stack": 16},
+        {"count": 1},
+    ],
     ids=str,
 )
 
@@ -83,19 +91,20 @@ def test_a_busy_batch_is_left_to_torch_and_q_is_the_same(changed, taken, dtype):
     ("settings", "device", "used"),
     [
         ({}, "cpu", sparse_convolution.first_convolution),
-        ({"preset": "dqn2015"}, "cpu", sparse_convolution.first_convolution),
+        ({"torso": "nature"}, "cpu", sparse_convolution.first_convolution),
         ({"precision": "bfloat16"}, "cuda", space_to_depth.first_convolution),
         ({"precision": "float32"}, "cuda", None),
         ({}, "mps", None),
         ({"sparse_pixels": False}, "cpu", None),
         ({"torso": "impala"}, "cpu", None),
         ({"torso": "fine"}, "cpu", None),
+        ({"motion": True}, "cpu", None),
         ({"frame_size": 50}, "cpu", None),
     ],
 )
 def test_it_is_used_only_where_it_fits(settings, device, used, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "any")
-    plan = plan_run("Pong", settings)
+    plan = plan_run("Pong", SMALL | settings)
     assert FastPath.choose(plan.config, plan.task, torch.device(device)).first_layer is used
 
 
@@ -106,7 +115,7 @@ def test_a_square_stack_is_left_to_torch():
 def test_training_ends_with_the_same_q_values():
     values = []
     for on in (True, False):
-        plan = plan_run("Pong", QUICK_ATARI | {"sparse_pixels": on, "precision": "float32", "device": "cpu"})
+        plan = plan_run("Pong", QUICK_ATARI | SMALL | {"sparse_pixels": on, "precision": "float32", "device": "cpu"})
         with contextlib.closing(DQNLearner(plan.config, plan.task)) as learner:
             advance_to(learner, 120)
             assert learner.updates == 5

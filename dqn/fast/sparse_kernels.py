@@ -1,0 +1,210 @@
+"""The pooled torso's stages on a CPU, at a cost in proportion to their nonzero values.
+
+Frame differences are zero nearly everywhere, a stage maps zero to zero, and ReLU adds more zeros. So the forward
+pass visits only nonzero inputs, and the backward pass only nonzero outputs, at the one position that won each pool.
+
+Images are float32 [B, H, W, C], with rows of whole blocks. Nothing checks bounds: `sparse_torso` sizes the arrays.
+"""
+
+import numba
+import numpy as np
+
+from dqn.fast.simd import accumulate, add_scaled, differing, load, lowest_bit, maximum, store, zeros_like
+from qcade_core.jit import jit
+
+BLOCK = 32  # values that are handled as one vector
+kernel = jit(nogil=True, error_model="numpy")
+inlined = numba.njit(inline="always")
+
+
+@kernel
+def motion(
+    frames: np.ndarray, background: np.ndarray, scale: np.float32, share: np.float32, images: np.ndarray
+) -> None:
+    """`Pixels.forward` with motion: from bytes [B, 4, pixels] to `images` [B, pixels × 4]."""
+    for b in range(len(frames)):
+        for pixel in range(frames.shape[2]):
+            first, second = np.float32(frames[b, 0, pixel]), np.float32(frames[b, 1, pixel])
+            third, newest = np.float32(frames[b, 2, pixel]), np.float32(frames[b, 3, pixel])
+            images[b, np.uintp(4 * pixel)] = (second - first) * scale
+            images[b, np.uintp(4 * pixel + 1)] = (third - second) * scale
+            images[b, np.uintp(4 * pixel + 2)] = (newest - third) * scale
+            images[b, np.uintp(4 * pixel + 3)] = (newest - background[pixel]) * share * scale
+
+
+@kernel
+def gather(values: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+    """`np.take`, without its checks."""
+    for i in range(len(order)):
+        out[i] = values[order[i]]
+
+
+@kernel
+def forward(
+    images: np.ndarray,
+    table: np.ndarray,
+    thresholds: np.ndarray,
+    stride: int,
+    pool: int,
+    outputs: np.ndarray,
+    winners: np.ndarray,
+) -> None:
+    """Fills `outputs`, and `winners` [B, H', W', O / BLOCK, 2]: whose maximum lay below, and to the right, as bits."""
+    count, height, width, _ = images.shape
+    blocks, rows, columns = len(thresholds) // BLOCK, height // stride + 2, width // stride + 2
+    sums = _aligned(blocks * rows * columns * BLOCK).reshape(blocks, rows, columns, BLOCK)  # with a border, unused
+    places = np.empty((images[0].size // BLOCK + 1, 4), np.intp)
+    for b in range(count):
+        sums.reshape(-1)[:] = 0
+        if stride == 2:
+            _convolve_strided(images[b], table, sums)
+        else:
+            _convolve(images[b], table, sums, places)
+        _pool(sums, thresholds, pool, outputs[b], winners[b])
+
+
+@inlined
+def _convolve_strided(image: np.ndarray, table: np.ndarray, sums: np.ndarray) -> None:
+    """4×4 with stride 2: a value adds to 2×2 sums. `table` is [O / BLOCK, y % 2, x % 2, C, 2, 2, BLOCK]."""
+    height, width, channels = image.shape
+    blocks, rows, columns, _ = sums.shape
+    values = image.reshape(-1)
+    for block in range(blocks):
+        for y in range(height):
+            for start in range(0, width * channels, BLOCK):
+                first = y * width * channels + start
+                lanes = _nonzero(image, first)
+                while lanes:
+                    lane, lanes = lowest_bit(lanes), lanes & lanes - 1
+                    value = values[np.uintp(first + lane)]
+                    x = np.intp(np.uint32(start + lane) // np.uint32(channels))
+                    row = (((block * 2 + y % 2) * 2 + x % 2) * channels + start + lane - x * channels) * 4 * BLOCK
+                    at = ((block * rows + (y + 1) // 2) * columns + (x + 1) // 2) * BLOCK
+                    accumulate(sums, at, value, load(table, row, 64))
+                    accumulate(sums, at + columns * BLOCK, value, load(table, row + 64, 64))
+
+
+@inlined
+def _convolve(image: np.ndarray, table: np.ndarray, sums: np.ndarray, places: np.ndarray) -> None:
+    """3×3: a value adds to 3×3 sums. `table` is [O / BLOCK, 3, C, 3, BLOCK].
+
+    One row of the kernel is done at a time, so that its weights stay in the first cache and its sums in registers.
+    """
+    height, width, channels = image.shape
+    blocks, rows, columns, _ = sums.shape
+    values, count = image.reshape(-1), 0
+    for y in range(height):
+        for x in range(width):
+            for channel in range(0, channels, BLOCK):
+                first = (y * width + x) * channels + channel
+                lanes, place = _nonzero(image, first), places[count]
+                place[0], place[1], place[2], place[3] = lanes, first, channel, (y * columns + x) * BLOCK
+                count += lanes != 0  # cheaper than a branch that cannot be predicted
+    for block in range(blocks):
+        for down in range(3):
+            for i in range(count):
+                lanes, first, channel, at = places[i, 0], places[i, 1], places[i, 2], places[i, 3]
+                at += (block * rows + down) * columns * BLOCK
+                left, middle, right = load(sums, at, 32), load(sums, at + 32, 32), load(sums, at + 64, 32)
+                while lanes:
+                    lane, lanes = lowest_bit(lanes), lanes & lanes - 1
+                    value, row = values[np.uintp(first + lane)], ((block * 3 + down) * channels + channel + lane) * 96
+                    left = add_scaled(left, value, load(table, row, 32))
+                    middle = add_scaled(middle, value, load(table, row + 32, 32))
+                    right = add_scaled(right, value, load(table, row + 64, 32))
+                store(sums, at, left)
+                store(sums, at + 32, middle)
+                store(sums, at + 64, right)
+
+
+@inlined
+def _pool(sums: np.ndarray, thresholds: np.ndarray, pool: int, output: np.ndarray, winners: np.ndarray) -> None:
+    """Max-pools, subtracts the thresholds and applies ReLU. The first of equal values wins, as in torch."""
+    height, width, depth = output.shape
+    blocks, rows, columns, _ = sums.shape
+    for block in range(blocks):
+        threshold = load(thresholds, block * BLOCK, BLOCK)
+        for y in range(height):
+            for x in range(width):
+                at = ((block * rows + y * pool + 1) * columns + x * pool + 1) * BLOCK
+                best, below, right = load(sums, at, BLOCK), 0, 0
+                if pool == 2:
+                    upper_left, lower_left = best, load(sums, at + columns * BLOCK, BLOCK)
+                    upper = maximum(load(sums, at + BLOCK, BLOCK), upper_left)
+                    lower = maximum(load(sums, at + (columns + 1) * BLOCK, BLOCK), lower_left)
+                    best = maximum(lower, upper)
+                    below = differing(best, upper)
+                    right = below & differing(lower, lower_left) | ~below & differing(upper, upper_left)
+                winners[y, x, block, 0], winners[y, x, block, 1] = below, right
+                active = maximum(zeros_like(best), add_scaled(best, np.float32(-1), threshold))
+                store(output, (y * width + x) * depth + block * BLOCK, active)
+
+
+@kernel
+def backward(
+    images: np.ndarray,
+    weight: np.ndarray,
+    stride: int,
+    pool: int,
+    outputs: np.ndarray,
+    winners: np.ndarray,
+    d_outputs: np.ndarray,
+    d_images: np.ndarray,
+    d_weight: np.ndarray,
+    d_thresholds: np.ndarray,
+) -> None:
+    """Adds to `d_weight` [O, K, K, C] and `d_thresholds`. Fills `d_images`, except in the strided first stage."""
+    count, height, width, channels = images.shape
+    _, rows, columns, depth = outputs.shape
+    size, line, pitch = weight.shape[1], width * channels, (width + 2) * channels
+    gradients, span = d_outputs.reshape(-1), size * channels
+    padded, d_padded = _aligned((height + 2) * pitch), _aligned((height + 2) * pitch)
+    for b in range(count):
+        _copy_rows(images, b * height * line, line, padded, pitch + channels, pitch, height, line)
+        for block, y, x in np.ndindex(depth // BLOCK, rows, columns):
+            first = ((b * rows + y) * columns + x) * depth + block * BLOCK
+            lanes, below, right = _nonzero(outputs, first), winners[b, y, x, block, 0], winners[b, y, x, block, 1]
+            while lanes:
+                lane, lanes = lowest_bit(lanes), lanes & lanes - 1
+                gradient, channel = gradients[np.uintp(first + lane)], block * BLOCK + lane
+                d_thresholds[np.uintp(channel)] -= gradient
+                top, left = y * pool + (below >> lane & 1), x * pool + (right >> lane & 1)
+                at, row = (top * pitch + left * channels) * stride, channel * size * span
+                if stride == 2:
+                    for i in range(0, span, 16):
+                        for down in range(4):
+                            in_kernel, in_image = row + down * span + i, at + down * pitch + i
+                            accumulate(d_weight, in_kernel, gradient, load(padded, in_image, 16))
+                else:
+                    for i in range(0, span, BLOCK):
+                        for down in range(3):
+                            in_kernel, in_image = row + down * span + i, at + down * pitch + i
+                            accumulate(d_weight, in_kernel, gradient, load(padded, in_image, BLOCK))
+                            accumulate(d_padded, in_image, gradient, load(weight, in_kernel, BLOCK))
+        if stride == 1:
+            _copy_rows(d_padded, pitch + channels, pitch, d_images, b * height * line, line, height, line)
+            d_padded[:] = 0
+
+
+@inlined
+def _copy_rows(
+    source: np.ndarray, start: int, step: int, target: np.ndarray, place: int, pitch: int, rows: int, length: int
+) -> None:
+    for row in range(rows):
+        for i in range(0, length, BLOCK):
+            store(target, place + row * pitch + i, load(source, start + row * step + i, BLOCK))
+
+
+@inlined
+def _nonzero(array: np.ndarray, at: int) -> int:
+    """A bit for each of the BLOCK values from `at` on."""
+    vector = load(array, at, BLOCK)
+    return differing(vector, zeros_like(vector))
+
+
+@inlined
+def _aligned(size: int) -> np.ndarray:
+    """Zeros that begin on a cache line, so that no vector straddles two."""
+    spare = np.zeros(size + 16, np.float32)
+    first = np.intp(-spare.ctypes.data % 64) // 4
+    return spare[first : first + size]

@@ -1,0 +1,53 @@
+"""From raw images to a torso's input."""
+
+import torch
+from torch import Tensor
+
+from dqn.networks.preprocessing import Preprocessing
+from qcade_core.task import Spaces
+
+BACKGROUND_SHARE = 0.5  # what stands still counts for less than what moves
+
+
+class Pixels(Preprocessing):
+    """Gives (frame − background) × scale as [B, C, H, W], stored channels-last.
+
+    With `motion`, each of the stacked frames but the newest gives way to the next frame's difference from it.
+    """
+
+    background: Tensor
+    scale: Tensor
+
+    def __init__(self, spaces: Spaces, motion: bool = False) -> None:
+        super().__init__()
+        shape = spaces.shape if len(spaces.shape) == 3 else (*spaces.shape, 1)
+        self._channels_last = shape[2] < shape[0] or shape[0] == shape[1]
+        self._raw_shape = shape
+        self.shape = (shape[2], shape[0], shape[1]) if self._channels_last else shape
+        self.motion = motion and not self._channels_last
+        self._frame_channels = 1
+        self.register_buffer("background", torch.zeros(*self.shape[1:], self.shape[0]))
+        self.register_buffer("scale", torch.tensor(1 / 255 if spaces.dtype == "uint8" else 1.0))
+
+    def calibrate(self, observations: Tensor) -> None:
+        """What moves is small, and stands out only once the still background is gone."""
+        pixels = self._by_pixel(observations).float()
+        self.background.copy_(pixels.median(0).values)
+        span = float(pixels.max() - pixels.min())
+        self.scale.fill_(1 / 32 if observations.dtype == torch.uint8 and span > 32 else 1 / (span or 1))
+
+    def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        # bfloat16 holds every difference of two bytes exactly, but would round floats before they are centred.
+        exact = dtype if observations.dtype == torch.uint8 else torch.float32
+        pixels, background = self._by_pixel(observations).to(exact, copy=True), self.background.to(exact)
+        if self.motion:
+            frame = self._frame_channels
+            newest = (pixels[..., -frame:] - background[..., -frame:]) * BACKGROUND_SHARE
+            pixels = torch.cat([pixels[..., frame:] - pixels[..., :-frame], newest], -1)
+        else:
+            pixels.sub_(background)
+        return pixels.mul_(self.scale).to(dtype).permute(0, 3, 1, 2)
+
+    def _by_pixel(self, observations: Tensor) -> Tensor:
+        images = observations.reshape(-1, *self._raw_shape)
+        return images if self._channels_last else torch.stack(images.unbind(1), -1)  # faster than a permuted copy

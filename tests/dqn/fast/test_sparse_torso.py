@@ -1,0 +1,71 @@
+"""The sparse kernels are torch's pooled torso: in their values, and in every gradient."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import torch
+from toys import QUICK_ATARI, advance_to
+
+from dqn.config import DQNConfig
+from dqn.fast.sparse_torso import SparseTorso
+from dqn.learner import DQNLearner
+from dqn.networks.q_network import QNetwork
+from qcade.runs.configuration import plan_run
+from qcade_core.task import Spaces
+
+
+def network_and_frames(shape, changed, dtype="uint8", count=5, **settings):
+    """Frames that differ from one random picture in this share of their pixels."""
+    random = np.random.default_rng(0)
+    picture, others = random.integers(256, size=shape[-2:]), random.integers(256, size=(count, *shape))
+    frames = torch.from_numpy(np.where(random.random(others.shape) < changed, others, picture).astype(dtype))
+    torch.manual_seed(0)
+    network = QNetwork(DQNConfig(torso="pooled", **settings), Spaces("image", shape, dtype, 3))
+    network.inputs.calibrate(frames)
+    for name, tensor in network.torso.named_parameters():
+        if name.endswith("threshold"):
+            tensor.data.normal_(0, 0.05)
+    return network, frames
+
+
+@pytest.mark.parametrize("changed", [0, 0.03, 1])
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ((4, 48, 48), {"motion": True}),
+        ((4, 48, 48), {"motion": True, "count": 50}),  # shared among threads
+        ((4, 34, 34), {"motion": True, "width": 2, "count": 1}),
+        ((6, 32, 32), {"motion": True}),
+        ((37, 75, 3), {"pool": 1}),
+        ((33, 40), {}),
+        ((10, 13, 5), {"dtype": "float32"}),
+        ((5, 5), {}),
+    ],
+    ids=str,
+)
+def test_values_and_gradients_are_torchs(shape, settings, changed):
+    network, frames = network_and_frames(shape, changed, **settings)
+    plain, quick = network.torso(network.inputs(frames)), SparseTorso(threads=3)(network, frames)
+    torch.testing.assert_close(quick, plain, atol=1e-5, rtol=1e-4)
+    assert plain.any() == (changed > 0)
+    upstream, weights = torch.randn(plain.shape), list(network.torso.parameters())
+    for ours, torchs in zip(*(torch.autograd.grad(out, weights, upstream) for out in (quick, plain)), strict=True):
+        assert (ours - torchs).norm() <= 1e-3 * torchs.norm()
+
+
+def test_nan_reaches_the_features():
+    network, frames = network_and_frames((32, 32, 1), 0.1, dtype="float32")
+    frames[0] = torch.nan
+    assert SparseTorso(threads=1)(network, frames).isnan().any(1).tolist() == [True, False, False, False, False]
+
+
+def test_training_ends_with_the_same_q_values():
+    values = []
+    for on in (True, False):
+        plan = plan_run("Pong", QUICK_ATARI | {"sparse_pixels": on, "precision": "float32", "device": "cpu"})
+        with contextlib.closing(DQNLearner(plan.config, plan.task)) as learner:
+            advance_to(learner, 120)
+            assert learner.updates == 5
+            values.append(learner.action_values())
+    np.testing.assert_allclose(*values, atol=1e-2)
