@@ -9,9 +9,9 @@ from qcade_core.storage.outputs import output_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="a run's folder")
+    parser.add_argument("run", help="a run's folder, or a shipped agent")
     parser.add_argument("file", metavar="FILE.onnx")
-    parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, where there is one")
+    parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, unless it is outdated")
     parser.add_argument(
         "--action-mask",
         action=argparse.BooleanOptionalAction,

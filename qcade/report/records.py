@@ -17,6 +17,7 @@ from dqn.envs.atari import STEP_LIMIT
 from qcade.runs import provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import find_game, is_own_code
+from qcade.runs.shipped import find_run
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.machine import MACHINE_SETTINGS
@@ -67,7 +68,7 @@ def read_records(folders: list[str], warn: Callable[[str], None]) -> list[Record
     """Each run under these folders, once. One that cannot be read is named and left out."""
     paths: dict[Path, Path] = {}
     for folder in folders:
-        if not (found := list(_runs_under(Path(folder)))):
+        if not (found := list(_runs_under(find_run(folder)))):
             raise UserError(f"There is no run in {folder}. Name a run's folder, or a folder of runs.")
         paths |= {path.resolve(): path for path in found}
     records, faults = [], []

@@ -17,6 +17,7 @@ from qcade.algorithms import algorithm
 from qcade.runs import environments
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import Environment
+from qcade.runs.shipped import find_run
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import UserCode
@@ -67,11 +68,12 @@ def load(
 ) -> TrainedPolicy:
     """A run's policy: its "best" checkpoint unless training has left that behind, else its "last".
 
-    It runs on the CPU. `env`, and keywords such as `torso`, hand back the user's own code, which a run never stores.
+    `run` is its folder, or a shipped agent's name. It runs on the CPU. `env`, and keywords such as `torso`, hand back
+    the user's own code, which a run never stores.
     """
     if checkpoint not in (None, "last", "best"):
         raise UserError(f'checkpoint must be "last" or "best", not {checkpoint!r}.')
-    folder = RunFolder.existing(run := Path(run))
+    folder = RunFolder.existing(run := find_run(run))
     store = folder.checkpoints
     if found := store.load(checkpoint, _warn) if checkpoint else store.load_default(_warn):
         return TrainedPolicy(folder, found, env, code)

@@ -13,7 +13,7 @@ from PIL import Image
 
 from qcade.video.gif import write_gif
 from qcade.video.q_panel import QPanel
-from qcade_core.errors import UserError, missing_extra, require_extra
+from qcade_core.errors import UserError, require_extra
 from qcade_core.evaluation import Episode, choose_actions
 from qcade_core.policy import Policy
 from qcade_core.storage.outputs import output_path, replacing
@@ -23,6 +23,10 @@ DEFAULT_FPS = 30
 LEAST_SIDE = 400  # smaller pictures are enlarged, or players would blur them
 
 
+class CannotRender(UserError):
+    """The environment draws no pictures."""
+
+
 def video_path(file: str | Path) -> Path:
     path = output_path(file, ".mp4", ".gif")
     if path.suffix.lower() == ".mp4":
@@ -30,10 +34,26 @@ def video_path(file: str | Path) -> Path:
     return path
 
 
+def check_video_seconds(seconds: float | None, video: object) -> None:
+    if seconds is not None and video is None:
+        raise UserError("--video-seconds shapes a video. Add --video play.mp4")
+    if seconds is not None and not 0 < seconds <= 10**6:
+        raise UserError(f"--video-seconds must be above 0 and at most 1,000,000, not {seconds}.")
+
+
 def film(
     policy: Policy, episode: Episode, path: Path, panel: QPanel | None = None, seconds: float | None = None
 ) -> None:
-    """Plays the episode, whose environment is a `rendering_env`, to its end. Films it, or its first `seconds`."""
+    """Films the episode, or its first `seconds`, and plays it to its end."""
+    film_opening(policy, episode, path, panel, seconds)
+    for _ in play(policy, episode):
+        pass
+
+
+def film_opening(
+    policy: Policy, episode: Episode, path: Path, panel: QPanel | None = None, seconds: float | None = None
+) -> None:
+    """Plays and films the episode for at most `seconds`. Its environment is a `rendering_env`."""
     fps, steps = frame_rate(episode.env), play(policy, episode)
     filmed = itertools.islice(steps, max(1, round(seconds * fps)) if seconds else None)
     frames = map(np.asarray, pictures(episode, filmed, panel))
@@ -43,8 +63,6 @@ def film(
                 write_gif(file, frames, fps)
         else:
             _write_mp4(partial, frames, fps)
-    for _ in steps:
-        pass
 
 
 def play(policy: Policy, episode: Episode) -> Iterator[None]:
@@ -60,23 +78,23 @@ def rendering_env(task: Task) -> Iterator[gym.Env]:
     cannot = f"{task.name} cannot be filmed. Give it an rgb_array render_mode, or drop --video."
     with task.make() as plain:
         if "rgb_array" not in plain.metadata.get("render_modes", ()):
-            raise UserError(cannot)
+            raise CannotRender(cannot)
     try:
         with _headless(), task.make(render_mode="rgb_array") as env:
             if env.render_mode != "rgb_array":
-                raise UserError(cannot)
+                raise CannotRender(cannot)
             yield env
-    except gym.error.DependencyNotInstalled:
-        raise missing_extra("video", f"Drawing {task.name}") from None
+    except gym.error.DependencyNotInstalled as error:
+        raise UserError(f"{task.name} cannot be drawn: {error}") from None
 
 
 @contextlib.contextmanager
 def _headless() -> Iterator[None]:
-    """Or pygame looks for a display, and complains where there is none."""
+    """Or pygame looks for a display and a sound card, and complains where there is none."""
     with contextlib.ExitStack() as restore:
-        if "SDL_VIDEODRIVER" not in os.environ:
-            os.environ["SDL_VIDEODRIVER"] = "dummy"
-            restore.callback(os.environ.pop, "SDL_VIDEODRIVER", None)
+        for driver in {"SDL_VIDEODRIVER", "SDL_AUDIODRIVER"} - os.environ.keys():
+            os.environ[driver] = "dummy"
+            restore.callback(os.environ.pop, driver, None)
         yield
 
 
@@ -88,13 +106,15 @@ def screen(env: gym.Env) -> Image.Image:
     return Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")
 
 
-def pictures(episode: Episode, steps: Iterable[None], panel: QPanel | None) -> Iterator[Image.Image]:
+def pictures(
+    episode: Episode, steps: Iterable[None], panel: QPanel | None, least_side: int = LEAST_SIDE
+) -> Iterator[Image.Image]:
     """One for each pause in `steps`, all of one size."""
     size = None
     for _ in steps:
         image = screen(episode.env)
         if size is None:
-            zoom = math.ceil(LEAST_SIDE / max(image.size))
+            zoom = math.ceil(least_side / max(image.size))
             size = (zoom * image.width, zoom * image.height)
         image = image.resize(size, Image.Resampling.NEAREST)
         yield panel.beside(image, episode) if panel else image

@@ -14,8 +14,8 @@ from PIL import Image, ImageSequence
 import qcade
 from qcade.runs.action_names import action_names
 from qcade.runs.configuration import plan_run
-from qcade.video import q_panel
 from qcade.video.clips import evaluation_clip
+from qcade.video.drawing import PANEL_WIDTH
 from qcade.video.film import film, rendering_env
 from qcade.video.gif import write_gif
 from qcade.video.q_panel import QPanel
@@ -106,7 +106,7 @@ def test_atari_is_in_colour_and_is_the_scored_game(tmp_path):
     episode = filmed(policy, task, tmp_path / "game.gif", 3, 0.5, q_panel=True, seconds=1)
     frames, delays = read_gif(tmp_path / "game.gif")
     assert 0 < episode.score == evaluate(policy, task, 1, 3, 0.5).mean
-    assert (len(frames), sum(delays), frames[0].shape) == (15, 1000, (420, 320 + q_panel.WIDTH, 3))
+    assert (len(frames), sum(delays), frames[0].shape) == (15, 1000, (420, 320 + PANEL_WIDTH, 3))
     assert np.ptp(frames[-1][:, :320], axis=2).max() > 100
 
 
@@ -183,13 +183,13 @@ def test_mistakes_are_refused_first(cli, monkeypatch, arguments, words):
     assert status == 2 and words in errors and not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("breaks_at", [None, 3])
+@pytest.mark.parametrize("breaks_at", [-1, 3])
 def test_a_clip_neither_raises_nor_moves_the_random_state(breaks_at):
     arguments = player(Lamp, env_kwargs={"breaks_at": breaks_at})
     before = random.getstate(), np.random.get_state()
     clip = evaluation_clip(*arguments)
     np.testing.assert_equal((random.getstate(), np.random.get_state()), before)
-    assert clip is None if breaks_at else len(read_gif(io.BytesIO(clip))[0]) == 21
+    assert clip is None if breaks_at > 0 else len(read_gif(io.BytesIO(clip))[0]) == 21
 
 
 def test_a_run_logs_its_clip_to_tensorboard(tmp_path):

@@ -1,0 +1,1 @@
+"""A game in a window: an agent plays it, or you do."""

@@ -1,0 +1,99 @@
+"""`qcade play`: you play from the keyboard, beside the agent's score and the published human's."""
+
+import dataclasses
+import itertools
+
+from PIL import Image
+
+from qcade.arcade.keys import Keymap
+from qcade.arcade.screens import visible_env
+from qcade.arcade.window import LEAST_SIDE, Window, open_window
+from qcade.report.published import random_and_human
+from qcade.runs.action_names import action_names
+from qcade.runs.configuration import config_from_dict, plan_run
+from qcade.runs.loading import stored_task
+from qcade.runs.shipped import find_run
+from qcade.video.drawing import ACCENT, FAINT, INK, MARGIN, PANEL_WIDTH, blank_panel, side_by_side, write
+from qcade.video.film import frame_rate, pictures
+from qcade_core.evaluation import Episode
+from qcade_core.progress import printable
+from qcade_core.storage.run_folder import RunFolder
+from qcade_core.task import Task
+
+SCORE_PITCH, KEY_PITCH = 52, 20  # in pixels
+
+
+def play_game(name: str, *, episodes: int | None, seed: int, env: str | None = None) -> list[float]:
+    """`name` is a run, a shipped agent or an environment. Returns the scores of the games that were played out."""
+    scores: list[float] = []
+    with open_window("Play on a computer with a screen.") as window:
+        task, rivals = _task_and_rivals(name, env)
+        with visible_env(task) as game:
+            keymap = Keymap(action_names(task, game))
+            for number in itertools.islice(itertools.count(1), episodes):
+                board = _Scoreboard(({"your best": max(scores)} if scores else {}) | rivals, keymap)
+                episode = Episode(game, task.spaces, seed + number - 1, epsilon=0)
+                screen = _play(window, episode, board, title := f"qcade: play {task.name}")
+                scores.append(episode.score)
+                others = "".join(f"; {who} {score:,.6g}" for who, score in rivals.items())
+                print(printable(f"Game {number}: you {episode.score:,.6g}{others}"), flush=True)
+                if number != episodes:
+                    window.show(board.beside(screen, episode, "Game over. Enter plays again."), f"{title} (game over)")
+                    while not {"return", "enter"} & {*window.wait_for_keys()}:
+                        pass
+    return scores
+
+
+def _task_and_rivals(name: str, env: str | None) -> tuple[Task, dict[str, float]]:
+    """The game under the agent's own rules, and the scores to beat. No policy is loaded, so it opens quickly."""
+    rivals = {}
+    if RunFolder(path := find_run(name)).holds_run():
+        folder = RunFolder.existing(path)
+        task = stored_task(folder, config_from_dict(folder.read_config()), {}, env)
+        if isinstance(score := folder.read_summary().get("score"), int | float):
+            rivals["the agent"] = float(score)
+    else:
+        task = plan_run(env or name, {"device": "cpu"}).task
+    if task.family == "atari" and task.name in random_and_human():
+        rivals["the published human"] = random_and_human()[task.name][1]
+    return task, rivals
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scoreboard:
+    rivals: dict[str, float]
+    keymap: Keymap
+
+    def beside(self, screen: Image.Image, episode: Episode, message: str) -> Image.Image:
+        panel, right = blank_panel(screen), PANEL_WIDTH - MARGIN
+        for row, (who, score) in enumerate(({"you": episode.score} | self.rivals).items()):
+            ink, y = INK if row else ACCENT, 34 + SCORE_PITCH * row
+            write(panel, MARGIN, y, who, ink, size=15)
+            write(panel, right, y, f"{score:,.0f}" if abs(score) >= 1000 else f"{score:z.4g}", ink, size=28, right=True)
+        legend = [*self.keymap.legend(), ("P", "pause"), ("Esc", "quit")]
+        top = panel.height - KEY_PITCH * len(legend)
+        write(panel, MARGIN, top - 2 * KEY_PITCH, message, ACCENT, size=15)
+        for row, (key, meaning) in enumerate(legend):
+            write(panel, MARGIN, top + KEY_PITCH * row, key, INK)
+            write(panel, right, top + KEY_PITCH * row, meaning[:24], FAINT, right=True)
+        return side_by_side(screen, panel)
+
+
+def _play(window: Window, episode: Episode, board: _Scoreboard, title: str) -> Image.Image:
+    """One game, to its end. Returns its last screen."""
+    keymap, period = board.keymap, 1 / frame_rate(episode.env)
+    screens = pictures(episode, itertools.repeat(None), None, LEAST_SIDE)
+    screen, paused = next(screens), keymap.idle is not None
+    while not episode.done:
+        message, state = ("Press a key to play.", " (press a key)") if paused else ("", "")
+        window.show(board.beside(screen, episode, message), title + state)
+        pressed = window.wait_for_keys() if paused or keymap.idle is None else window.wait(period)
+        if paused := "p" in pressed and not paused:
+            continue
+        # In real time, a tap may be over before the step is due. In turns, each press is one move.
+        for keys in [[key] for key in pressed] if keymap.idle is None else [window.held.union(pressed)]:
+            action = keymap.action(keys, episode.info.get("action_mask"))
+            if action is not None and not episode.done:
+                episode.step(action)
+                screen = next(screens)
+    return screen

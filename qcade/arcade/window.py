@@ -1,0 +1,95 @@
+"""A window that shows pictures at a steady rate, and reports the keys."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+
+from PIL import Image
+
+from qcade.video.drawing import PAPER
+from qcade_core.errors import UserError
+
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+os.environ.setdefault("SDL_VIDEO_X11_WMCLASS", "qcade")  # the name in a task bar
+import pygame
+
+LEAST_SIDE = 600  # of a game's picture: three times an Atari screen, which a laptop has room for
+POLL_SECONDS = 0.01
+QUIT_KEYS = {"escape", "q"}
+
+
+class Closed(Exception):
+    """The user has closed the window."""
+
+
+class Window:
+    """Keys go by pygame's names, such as "left", "space" and "a"."""
+
+    def __init__(self) -> None:
+        self.held: set[str] = set()
+        self._picture: pygame.Surface | None = None
+        self._due = 0.0
+
+    def show(self, picture: Image.Image, title: str) -> None:
+        if self._picture is None:
+            pygame.display.set_mode(picture.size, pygame.RESIZABLE)
+        self._picture = pygame.image.frombytes(picture.tobytes(), picture.size, "RGB")
+        self._paint()
+        if pygame.display.get_caption()[:1] != (title,):
+            pygame.display.set_caption(title)
+
+    def wait(self, seconds: float) -> list[str]:
+        """Returns `seconds` after the previous wait did, with the keys pressed since then. Raises Closed."""
+        self._due = max(self._due + seconds, time.monotonic())  # a late frame is not made up for by a rush
+        pressed = self._poll()
+        while (left := self._due - time.monotonic()) > 0:
+            time.sleep(min(left, POLL_SECONDS))
+            pressed += self._poll()
+        return pressed
+
+    def wait_for_keys(self) -> list[str]:
+        while not (pressed := self.wait(POLL_SECONDS)):
+            pass
+        return pressed
+
+    def _poll(self) -> list[str]:
+        pressed = []
+        for event in pygame.event.get():
+            if event.type == pygame.KEYDOWN:
+                pressed.append(pygame.key.name(event.key))
+                self.held.add(pressed[-1])
+            elif event.type == pygame.KEYUP:
+                self.held.discard(pygame.key.name(event.key))
+            elif event.type in (pygame.WINDOWEXPOSED, pygame.WINDOWSIZECHANGED):
+                self._paint()
+            if event.type == pygame.QUIT or QUIT_KEYS.intersection(pressed):
+                raise Closed
+        return pressed
+
+    def _paint(self) -> None:
+        surface = pygame.display.get_surface()
+        if surface is None or self._picture is None:
+            return
+        place = self._picture.get_rect().fit(surface.get_rect())
+        surface.fill(PAPER)
+        same_size = place.size == self._picture.get_size()
+        surface.blit(self._picture if same_size else pygame.transform.smoothscale(self._picture, place.size), place)
+        pygame.display.flip()
+
+
+@contextlib.contextmanager
+def open_window(instead: str) -> Iterator[Window]:
+    """It appears with its first picture, and closing it leaves the block. `instead` is the advice without a display."""
+    with contextlib.ExitStack() as restore:
+        restore.callback(pygame.display.quit)
+        with contextlib.suppress(pygame.error):
+            pygame.display.init()
+        if not pygame.display.get_init() or pygame.display.get_driver() in ("dummy", "offscreen"):
+            raise UserError(f"There is no display to open a window on. {instead}")
+        # An environment that draws with pygame may restart it, and must not be given the headless driver then.
+        if "SDL_VIDEODRIVER" not in os.environ:
+            os.environ["SDL_VIDEODRIVER"] = pygame.display.get_driver()
+            restore.callback(os.environ.pop, "SDL_VIDEODRIVER")
+        with contextlib.suppress(Closed):
+            yield Window()
