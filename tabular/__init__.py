@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tabular.models.names import BUILT_IN, is_model, is_model_file
 
 if TYPE_CHECKING:
+    from tabular.learning.testbed import testbed
     from tabular.learning.update import q_update
     from tabular.models.loading import load_model
     from tabular.models.mdp import MDP
@@ -23,6 +24,7 @@ __all__ = [
     "load_model",
     "q_update",
     "solve",
+    "testbed",
 ]
 
 # Loaded on first use: `qcade --help` and Atari runs import this package, and need no SciPy.
@@ -31,6 +33,7 @@ _EXPORTS = {
     "models.mdp": ("MDP",),
     "planning.solution": ("Solution",),
     "planning.solver": ("NotConverged", "evaluate", "solve"),
+    "learning.testbed": ("testbed",),
     "learning.update": ("q_update",),
 }
 

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 import tabular
 from qcade_core.errors import RunError, UserError, did_you_mean
 from qcade_core.progress import printable
-from qcade_core.storage.outputs import output_path
+from qcade_core.storage.outputs import output_path, replacing
 
 if TYPE_CHECKING:
     from tabular import MDP, Solution
+
+PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+MOST_TRACED_TABLES = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "model",
         metavar="MODEL",
-        help="a built-in model, a CSV file, or a Gymnasium id with a transition table",
+        help="a built-in model, a CSV file, a text map, or a Gymnasium id with a transition table",
     )
     add("--env-kwargs", nargs="+", default=[], metavar="NAME=VALUE", help="arguments for the model")
     add("--gamma", type=float, metavar="G", help="the discount (default: a built-in model's own, else 0.99)")
@@ -41,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-iterations", type=whole_number, default=100_000, metavar="N", help="give up after so many")
     add("--rows", type=whole_number, default=64, metavar="N", help="most states to print (default: 64)")
     add("--plot", type=Path, metavar="FILE", help="draw the values and the policy (.png, .svg or .pdf)")
+    add("--show", choices=("v", "q", "policy"), type=str.lower, help="draw this alone (default: what suits the model)")
+    add("--trace", action="store_true", help="show each iteration of vi or pi; with --plot FILE.gif, as an animation")
     add("--json", action="store_true", help="print one JSON object")
 
 
@@ -51,25 +56,26 @@ def whole_number(text: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.plot:
-        from tabular.display import plots
-
-        output_path(args.plot, *plots.FORMATS)
+    if args.plot and output_path(args.plot, *PICTURES, ".gif").suffix.lower() == ".gif" and not args.trace:
+        raise UserError("A GIF shows the iterations one by one. Add --trace, or draw a .png.")
+    if args.show and not args.plot:
+        raise UserError("--show has no effect without --plot. Add that, or leave it out.")
     mdp = _load(args.model, args.env_kwargs).with_gamma(args.gamma)
-    options = {name: getattr(args, name) for name in ("method", "tol", "horizon", "max_iterations")}
+    options = {name: getattr(args, name) for name in ("method", "tol", "horizon", "max_iterations", "trace")}
     with warnings.catch_warnings(record=True, action="always", category=tabular.NotConverged) as caught:
         if args.policy is None:
             solution = tabular.solve(mdp, **options)
         else:
             solution = tabular.evaluate(mdp, _policy(args.policy, mdp), **options)
     if args.plot:
-        plots.save_plot(solution, args.plot, _title(args, solution))
+        _draw(solution, args)
     if args.json:
         print(json.dumps(_as_json(solution), allow_nan=False))
     else:
         _show(solution, args)
-    if not solution.converged:
-        raise RunError(next(str(w.message) for w in caught if w.category is tabular.NotConverged))
+    for warning in caught:
+        if warning.category is tabular.NotConverged:
+            raise RunError(str(warning.message))
     return 0
 
 
@@ -104,35 +110,38 @@ def _policy(given: str, mdp: "MDP") -> Any:
 def _title(args: argparse.Namespace, solution: "Solution") -> str:
     from tabular.display.text import label
 
-    subject = "optimal" if args.policy is None else f"policy {label(Path(args.policy).name)}"
-    if not solution.converged:
-        subject = (
-            "" if args.policy is None else subject + ", "
-        ) + f"after {solution.iterations:,} of {solution.method}"
-    horizon = f", {args.horizon:,} to go" if args.horizon else ""
-    return f"{label(Path(args.model).name)}: {subject}, γ = {solution.mdp.gamma:.12g}{horizon}"
+    policy = "" if args.policy is None else f", policy {label(Path(args.policy).name)}"
+    return f"{label(Path(args.model).name)}{policy}: {solution.title}"
+
+
+def _draw(solution: "Solution", args: argparse.Namespace) -> None:
+    if solution.trace and args.plot.suffix.lower() == ".gif":
+        solution.trace.animate(args.plot, args.show)
+        return
+    figure = (
+        solution.trace.plot(args.show) if solution.trace else solution.plot(args.show, title=_title(args, solution))
+    )
+    with replacing(args.plot) as partial:
+        figure.savefig(partial, dpi=110)
 
 
 def _show(solution: "Solution", args: argparse.Namespace) -> None:
-    from rich.console import Console
-
-    from tabular.display import text
-
-    mdp = solution.mdp
-    # Wide enough for any table: a squeezed column would lose digits.
-    say = Console(markup=False, emoji=False, highlight=False, width=1000).print
-    say(_title(args, solution) + (". Values are costs: less is better." if mdp.costs else ""), end="\n\n")
-    say(text.values_table(solution, args.rows))
-    if mdp.n_states > args.rows:
-        say(f"… and {mdp.n_states - args.rows:,} more states: see --rows, --json or --plot.")
+    steps = list(solution.trace or [solution])
+    if solution.trace and solution.converged:  # otherwise the user has said how many
+        steps = solution.trace.spread(MOST_TRACED_TABLES, first=MOST_TRACED_TABLES - 1)
+    for step in steps:
+        table = step.table(args.rows)
+        above = table.above.replace(step.title, _title(args, step))
+        table._replace(above=above, below=table.below and f"{table.below}: see --rows, --json or --plot.").show()
+        print()
+    if len(steps) < len(solution.trace or ()):
+        print(f"After the first {len(steps) - 1}, only the last is shown: see --json or --max-iterations.\n")
     if solution.policies is not None and args.policy is None:
-        say("\nThe policy at each step:\n")
-        say(text.steps_table(solution, args.rows))
-    start = "not known, as the start is random" if solution.start_value is None else f"{solution.start_value:z.8g}"
-    say(f"\nValue at the start: {start}")
-    say(f"Error at most {solution.error_bound:.1e} ({solution.method}, iterations: {solution.iterations:,})")
+        solution.steps_table(args.rows).show()
+        print()
+    print(solution.summary())
     if args.plot:
-        say(f"Drew {printable(str(args.plot))}")
+        print(f"Drew {printable(str(args.plot))}")
 
 
 def _as_json(solution: "Solution") -> dict[str, Any]:
@@ -140,14 +149,17 @@ def _as_json(solution: "Solution") -> dict[str, Any]:
 
     mdp = solution.mdp
     names = np.array([*mdp.actions, None], object)  # a terminal state's action is −1
+
+    def tables(step: "Solution") -> dict[str, Any]:
+        q = np.where(mdp.action_mask, step.q.astype(object), np.array(None))
+        return {"values": step.values.tolist(), "q": q.tolist(), "policy": names[step.policy].tolist()}
+
     result = {
         "states": mdp.states,
         "actions": mdp.actions,
         "gamma": mdp.gamma,
         "costs": mdp.costs,
-        "values": solution.values.tolist(),
-        "q": np.where(mdp.action_mask, solution.q.astype(object), np.array(None)).tolist(),
-        "policy": names[solution.policy].tolist(),
+        **tables(solution),
         "ties": [names[:-1][row].tolist() for row in solution.chosen],
         "start_value": solution.start_value,
         "error_bound": solution.error_bound if np.isfinite(solution.error_bound) else None,
@@ -155,4 +167,8 @@ def _as_json(solution: "Solution") -> dict[str, Any]:
         "method": solution.method,
         "iterations": solution.iterations,
     }
-    return result if solution.policies is None else result | {"policies": names[solution.policies].tolist()}
+    if solution.policies is not None:
+        result["policies"] = names[solution.policies].tolist()
+    if solution.trace:
+        result["trace"] = list(map(tables, solution.trace))
+    return result

@@ -1,1 +1,1 @@
-"""Models and solutions as text and pictures."""
+"""Values and policies as text and pictures. It is given arrays and names, and knows no model."""

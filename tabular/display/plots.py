@@ -1,97 +1,172 @@
-"""A solution as a picture: values and arrows on a grid, and otherwise a heat map of Q."""
+"""Figures of values and a policy. A grid world is drawn as its map, and any other model by state."""
 
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 
-from qcade_core.storage.outputs import replacing
-from tabular.display.text import label
-from tabular.planning.solution import Solution
+from qcade_core.errors import UserError
+from qcade_core.figures import NotebookFigure, literal
+from tabular.display import grid_plots
+from tabular.display.style import MOST_TICKS, add_colour_bar, cell_numbers, colour_scale, inks, name_ticks
+from tabular.display.values import Values
 
-DIRECTIONS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
-DIRECTIONS |= {"north": (0, -1), "south": (0, 1), "west": (-1, 0), "east": (1, 0)}
-FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
-MOST_LABELLED_SIDE, MOST_ARROWED_SIDE, MOST_LABELLED_ROWS = 16, 50, 40
-
-
-def save_plot(solution: Solution, path: Path, title: str) -> None:
-    with matplotlib.rc_context({"text.parse_math": False}), replacing(path) as partial:  # a state may be called $5
-        plot(solution, title).savefig(partial, dpi=110)
+PANELS = ("v", "q", "policy")
+MOST_LABELLED_ACTIONS = 16
+MOST_SIDE_FOR_TRIANGLES = 12  # by default; beyond, their numbers cannot be read
+Limits = dict[str, np.ndarray]  # by panel, values that its scale must cover
 
 
-def plot(solution: Solution, title: str) -> Figure:
-    mdp = solution.mdp
-    if mdp.grid:
-        cell = min(1.2, 9 / max(shape := mdp.grid.states.shape))
-        size = max(shape[1] * cell, 3) + 1.4, max(shape[0] * cell, 2) + 0.6
-    else:
-        size = min(mdp.n_actions * 1.0 + 3, 14), min(mdp.n_states * 0.4 + 1.5, 11)
-    figure = Figure(figsize=size, layout="constrained")
-    axes = figure.add_subplot()
-    axes.set_title(title, fontsize=11)
-    image = _grid(axes, solution, mdp.grid.states.shape) if mdp.grid else _heat_map(axes, solution)
-    figure.colorbar(image, label=("V" if mdp.grid else "Q") + " (cost)" * mdp.costs)
+def plot(values: Values, show: str | None = None, ax: Axes | None = None, limits: Limits | None = None) -> Figure:
+    """`show` is one of PANELS; by default, those that suit the model. With `ax`, one panel is drawn there."""
+    panels = choose_panels(values, show)
+    if ax is not None:
+        ax.set_title(literal(values.title))
+        _draw(ax, values, panels[0], limits, np.divide(ax.bbox.size, ax.figure.dpi))
+        return ax.get_figure(root=True)  # type: ignore[return-value]
+    sizes = np.array([_inches(values, panel) for panel in panels])
+    size = sizes.max(axis=0)
+    shape = (len(panels), 1) if size[0] > 1.6 * size[1] else (1, len(panels))
+    figure = _figure(size, *shape)
+    figure.suptitle(literal(values.title), wrap=True)
+    for axes, panel in zip(figure.axes, panels, strict=True):
+        _draw(axes, values, panel, limits, size)
     return figure
 
 
-def _grid(axes: Axes, solution: Solution, shape: tuple[int, int]) -> AxesImage:
-    mdp = solution.mdp
-    image = axes.imshow(solution.values.reshape(shape), cmap="viridis_r" if mdp.costs else "viridis")
-    axes.set_axis_off()
-    rows, columns = np.divmod(np.arange(mdp.n_states), shape[1])
-    inks, chosen = _inks(image, solution.values), solution.chosen
-    entered = np.zeros(mdp.n_states, bool)
-    entered[mdp.transitions.next_state[~mdp.transitions.terminated]] = True
-    chosen &= (entered | (True if mdp.start is None else mdp.start > 0))[
-        :, None
-    ]  # nobody acts in a hole, on a goal or off a cliff
-    for action, name in enumerate(mdp.actions if max(shape) <= MOST_ARROWED_SIDE else ()):
-        if name.lower() in DIRECTIONS and (here := chosen[:, action]).any():
-            right, down = DIRECTIONS[name.lower()]
-            tails = columns[here] + right * (0.27 if right else 0), rows[here] + down * 0.18
-            lengths = right * 0.2, down * 0.27
-            style: dict[str, Any] = {
-                "angles": "xy",
-                "scale_units": "xy",
-                "units": "xy",
-                "scale": 1,
-                "width": 0.04,
-            }
-            axes.quiver(*tails, *lengths, color=inks[here], headlength=3, headaxislength=3, **style)
-    for state in range(mdp.n_states if max(shape) <= MOST_LABELLED_SIDE else 0):
-        others = [
-            label(mdp.actions[a]) for a in np.flatnonzero(chosen[state]) if mdp.actions[a].lower() not in DIRECTIONS
-        ]
-        text, size = "\n".join([f"{solution.values[state]:z.3g}", *others[:2]]), min(11, 100 / max(shape))
-        axes.text(columns[state], rows[state], text, color=inks[state], ha="center", va="center", size=size)
-        corner = columns[state] - 0.46, rows[state] - 0.46
-        axes.text(*corner, label(mdp.states[state]), color=inks[state], va="top", size=0.7 * size, alpha=0.8)
-    return image
+def plot_several(several: Sequence[Values], show: str | None) -> Figure:
+    """One panel for each, on one scale."""
+    panel, limits = choose_panels(several[0], show)[0], common_limits(several)
+    size = _inches(several[0], panel)
+    columns = min(len(several), 3 if size[0] < 6 else 2)
+    figure = _figure(size, -(-len(several) // columns), columns)
+    for place, axes in enumerate(figure.axes):
+        if place < len(several):
+            axes.set_title(literal(several[place].title))
+            _draw(axes, several[place], panel, limits, size)
+        else:
+            axes.remove()
+    return figure
 
 
-def _heat_map(axes: Axes, solution: Solution) -> AxesImage:
-    mdp, chosen = solution.mdp, solution.chosen
-    q = np.ma.masked_invalid(solution.q)
-    image = axes.imshow(q, cmap="viridis_r" if mdp.costs else "viridis", aspect="auto", interpolation="nearest")
+def common_limits(several: Sequence[Values]) -> Limits:
+    return {panel: np.concatenate([_shown(values, panel) for values in several]) for panel in ("v", "q")}
+
+
+def choose_panels(values: Values, show: str | None) -> list[str]:
+    if show is not None:
+        if str(show).lower() not in PANELS:
+            raise UserError(f"Cannot show {show!r}. Choose from {', '.join(PANELS)}.")
+        return [str(show).lower()]
+    if values.grid is None:
+        return ["q"] if len(values.states) <= MOST_TICKS else ["v", "policy"]
+    if not grid_plots.directions(values):
+        return ["v", "policy"]
+    return ["v", "q"] if _has_triangles(values) and max(values.grid.states.shape) <= MOST_SIDE_FOR_TRIANGLES else ["v"]
+
+
+def _has_triangles(values: Values) -> bool:
+    return values.grid is not None and len(grid_plots.directions(values)) == len(values.actions)
+
+
+def _inches(values: Values, panel: str) -> np.ndarray:
+    """The width and height of a panel, without its labels."""
+    if values.grid and (panel != "q" or _has_triangles(values)):
+        shape = np.array(values.grid.states.shape[::-1])
+        most = (11, 6.5) if grid_plots.directions(values) else (5, 5)
+        return shape * min(1.25, *(most / shape))
+    if panel == "q":
+        return np.array([min(len(values.actions) * 1.2, 11), min(len(values.states) * 0.45 + 0.3, 9)])
+    return np.array([7, 2.4])
+
+
+def _figure(size: np.ndarray, rows: int, columns: int) -> Figure:
+    width, height = max(size[0], 3) + 1.7, size[1] + 0.75
+    figure = NotebookFigure(figsize=(columns * width, rows * height + 0.4), layout="compressed")
+    figure.subplots(rows, columns)
+    return figure
+
+
+def _shown(values: Values, panel: str) -> np.ndarray:
+    """The numbers that set a panel's scale."""
+    acts = grid_plots.acting(values)
+    if panel == "v":
+        return values.v[acts]
+    q = values.q[acts][np.isfinite(values.q[acts])]
+    if not q.size:
+        return q
+    # A few ruinous actions, such as a step off a cliff, would leave all the others one colour.
+    low, high = np.quantile(q, [0.1, 0.9])
+    return q[(q >= min(low - 2 * (high - low), *values.v[acts])) & (q <= max(high + 2 * (high - low), *values.v[acts]))]
+
+
+def _draw(axes: Axes, values: Values, panel: str, limits: Limits | None, inches: np.ndarray) -> None:
+    grid = values.grid
+    points = 72 * min(inches / grid.states.shape[::-1]) if grid else 0
+    if panel == "policy":
+        if grid:
+            grid_plots.draw_policy(axes, values, grid, points)
+        else:
+            _draw_policy_by_state(axes, values)
+        return
+    covered = limits[panel] if limits else _shown(values, panel)
+    colours, name = colour_scale(covered, values.costs), panel.upper() + (" (cost)" if values.costs else "")
+    if grid is None and panel == "v":
+        _draw_values_by_state(axes, values, name, covered)
+        return
+    if grid and panel == "v":
+        grid_plots.draw_values(axes, values, grid, colours, points)
+    elif grid and _has_triangles(values):
+        grid_plots.draw_q(axes, values, grid, colours, points)
+    else:
+        _draw_q_by_state(axes, values, colours)
+    every = (values.v if panel == "v" else values.q)[grid_plots.acting(values)]
+    every, (low, high) = every[np.isfinite(every)], colours.get_clim()
+    beyond = ("neither", "min", "max", "both")[(every < low).any() + 2 * (every > high).any()]
+    add_colour_bar(axes, colours, name, inches[0], beyond)
+
+
+def _draw_q_by_state(axes: Axes, values: Values, colours: ScalarMappable) -> None:
+    picture = np.where(np.isfinite(values.q)[..., None], colours.to_rgba(values.q), 0)
+    axes.imshow(picture, aspect="auto", interpolation="nearest")
     axes.set(xlabel="action", ylabel="state")
-    if mdp.n_actions <= MOST_LABELLED_SIDE:
-        crowded = max(map(len, mdp.actions)) > 10
-        axes.set_xticks(range(mdp.n_actions), list(map(label, mdp.actions)), rotation=45 * crowded)
-    if mdp.n_states <= MOST_LABELLED_ROWS:
-        axes.set_yticks(range(mdp.n_states), list(map(label, mdp.states)))
-        for state, action in np.argwhere(mdp.action_mask) if mdp.n_actions <= MOST_LABELLED_SIDE else ():
-            value, best = solution.q[state, action], chosen[state, action]
-            style = {"color": _inks(image, np.array([value]))[0], "weight": "bold" if best else "normal"}
-            axes.text(action, state, f"{'*' * int(best)}{value:z.4g}", ha="center", va="center", **style)
-    return image
+    name_ticks(axes.xaxis, values.actions, MOST_LABELLED_ACTIONS)
+    name_ticks(axes.yaxis, values.states)
+    axes.tick_params("x", rotation=45 if max(map(len, values.actions)) > 10 else 0)
+    if len(values.states) <= MOST_TICKS and len(values.actions) <= MOST_LABELLED_ACTIONS:
+        legal = np.isfinite(values.q)
+        texts = np.reshape(cell_numbers(values.q.ravel(), legal.ravel()), legal.shape)
+        for (state, action), ink in zip(np.argwhere(legal), inks(colours, values.q[legal]), strict=True):
+            best: dict[str, Any] = {"weight": "bold", "bbox": {"boxstyle": "round", "fill": False, "color": ink}}
+            style = best if values.chosen[state, action] else {}
+            axes.text(action, state, texts[state, action], color=ink, ha="center", va="center", **style)
 
 
-def _inks(image: AxesImage, values: np.ndarray) -> np.ndarray:
-    """Black or white, whichever shows on each value's colour."""
-    brightness = image.to_rgba(values)[:, :3] @ [0.3, 0.59, 0.11]
-    return np.where(brightness > 0.5, "black", "white")
+def _draw_values_by_state(axes: Axes, values: Values, name: str, covered: np.ndarray) -> None:
+    axes.plot(np.where(grid_plots.acting(values), values.v, np.nan), marker=".", markersize=4)
+    if covered.size:
+        axes.update_datalim([(0, covered.min()), (0, covered.max())])
+    _by_state(axes, values, name)
+
+
+def _draw_policy_by_state(axes: Axes, values: Values) -> None:
+    """The first chosen action in full colour, and any that tie with it faintly."""
+    states, actions = np.nonzero(values.chosen)
+    first = np.diff(states, prepend=-1) > 0
+    axes.plot(states[first], actions[first], "o", markersize=3.5, label="best", rasterized=len(states) > 5_000)
+    if not first.all():
+        axes.plot(states[~first], actions[~first], "o", markersize=3, color="0.7", label="as good", zorder=1)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handletextpad=0, borderaxespad=0)
+    axes.update_datalim([(0, 0), (0, len(values.actions) - 1)])
+    name_ticks(axes.yaxis, values.actions, 12)
+    _by_state(axes, values, "action")
+
+
+def _by_state(axes: Axes, values: Values, ylabel: str) -> None:
+    axes.autoscale_view()
+    axes.set(xlabel="state", ylabel=ylabel, xlim=(-0.5, len(values.states) - 0.5))
+    name_ticks(axes.xaxis, values.states, 12)
+    axes.grid(alpha=0.3)

@@ -1,16 +1,67 @@
-"""A solution as text: values, Q and the policy, with ties shown."""
+"""Tables of text, for terminals and notebooks."""
 
+import html
+import io
 import math
+from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import rich.table
 from rich import box
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
 from qcade_core.progress import printable
-from tabular.planning.solution import Solution
 
-MOST_ACTION_COLUMNS = 12
+REPR_ROWS = 16
+
+
+class TextTable(NamedTuple):
+    """Cells are plain text. One that begins with * and a number is shown in bold."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: Container[int] = ()  # the columns to align right
+    above: str = ""
+    below: str = ""
+
+    def show(self, console: Console | None = None) -> None:
+        """Prints it, by default on standard output."""
+        console = console or Console(width=1000)  # wide enough for any table: a squeezed column would lose digits
+        table = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for column, heading in enumerate(self.headings):
+            table.add_column(Text(heading), justify="right" if column in self.numeric else "left")
+        for row in self.rows:
+            table.add_row(*(Text(cell, "bold" if self._is_best(at, cell) else "") for at, cell in enumerate(row)))
+        if self.above:
+            console.print(Text(self.above + "\n"))
+        console.print(table)
+        if self.below:
+            console.print(Text(self.below))
+
+    def __repr__(self) -> str:
+        self.show(Console(file=(text := io.StringIO()), width=1000, color_system=None, force_jupyter=False))
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: Sequence[str]) -> str:
+            shown = []
+            for column, cell in enumerate(cells):
+                text = f"<b>{html.escape(cell)}</b>" if self._is_best(column, cell) else html.escape(cell)
+                shown.append(
+                    f'<{tag} style="text-align:{"right" if column in self.numeric else "left"}">{text}</{tag}>'
+                )
+            return f"<tr>{''.join(shown)}</tr>"
+
+        above, below = (html.escape(text).replace("\n", "<br>") for text in (self.above, self.below))
+        body = "".join(line("td", row) for row in self.rows)
+        table = f"<table><thead>{line('th', self.headings)}</thead><tbody>{body}</tbody></table>"
+        # The classes keep MathJax away from names such as $5.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p>{table}<p>{below}</p></div>'
+
+    def _is_best(self, column: int, cell: str) -> bool:
+        return column in self.numeric and cell.startswith("*")
 
 
 def label(name: str) -> str:
@@ -29,49 +80,6 @@ def number(value: float, places: int) -> str:
     return f"{value:z.{places}f}" if abs(value) < 1e15 else f"{value:.6e}"
 
 
-def values_table(solution: Solution, rows: int) -> Table:
-    mdp, places, chosen = solution.mdp, decimals(solution.values), solution.chosen
-    actions = mdp.actions if mdp.n_actions <= MOST_ACTION_COLUMNS else []
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column("state")
-    for heading in ("V", *(f"Q({label(action)})" for action in actions)):
-        table.add_column(Text(heading), justify="right")
-    table.add_column("policy")
-    for state in range(min(rows, mdp.n_states)):
-        cells = [
-            Text("*" + number(q, places), "bold") if best else Text(number(q, places) if legal else "-")
-            for q, best, legal in zip(solution.q[state], chosen[state], mdp.action_mask[state], strict=True)
-        ]
-        value, policy = number(solution.values[state], places), _choice(solution, state, chosen[state])
-        table.add_row(Text(label(mdp.states[state])), value, *cells[: len(actions)], Text(policy))
-    return table
-
-
-def steps_table(solution: Solution, rows: int, columns: int = 8) -> Table:
-    """The policy for each step of a horizon. Steps that share one share a column."""
-    assert solution.policies is not None
-    mdp, policies = solution.mdp, solution.policies[:, :rows]
-    firsts = [0, *(np.flatnonzero((policies[1:] != policies[:-1]).any(axis=1)) + 1).tolist()]
-    spans = list(zip(firsts, [*firsts[1:], len(policies)], strict=True))
-    table = Table("state", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for first, end in spans[:columns]:
-        most, least = len(policies) - first, len(policies) - end + 1
-        table.add_column(f"{most} to go" if most == least else f"{most}–{least} to go")
-    for state in range(policies.shape[1]):
-        actions = (policies[first, state] for first, _ in spans[:columns])
-        names = [mdp.states[state], *(mdp.actions[action] if action >= 0 else "-" for action in actions)]
-        table.add_row(*(Text(label(name)) for name in names))
-    if len(spans) > columns:
-        table.caption = "--json has the later steps"
-    return table
-
-
-def _choice(solution: Solution, state: int, chosen: np.ndarray) -> str:
-    """The policy's own action comes first: at γ = 1, a tied one may never get anywhere."""
-    names, first = solution.mdp.actions, solution.policy[state]
-    if first < 0:
-        return "(terminal)"
-    actions = [first, *(action for action in np.flatnonzero(chosen) if action != first)]
-    if solution.probabilities is not None and len(actions) > 1:
-        return ", ".join(f"{label(names[a])} {solution.probabilities[state, a]:.0%}" for a in actions)
-    return " = ".join(label(names[action]) for action in actions[:6]) + (" = …" if len(actions) > 6 else "")
+def more(total: int, shown: int, things: str) -> str:
+    """The line under a table that has been cut short, or nothing."""
+    return f"… and {total - shown:,} more {things}" if total > shown else ""

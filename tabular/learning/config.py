@@ -5,28 +5,31 @@ import dataclasses
 from qcade_core.config import MOST_STEPS, EpsilonSettings, RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
-from qcade_core.settings import flag, setting
+from qcade_core.settings import flag, given, setting
 from qcade_core.task import Spaces, Task
 
 BYTES_A_PAIR = 80  # a value and a count, with the copies made to evaluate and to save them
 PROCESS_BYTES = 400_000_000  # beside the table
-_Q_LEARNING_ONLY = ("lr", "lr_halving", "double", "sarsa")
+_Q_LEARNING = given("--algo q-learning", lambda config: config.algo == "q-learning")
+_MODEL_BASED = given("--algo model-based", lambda config: config.algo == "model-based")
 
 
 @dataclasses.dataclass(frozen=True)
 class TabularConfig(EpsilonSettings, RunConfig):
     """Tables"""
 
-    lr: float = setting(1.0, "α, the step size of a pair's first update", 1e-12, 1)
-    lr_halving: int = setting(30, "after n visits to a pair, α is lr / (1 + n / this); 0: α is constant", 0, MOST_STEPS)
-    double: bool = setting(False, "Double Q-learning: one table chooses the next action, another values it")
-    sarsa: bool = setting(False, "SARSA: learn the value of the ε-greedy policy itself")
+    lr: float = setting(1.0, "α, the step size of a pair's first update", 1e-12, 1, when=_Q_LEARNING)
+    lr_halving: int = setting(
+        30, "after n visits to a pair, α is lr / (1 + n / this); 0: α is constant", 0, MOST_STEPS, when=_Q_LEARNING
+    )
+    double: bool = setting(
+        False, "Double Q-learning: one table chooses the next action, another values it", when=_Q_LEARNING
+    )
+    sarsa: bool = setting(False, "SARSA: learn the value of the exploring policy itself", when=_Q_LEARNING)
     initial_q: float = setting(0.0, "the value of a pair never tried; a high one is an optimistic start", -1e100, 1e100)
+    ucb: float = setting(0.0, "c: in place of ε-greedy, take the highest Q + c √(ln N / n)", 0, 1e100, when=_Q_LEARNING)
     plan_every: int = setting(
-        1_000,
-        "model-based: steps between plans, or a tenth of all steps so far if that is more",
-        1,
-        MOST_STEPS,
+        1_000, "steps between plans, or a tenth of all steps so far if that is more", 1, MOST_STEPS, when=_MODEL_BASED
     )
     compiled: bool = setting(True, "use the compiled loop where a table describes the environment fully")
 
@@ -34,10 +37,11 @@ class TabularConfig(EpsilonSettings, RunConfig):
         super().check()
         if self.device not in ("auto", "cpu"):
             raise UserError(f"Tables are learned on the CPU. Drop --device {self.device}, or add --algo dqn.")
-        idle = _Q_LEARNING_ONLY if self.algo == "model-based" else ("plan_every",)
-        for name in idle:
-            if getattr(self, name) != self.fields()[name].default:
-                raise UserError(f"{flag(name)} has no effect on --algo {self.algo}. Drop one of them.")
+
+    def inactive_settings(self, task: Task) -> dict[str, str]:
+        replaced = EpsilonSettings.fields() if self.ucb and self.algo == "q-learning" else ()
+        reasons = {name: f"{flag(name)} has no effect beside --ucb. Leave one of them out." for name in replaced}
+        return super().inactive_settings(task) | reasons
 
 
 def default_preset(config: TabularConfig, task: Task) -> str:

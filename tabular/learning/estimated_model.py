@@ -52,7 +52,7 @@ class EstimatedModel:
         return rewards + bellman.gamma * (P @ values).reshape(action_mask.shape)
 
     def to_mdp(self, action_mask: np.ndarray, gamma: float, **options: Any) -> MDP:
-        """The estimate as a model. `options` are `MDP`'s: names, start and grid.
+        """The estimate as a model. `options` are `MDP`'s: names, start, grid and costs.
 
         Each transition pays its pair's mean reward. One that ends the episode stays in its state.
         """
@@ -63,10 +63,25 @@ class EstimatedModel:
             pair=pair,
             next_state=np.append(moves.col, ends // action_mask.shape[1]),
             probability=np.append(moves.data, ending[ends]),
-            reward=self._mean_rewards()[pair],
+            reward=self._mean_rewards()[pair] * (-1 if options.get("costs") else 1),
             terminated=np.arange(len(pair)) >= moves.nnz,
         )
         return MDP.from_transitions(transitions.select(action_mask.ravel()[pair]), action_mask.shape, gamma, **options)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Copies of all that `from_arrays` needs, to keep beside a policy's table."""
+        named = self.state() | {"visits": self.visits, "untried": np.array([self.untried])}
+        return {f"model.{name}": array.copy() for name, array in named.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "EstimatedModel | None":
+        """None where they hold no model."""
+        saved = {name.removeprefix("model."): array for name, array in arrays.items() if name.startswith("model.")}
+        if not saved:
+            return None
+        model = cls(saved["visits"], float(saved["untried"][0]))
+        model.restore(saved)
+        return model
 
     def state(self) -> dict[str, np.ndarray]:
         """All but `visits`."""

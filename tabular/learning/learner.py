@@ -5,7 +5,6 @@ import numpy as np
 from qcade_core.errors import RunError, UserError
 from qcade_core.learner import Episodes, Learner, Log, State, UserCode
 from qcade_core.machine import available_memory, gigabytes
-from qcade_core.schedules import linear
 from qcade_core.task import Spaces, Task
 from tabular.learning.config import TabularConfig, table_bytes
 from tabular.learning.estimated_model import EstimatedModel
@@ -35,15 +34,14 @@ class QLearner:
         env = task.make()
         known = known_model(env, config.gamma)
         self._exact = ExactMetrics(known.mdp, log) if known else None
-        shape = (2 if config.double else 1, task.spaces.states, task.spaces.actions)
+        settings = self._settings = _hyperparameters(config)
+        shape = (2 if config.double and settings.learns else 1, task.spaces.states, task.spaces.actions)
         self.agent = Agent(
             q=np.full(shape, config.initial_q),
             visits=np.zeros(shape, np.int64),
             action_mask=known.mdp.action_mask.copy() if known else np.ones(shape[1:], bool),
             random=random_state(config.seed, "agent"),
         )
-        values = {name: getattr(config, name) for name in Hyperparameters._fields if name != "learns"}
-        settings = Hyperparameters(**values, learns=config.algo != "model-based")
         self._loop: CompiledLoop | SteppedLoop
         if known and config.compiled:
             env.close()
@@ -67,9 +65,10 @@ class QLearner:
         return rollout.episodes
 
     def metrics(self) -> dict[str, float]:
-        config, visits = self.config, self.agent.visits.sum(axis=0)
-        epsilon = linear(config.epsilon_start, config.epsilon_end, config.epsilon_steps, self.steps)
-        metrics = {"rollout/exploration_rate": epsilon, "train/pairs_tried": float(np.count_nonzero(visits))}
+        visits = self.agent.visits.sum(axis=0)
+        metrics = {"train/pairs_tried": float(np.count_nonzero(visits))}
+        if not self._settings.ucb:
+            metrics["rollout/exploration_rate"] = self.config.epsilon(self.steps)
         return metrics | (self._exact.compute(self.policy().table, visits) if self._exact else {})
 
     def policy(self) -> TablePolicy:
@@ -111,7 +110,7 @@ class QLearner:
         config = self.config
         name = ("Double " if config.double else "") + ("SARSA" if config.sarsa else "Q-learning")
         alpha = f"{config.lr:g} / (1 + visits / {config.lr_halving})" if config.lr_halving else f"{config.lr:g}"
-        return f"{name}, α = {alpha}"
+        return f"{name}, α = {alpha}" + (f", UCB with c = {config.ucb:g}" if config.ucb else "")
 
 
 class ModelBasedLearner(QLearner):
@@ -124,6 +123,9 @@ class ModelBasedLearner(QLearner):
 
     def advance(self, until: int) -> Episodes:
         return super().advance(min(until, self._plan_at))
+
+    def policy(self) -> TablePolicy:
+        return TablePolicy(self.spaces, super().policy().arrays() | self.model.arrays())
 
     def state(self) -> State:
         return super().state() | {"model": self.model.state(), "plan_at": self._plan_at}
@@ -148,6 +150,12 @@ class ModelBasedLearner(QLearner):
 
     def _method(self) -> str:
         return f"planned on counts; a pair never tried is worth {self.config.initial_q:g}"
+
+
+def _hyperparameters(config: TabularConfig) -> Hyperparameters:
+    values = {name: getattr(config, name) for name in Hyperparameters._fields if name != "learns"}
+    settings = Hyperparameters(**values, learns=True)
+    return settings if config.algo == "q-learning" else settings._replace(learns=False, ucb=0.0)
 
 
 def _require_table_fits(config: TabularConfig, spaces: Spaces) -> None:

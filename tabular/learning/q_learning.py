@@ -1,7 +1,7 @@
 """Q-learning, Double Q-learning and SARSA, compiled by Numba.
 
-`choose` and `learn` serve both loops: `play`, below, and the one that steps through Gymnasium. They share
-this file because Numba's cache notices changes to a function's own file only.
+`choose` and `learn` serve every loop: `play` and `pull_arms`, below, and the one that steps through Gymnasium.
+They share this file because Numba's cache notices changes to a function's own file only.
 """
 
 from typing import NamedTuple
@@ -24,6 +24,7 @@ class Hyperparameters(NamedTuple):
     epsilon_steps: int
     sarsa: bool
     learns: bool  # a model-based agent only acts on its table
+    ucb: float = 0.0  # above 0, the weight of UCB's bonus, which takes ε's place
 
 
 class Agent(NamedTuple):
@@ -57,9 +58,31 @@ def uniform(random: np.ndarray) -> float:
     return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
+@jit()
+def choose_by_ucb(agent: Agent, weight: float, state: int) -> int:
+    """The legal action with the highest Q + c √(ln N / n), after one try of each. Ties are broken at random."""
+    q, visits, action_mask, random = agent
+    total = 0
+    for table in range(len(q)):
+        for action in range(q.shape[2]):
+            total += visits[table, state, action]
+    log_total, last, best, ties, chosen = np.log(total + 1.0), len(q) - 1, -np.inf, 0, 0
+    for action in range(q.shape[2]):
+        if action_mask[state, action]:
+            tries = visits[0, state, action] + last * visits[last, state, action]
+            mean = (q[0, state, action] + q[last, state, action]) / 2
+            value = mean + weight * np.sqrt(log_total / tries) if tries else np.inf
+            ties = 1 if value > best else ties + (value == best)
+            if value > best or (value == best and uniform(random) * ties < 1):
+                best, chosen = value, action
+    return chosen
+
+
 @jit(inline="always")
 def choose(agent: Agent, settings: Hyperparameters, state: int, step: int) -> int:
     """ε-greedy among the legal actions, with ties broken at random."""
+    if settings.ucb:
+        return choose_by_ucb(agent, settings.ucb, state)
     q, _, action_mask, random = agent
     epsilon = _linear(settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps, step)
     at = np.uint64(state)  # unsigned, which spares each lookup a test for a negative index
@@ -172,3 +195,13 @@ def play(
             episodes += 1
             action, length, score = NO_ACTION, 0, 0.0
     return (state, action, length, score), episodes
+
+
+@jit(error_model="numpy")
+def pull_arms(
+    agent: Agent, settings: Hyperparameters, means: np.ndarray, noise: np.ndarray, pulled: np.ndarray
+) -> None:
+    """A bandit whose arm a pays means[a] + noise[t] at step t. Writes each step's arm to `pulled` [T]."""
+    for step in range(len(noise)):
+        pulled[step] = arm = choose(agent, settings, 0, step)
+        learn(agent, settings, 0, arm, means[arm] + noise[step], 0, True, step)

@@ -1,28 +1,35 @@
 """The models that come with qcade, by name."""
 
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from qcade_core.errors import UserError
+from tabular.display.grid import Grid, Mark
+from tabular.models.from_map import MOVES
 from tabular.models.mdp import MDP
 from tabular.models.transitions import from_rows
 
 Row = tuple[str, str, str, float, float, bool]  # state, action, next state, probability, reward, terminated
 MOST_ARMS = 10_000
+HIGHEST_GOAL = 2_000
+MOST_CARS = 20
 
 
 def mario() -> MDP:
-    moves = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
     rows: list[Row] = []
     for cell in range(9):
         state, (row, column) = str(cell + 1), divmod(cell, 3)
         reward = {"3": 1, "6": -10}.get(state, 0)
-        for action, (down, right) in moves.items():
+        for action, (down, right) in MOVES.items():
             target = 3 * min(max(row + down, 0), 2) + min(max(column + right, 0), 2)
             landings = {"3": 0.8, "2": 0.2} if (state, action) == ("6", "up") else {str(target + 1): 1.0}
             rows += [(state, action, landing, chance, reward, False) for landing, chance in landings.items()]
-    return _model(rows, 0.9, start=[1 / 9] * 9, grid=(3, 3))
+    grid = Grid(np.arange(9).reshape(3, 3), {2: Mark("note", "+1"), 5: Mark("note", "−10")})
+    return _model(rows, 0.9, start=[1 / 9] * 9, grid=grid)
 
 
 def machine() -> MDP:
@@ -59,11 +66,70 @@ def bandit(arms: int | Sequence[float] = 5) -> MDP:
     return _model(rows, 0.99)
 
 
+def gambler(heads: float = 0.4, goal: int = 100) -> MDP:
+    """Sutton and Barto (2018), example 4.3. States are capital, actions are stakes, and reaching `goal` pays 1."""
+    if not (isinstance(heads, numbers.Real) and 0 <= float(heads) <= 1):
+        raise UserError(f"heads must be a chance from 0 to 1, not {heads!r}.")
+    if not (isinstance(goal, numbers.Integral) and 2 <= int(goal) <= HIGHEST_GOAL):
+        raise UserError(f"goal must be a whole number from 2 to {HIGHEST_GOAL:,}, not {goal!r}.")
+    stakes = range(1, goal // 2 + 1)
+    rows = (
+        (capital, stake - 1, after, chance, float(after == goal), False)
+        for capital in range(1, goal)
+        for stake in stakes[: min(capital, goal - capital)]
+        for after, chance in ((capital + stake, heads), (capital - stake, 1 - heads))
+    )
+    shape = goal + 1, len(stakes)
+    return MDP.from_transitions(from_rows(rows, len(stakes)), shape, 1, actions=stakes, start=goal // 2)
+
+
+def car_rental() -> MDP:
+    """Sutton and Barto (2018), example 4.2. States count the cars at two sites. Actions move cars to the second."""
+    cars, moves = np.arange(MOST_CARS + 1), np.arange(-5, 6)
+    (first_next, first_rented), (second_next, second_rented) = _rental_day(3, 3), _rental_day(4, 2)
+    first, second = (
+        np.minimum(count, MOST_CARS)
+        for count in np.broadcast_arrays(cars[:, None, None] - moves, cars[None, :, None] + moves)
+    )  # [21, 21, 11]: the cars in the morning
+    states = len(cars) ** 2
+    P = first_next[first][..., None] * second_next[second][..., None, :]
+    R = 10 * (first_rented[first] + second_rented[second]) - 2 * abs(moves)
+    return MDP(
+        P.reshape(states, len(moves), states),
+        R.reshape(states, -1),
+        0.9,
+        offered=((first >= 0) & (second >= 0)).reshape(states, -1),
+        states=[f"{here},{there}" for here in cars for there in cars],
+        actions=moves.tolist(),
+        start="10,10",
+        grid=Grid(
+            np.arange(states).reshape(len(cars), -1), {}, ("cars at the first site", "cars at the second site"), True
+        ),
+    )
+
+
+def _rental_day(mean_requests: float, mean_returns: float) -> tuple[np.ndarray, np.ndarray]:
+    """By the cars at a site in the morning: the chances of each number at night [21, 21], and the mean rented [21]."""
+
+    def capped_poisson(mean: float, cap: int) -> np.ndarray:
+        head = [math.exp(-mean) * mean**count / math.factorial(count) for count in range(cap)]
+        return np.array([*head, 1 - sum(head)])
+
+    after_renting, after_returns = np.zeros((2, MOST_CARS + 1, MOST_CARS + 1))
+    for cars in range(MOST_CARS + 1):
+        after_renting[cars, : cars + 1] = capped_poisson(mean_requests, cars)[::-1]
+        after_returns[cars, cars:] = capped_poisson(mean_returns, MOST_CARS - cars)
+    counts = np.arange(MOST_CARS + 1)
+    return after_renting @ after_returns, counts - after_renting @ counts
+
+
 MODELS: dict[str, Callable[..., MDP]] = {
     "mario": mario,
     "machine": machine,
     "three-state": three_state,
     "bandit": bandit,
+    "gambler": gambler,
+    "car-rental": car_rental,
 }
 
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from qcade_core.errors import UserError
+from tabular.display.grid import Grid
 from tabular.models.from_arrays import as_numbers
-from tabular.models.grid import Grid
 from tabular.models.labels import Labels
 from tabular.models.transitions import Outcomes, Transitions
 

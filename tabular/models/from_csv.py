@@ -5,17 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
+from qcade_core.csv_table import NO, YES, Table, read_table
 from qcade_core.errors import UserError
-from tabular.models.csv_table import NO, YES, Table, read_table
 from tabular.models.finite_mdp import FiniteMDP
 from tabular.models.spelling import find_slip, plain
 from tabular.models.transitions import Listing, Transitions
 
+COLUMNS = ("state", "action", "next_state", "probability", "reward|cost")
+
 
 def read_model(path: Path, format_1: bool) -> Listing:
     """With `format_1`, other toolboxes' column names are not known, and nothing is checked for slips."""
-    required = ("state", "action", "next_state", "probability", "reward|cost")
-    table = read_table(path, required, ("done",), other_names=not format_1)
+    table = read_table(path, COLUMNS, ("done",), other_names=not format_1)
     if "reward" in table.columns and "cost" in table.columns:
         raise UserError(f"{path} has both a reward and a cost column. Keep one.")
     paid = "cost" if "cost" in table.columns else "reward"

@@ -9,9 +9,9 @@ from gymnasium import wrappers
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
 from qcade_core.errors import UserError
+from tabular.display.grid import Grid, Mark
 from tabular.models.env import ModelEnv
 from tabular.models.finite_mdp import UNKNOWN_START
-from tabular.models.grid import Grid
 from tabular.models.gymnasium_names import action_names
 from tabular.models.transitions import Listing, from_rows, require_within_limits
 
@@ -43,7 +43,7 @@ def read_table(core: Any, start: Any) -> Listing:
         "states": states,
         "actions": names if len(set(names)) == len(names) == len(actions) else actions,
         "start": _start(core) if start is None else start,
-        "grid": _grid(core),
+        "grid": grid_of(core),
     }
     return Listing(transitions, (len(states), len(actions)), options)
 
@@ -128,16 +128,20 @@ def _rows(table: Any, states: range, actions: range) -> Iterator[tuple[int, int,
                 yield position, actions.index(action), next_state - states.start, probability, reward, terminated
 
 
-def _grid(core: gym.Env) -> Grid | None:
+def grid_of(core: gym.Env) -> Grid | None:
+    """The map of an unwrapped environment, where it is known."""
     shape: tuple[int, ...]
+    if isinstance(core, ModelEnv):
+        return core.mdp.grid
     if isinstance(core, FrozenLakeEnv):
-        shape, words = np.shape(core.desc), {"H": "hole", "G": "goal"}
+        shape, words = np.shape(core.desc), {"H": Mark("pit", "hole"), "G": Mark("goal", "goal")}
         marks = {
             state: words[letter] for state, letter in enumerate(np.ravel(core.desc).astype(str)) if letter in words
         }
     elif isinstance(core, CliffWalkingEnv):
         shape, goal = core.shape, core.nS - 1
-        marks = dict.fromkeys(range(core.start_state_index + 1, goal), "cliff") | {int(goal): "goal"}
+        marks = dict.fromkeys(range(core.start_state_index + 1, goal), Mark("cliff", "cliff"))
+        marks[int(goal)] = Mark("goal", "goal")
     else:
         return None
     cells = np.arange(np.prod(shape)).reshape(shape)

@@ -9,7 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from qcade_core.errors import UserError
-from tabular.models import from_csv, from_gymnasium
+from tabular.display.grid import Grid
+from tabular.display.text import REPR_ROWS, TextTable
+from tabular.models import from_csv, from_gymnasium, from_map, views
 from tabular.models.env import ModelEnv, make_env
 from tabular.models.finite_mdp import FiniteMDP
 from tabular.models.from_arrays import as_numbers, holds_matrices, read_arrays, rows_by_pair
@@ -44,7 +46,7 @@ class MDP(FiniteMDP):
         actions: Sequence[Any] | None = None,
         start: Any = None,
         costs: bool = False,
-        grid: tuple[int, int] | None = None,
+        grid: tuple[int, int] | Grid | None = None,
     ) -> None:
         super().__init__(*read_arrays(P, R, done, offered, costs), gamma, states, actions, start, costs, grid)
 
@@ -120,6 +122,12 @@ class MDP(FiniteMDP):
             note = from_csv.note_on_lookalikes(listing.options["states"], listing.options["actions"])
             raise UserError(f"{path}: {error}{note}") from None
 
+    @classmethod
+    def from_map(cls, text: str, gamma: float | None = None) -> Self:
+        """A grid world, from the text of a map. Without `gamma`, it has the map's own, or else the default."""
+        listing, own_gamma = from_map.read_map(text)
+        return cls._from_listing(listing, DEFAULT_GAMMA).with_gamma(own_gamma if gamma is None else gamma)
+
     @property
     def step_limit(self) -> int:
         """The default time limit of its episodes: 100, or more for a model that takes longer to cross."""
@@ -129,8 +137,20 @@ class MDP(FiniteMDP):
         """The model as a Gymnasium environment, by default with `step_limit` as its time limit."""
         return make_env(self, max_episode_steps or self.step_limit, render_mode)
 
+    def table(self, state: Any = None, rows: int = REPR_ROWS) -> TextTable:
+        """The first transitions, or those of one state."""
+        above = f"MDP({self.n_states:,} states, {self.n_actions:,} actions, gamma={self.gamma:g})"
+        return views.transitions_table(self, state, rows, above)
+
+    def beside(self, true: "MDP", state: Any = None, rows: int = REPR_ROWS) -> TextTable:
+        """A table of this estimate's probabilities and mean rewards, beside those of the `true` model."""
+        return views.comparison_table(self, true, state, rows)
+
     def __repr__(self) -> str:
-        return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, gamma={self.gamma:g})"
+        return repr(self.table(rows=10))
+
+    def _repr_html_(self) -> str:
+        return self.table(rows=10)._repr_html_()
 
     @classmethod
     def _from_listing(cls, listing: Listing, gamma: float) -> Self:

@@ -7,6 +7,8 @@ BUILT_IN = {
     "machine": "wash, paint and eject an object, at a price (γ = 0.99)",
     "three-state": "three states and two actions, small enough for paper (γ = 0.9)",
     "bandit": "one pull of one of five arms; --env-kwargs arms=10 or arms=[0.2,0.8]",
+    "gambler": "stake capital on a coin, to reach 100; --env-kwargs heads=0.4 goal=100 (γ = 1)",
+    "car-rental": "move cars overnight between two rental sites (γ = 0.9)",
 }
 MODEL_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")  # a workbook is refused, with the way to save it as CSV
 

@@ -19,7 +19,7 @@ from tabular.planning.given_policy import action_probabilities
 from tabular.planning.goal import MAX_ITERATIONS, Goal, Result
 from tabular.planning.methods import METHODS
 from tabular.planning.progress import reporter, to_stderr
-from tabular.planning.solution import Solution
+from tabular.planning.solution import Solution, Trace
 
 MOST_HORIZON = 100_000
 MOST_POLICY_ENTRIES = 100_000_000  # horizon × states
@@ -92,7 +92,7 @@ def _plan(mdp: MDP, given: np.ndarray | None, method: str, goal: Goal, horizon: 
     def keep(result: Result) -> None:
         report(result)
         traced.append(result)
-        if len(traced) * mdp.action_mask.size > MOST_TRACED_ENTRIES:
+        if (len(traced) + 1) * mdp.action_mask.size > MOST_TRACED_ENTRIES:
             raise UserError(f"A trace of this model holds at most {len(traced):,} iterations. Set --max-iterations.")
 
     goal = goal._replace(callback=keep) if trace else goal
@@ -111,7 +111,8 @@ def _plan(mdp: MDP, given: np.ndarray | None, method: str, goal: Goal, horizon: 
     solution = _solution(mdp, given, result, converged, policies)
     if not trace:
         return solution
-    return dataclasses.replace(solution, trace=[*(_solution(mdp, given, step, False) for step in traced), solution])
+    earlier = (_solution(mdp, given, step, converged=False) for step in traced)
+    return dataclasses.replace(solution, trace=Trace([*earlier, dataclasses.replace(solution, traced=True)]))
 
 
 def _solution(

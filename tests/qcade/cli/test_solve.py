@@ -73,6 +73,8 @@ def test_not_converging_prints_the_result_and_fails(command, capsys):
         ("mario --plot picture.doc", "png"),
         ("missing.csv", "no file"),
         ("Taxi-v4 --env-kwargs fickle_passenger=true", "not the model"),
+        ("mario --plot sweeps.gif", "Add --trace"),
+        ("mario --show q", "no effect"),
         ("Pong", "no transition table"),
         ("CartPole-v1", "no transition table"),
     ],
@@ -93,7 +95,7 @@ def test_a_grid_is_drawn(command, tmp_path):
     command("mario", "--plot", "pictures/mario.png")
     with Image.open(tmp_path / "pictures" / "mario.png") as picture:
         colours = {colour[:3] for _, colour in picture.getcolors(10**6)}
-    assert {(68, 1, 84), (253, 231, 36)} <= colours  # both ends of the colour map
+    assert {(243, 248, 254), (8, 74, 145)} <= colours  # both ends of the colour map
 
 
 def test_a_full_disk_leaves_the_old_picture(command, tmp_path, monkeypatch):
@@ -113,3 +115,14 @@ def test_one_sweep_is_not_called_optimal(command, capsys):
         command("mario", "--method", "vi", "--max-iterations", "1")
     output = " ".join(capsys.readouterr().out.split())
     assert "optimal" not in output and " 3 1.0000 *1.0000 *1.0000 *1.0000 *1.0000 " in output
+
+
+def test_a_trace_as_tables_json_and_animation(command, tmp_path):
+    words = "mario", "--method", "vi", "--trace", "--max-iterations", "2"
+    first, second = command(*words, "--json")["trace"]
+    assert (first["values"][2], first["q"][5]) == (1, [-10] * 4) and second["q"][2] == pytest.approx([1.9, -8, 1, 1.9])
+    output = command(*words, "--plot", "sweeps.gif")
+    assert "sweep 1" in output and "sweep 2" in output and "optimal" not in output
+    with Image.open(tmp_path / "sweeps.gif") as gif:
+        assert gif.n_frames == 2
+    assert command("mario", "--trace").count("value iteration, sweep") == solve.MOST_TRACED_TABLES

@@ -274,9 +274,7 @@ def test_spaces_that_no_table_can_hold_are_refused():
         learner_for(lambda: gym.wrappers.TransformObservation(Corridor(), np.array, huge))
 
 
-@pytest.mark.parametrize(
-    "settings", [{"algo": "model-based", "sarsa": True}, {"plan_every": 5}, {"lr": 2}, {"device": "cuda"}]
-)
+@pytest.mark.parametrize("settings", [{"lr": 2}, {"device": "cuda"}])
 def test_senseless_settings_are_refused(settings):
     with pytest.raises(UserError, match=[*settings][-1].replace("_", "-")):
         learner_for("mario", **settings)

@@ -5,9 +5,9 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 from scipy import sparse
 
+from qcade_core import csv_table
 from qcade_core.errors import UserError
 from tabular import BUILT_IN, MDP, load_model, solve
-from tabular.models import csv_table
 
 SHOP = """\
 state,action,next_state,probability,reward,done

@@ -1,16 +1,19 @@
 """CSV files as spreadsheets save them and people type them: rows under named columns, and their numbers."""
 
+import contextlib
 import csv
 import dataclasses
 import difflib
+import functools
 import itertools
 import logging
 import math
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from qcade_core.errors import UserError
 from qcade_core.progress import printable
@@ -23,12 +26,14 @@ NO = {"", "0", "0.0", "false", "f", "no", "n"}
 # What other toolboxes call each column, in lower case and without punctuation or a leading "id" or "is".
 # These count only where the column is not there under its own name.
 _OTHER_NAMES = {
-    "state": "s statefrom fromstate from source sourcestate currentstate",
-    "action": "a act choice decision",
+    "state": "s statefrom fromstate from source sourcestate currentstate observation obs",
+    "action": "a act actions choice decision",
     "next_state": "sprime snext s2 stateprime statenext stateto tostate to next target targetstate newstate successor",
     "probability": "p pr proba probabilities transitionprobability transitionprob chance",
     "reward": "r rewards payoff",
     "cost": "costs",
+    "episode": "episodes ep trajectory traj",
+    "truncated": "timeout timeouts truncation truncations timelimit",
     "done": "done dones terminal terminals terminated terminates end ends ended final",
 }
 _SYNONYMS = {"nextstate": "next_state", "prob": "probability", "terminal": "done", "terminated": "done"}
@@ -64,9 +69,8 @@ class Table:
         logging.getLogger("tabular").warning(printable(f"{self.path}: {text}"))
 
     def fault(self, row: int, text: str) -> UserError:
-        place = "".join(
-            f", {name} {self.columns[name][row][:60]!r}" for name in ("state", "action") if self.columns[name][row]
-        )
+        cells = {name: self.columns[name][row] for name in ("state", "action") if name in self.columns}
+        place = "".join(f", {name} {cell[:60]!r}" for name, cell in cells.items() if cell)
         return UserError(f"{self.path}, line {self.lines[row]}{place}: {text}")
 
     def names(self, column: str) -> list[str]:
@@ -75,10 +79,10 @@ class Table:
         return cells
 
     def numbers(self, column: str) -> list[float]:
-        cells, mark, known = self.columns[column], self._decimal_mark(), {}
+        cells, mark, known = self.columns[column], self._decimal_mark, {}
         for cell in dict.fromkeys(cells):
             try:
-                known[cell] = _number(cell, mark)
+                known[cell] = parse_number(cell, mark)
             except _Ambiguous:
                 cure = "Type it without a thousands separator, or with another number of decimals."
                 raise self.fault(cells.index(cell), f"the {column} {cell!r} can be read in two ways. {cure}") from None
@@ -87,53 +91,83 @@ class Table:
                 raise self.fault(cells.index(cell), f"the {column} {cell[:40]!r} is not a number. {cure}") from None
         return [known[cell] for cell in cells]
 
+    @functools.cached_property
     def _decimal_mark(self) -> str | None:
         """Needed only for the likes of 1,250. The file's other numbers tell, or else its separator."""
-        cells = set().union(*(self.columns.get(name, ()) for name in ("probability", "reward", "cost")))
-        marks = {
-            max(".,", key=cell.rfind)
-            for cell in cells
-            if re.search("[.,]", cell) and not any(form.fullmatch(cell) for form in _GROUPED.values())
-        }
+        marks = _decimal_marks(self.columns.get(name, ()) for name in ("probability", "reward", "cost"))
+        marks = marks or _decimal_marks(cells for _, cells in self.others if re.fullmatch(r"[-+\d.,eE]*", cells[0]))
         if self.separator == "," and not marks:
             return "."
         return marks.pop() if len(marks) == 1 else None
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str], *, other_names: bool = True) -> Table:
-    """Skips what is above the header, and empty rows. A required "a|b" is either one."""
+def _decimal_marks(columns: Iterable[Iterable[str]]) -> set[str]:
+    return {
+        max(".,", key=cell.rfind)
+        for cell in set().union(*columns)
+        if re.search(r"[.,]\d", cell) and not any(form.fullmatch(cell) for form in _GROUPED.values())
+    }
+
+
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str], *, other_names: bool = True, spellcheck: bool = True
+) -> Table:
+    """Skips what is above the header, and empty rows. A required "a|b" is either one.
+
+    With `other_names`, columns may be called as other toolboxes call them. With `spellcheck`, a column that
+    looks like an optional one misspelt is refused.
+    """
+    with open_text(path) as file:
+        top = list(itertools.islice(file, LINES_SEARCHED_FOR_HEADER))
+        above, separator, header = _find_header(path, top, required, optional, other_names)
+        for name in set(optional) - set(header) if spellcheck else ():
+            if close := difflib.get_close_matches(name, header, 1, cutoff=0.7):
+                raise UserError(f"{path}, line {above}: unknown column {close[0]!r}. Did you mean {name}?")
+        rows = _rows(path, itertools.chain(top[above:], file), separator, above)
+        return _collect(path, rows, header, "|".join([*required, *optional]).split("|"), separator)
+
+
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """A text file, with a message for each way in which reading it can fail."""
     try:
         if not path.is_file():
             raise UserError(f"There is no file {path}. Check the path.")
         if path.stat().st_size > LARGEST_FILE:
-            raise UserError(f"{path} is over {LARGEST_FILE // 10**6} MB. Give tabular.MDP a sparse matrix instead.")
+            raise UserError(f"{path} is over {LARGEST_FILE // 10**6} MB. Give its numbers as arrays instead.")
         with path.open(encoding="utf-8-sig", newline="") as file:
-            top = list(itertools.islice(file, LINES_SEARCHED_FOR_HEADER))
-            above, separator, header = _find_header(path, top, required, optional, other_names)
-            rows = _rows(path, itertools.chain(top[above:], file), separator, above)
-            return _collect(path, rows, header, "|".join([*required, *optional]).split("|"), separator)
+            yield file
     except UnicodeDecodeError:
-        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+        raise UserError(f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").') from None
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def has_header(top: list[str], required: Sequence[str]) -> bool:
+    """Whether one of a file's first lines names all the required columns, or all but one."""
+    return len(_missing(_likeliest_header(top, required, required)[2], required)) <= 1
+
+
+def _missing(header: list[str], required: Sequence[str]) -> list[str]:
+    return [name for name in required if not set(name.split("|")) & set(header)]
+
+
+def _likeliest_header(top: list[str], required: Sequence[str], sought: Sequence[str]) -> tuple[int, str, list[str]]:
+    readings = [
+        (number, separator, _column_names(line[:10_000], separator, sought))
+        for number, line in enumerate(top, 1)
+        for separator in SEPARATORS
+    ]
+    return min(readings, key=lambda reading: len(_missing(reading[2], required)), default=(0, "", []))
 
 
 def _find_header(
     path: Path, top: list[str], required: Sequence[str], optional: Sequence[str], other_names: bool
 ) -> tuple[int, str, list[str]]:
     """The header's line number, its separator, and its column names."""
-
-    def missing(header: list[str]) -> list[str]:
-        return [name for name in required if not set(name.split("|")) & set(header)]
-
-    readings = [
-        (number, separator, _column_names(line[:10_000], separator, [*required, *optional] if other_names else []))
-        for number, line in enumerate(top, 1)
-        for separator in SEPARATORS
-    ]
-    number, separator, header = min(readings, key=lambda reading: len(missing(reading[2])), default=(0, "", []))
+    number, separator, header = _likeliest_header(top, required, [*required, *optional] if other_names else [])
     expected = ",".join(name.split("|")[0] for name in required)
-    if len(lacking := missing(header)) == len(required):
+    if len(lacking := _missing(header, required)) == len(required):
         raise UserError(f"{path} has no header. Begin it with the line: {expected}")
     if lacking:
         raise UserError(
@@ -142,9 +176,6 @@ def _find_header(
     for name in "|".join([*required, *optional]).split("|"):
         if header.count(name) > 1:
             raise UserError(f"{path}, line {number}: two columns are called {name}. Delete one.")
-    for name in set(optional) - set(header):  # misspelt, it would pass for a column of notes
-        if close := difflib.get_close_matches(name, header, 1, cutoff=0.7):
-            raise UserError(f"{path}, line {number}: unknown column {close[0]!r}. Did you mean {name}?")
     return number, separator, header
 
 
@@ -197,17 +228,18 @@ def _collect(
     return Table(path, {name: column for name, column in named if name in wanted}, others, lines, separator)
 
 
-class _Ambiguous(Exception):
+class _Ambiguous(ValueError):
     """1,250 or 1.250, with nothing to tell a decimal mark from a thousands separator."""
 
 
-def _number(cell: str, decimal_mark: str | None) -> float:
+def parse_number(cell: str, decimal_mark: str | None) -> float:
+    """As people type one: 0.8, 0,8, 80%, 4/5 or 1,250.5. `decimal_mark` settles the likes of 1,250."""
     text = cell.replace("−", "-").strip()
     if text.count("/") == 1:
-        above, below = (_number(part, decimal_mark) for part in text.split("/"))
+        above, below = (parse_number(part, decimal_mark) for part in text.split("/"))
         return above / below
     if text.endswith("%") and text.count("%") == 1:
-        return float(f"{_number(text[:-1], decimal_mark) / 100:.15g}")  # so that 0.7% is exactly 0.007
+        return float(f"{parse_number(text[:-1], decimal_mark) / 100:.15g}")  # so that 0.7% is exactly 0.007
     text = re.sub(r"^\((\d.*)\)$", r"-\1", text)  # an accountant's minus
     text = re.sub(r"(?<=\d)[\s'’](?=\d{3}(\D|$))", "", text)
     if any(form.fullmatch(text) for form in _GROUPED.values()):

@@ -1,7 +1,7 @@
 """Where a model's states lie on a page."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -10,10 +10,19 @@ from qcade_core.errors import UserError
 WALL = -1
 
 
+class Mark(NamedTuple):
+    """What a picture shows of a special cell. An agent acts only in those of the kind "note"."""
+
+    kind: Literal["goal", "pit", "cliff", "note"]
+    text: str
+
+
 class Grid(NamedTuple):
     states: np.ndarray  # [rows, columns]: the state in each cell, or WALL
-    marks: Mapping[int, str] = {}  # by state, what a picture writes there, such as "goal" or "cliff"
+    marks: Mapping[int, Mark] = {}  # by state
     axes: tuple[str, str] = ("row", "column")
+    row_0_below: bool = False  # as in a graph, and unlike a map
+    ticks: Sequence[Sequence[str]] = ()  # the names of the rows and of the columns, if not their numbers
 
     @classmethod
     def row_by_row(cls, shape: tuple[int, int], n_states: int) -> Self:
