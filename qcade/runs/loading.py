@@ -58,6 +58,19 @@ class TrainedPolicy(Policy):
         """The environment under the run's own rules, with raw rewards and whole games."""
         return self.task.make(render_mode=render_mode)
 
+    def plot(self, show: str | None = None, **options: Any) -> Any:
+        """A Matplotlib figure of the values and actions in every discrete state, as `Solution.plot` draws one."""
+        from tabular.learning.inspection import plot_policy
+
+        return plot_policy(self.learned, lambda: self.task, self.config, self.step, show, **options)
+
+    @functools.cached_property
+    def model(self) -> "tabular.MDP":
+        """The model that a model-based run has estimated."""
+        from tabular.learning.inspection import estimated_mdp
+
+        return estimated_mdp(self.learned, lambda: self.task, self.config)
+
 
 def load(
     run: str | os.PathLike[str],

@@ -155,7 +155,9 @@ def _write_corners(axes: Axes, values: Values, grid: Grid, ink: np.ndarray, poin
 
 def _draw_path(axes: Axes, values: Values, grid: Grid, points: float) -> None:
     if len(values.path) > 1 and directions(values):
-        beside = 0.33 if max(grid.states.shape) <= MOST_LABELLED_SIDE else 0  # clear of the numbers and arrows
+        beside = (
+            np.array([0.33, 0.23]) if max(grid.states.shape) <= MOST_LABELLED_SIDE else 0
+        )  # clear of the numbers and arrows
         line = Path(grid.cells()[list(values.path), ::-1] + beside)
         width = max(min(points / 18, 3), 1.5)
         style = {"arrowstyle": "-|>", "mutation_scale": 5 * width, "linewidth": width, "color": PATH_COLOUR}

@@ -58,7 +58,7 @@ def plot_policy(
     else:  # leave blank what a table never learned: the observation space may hold many impossible states
         q[(q == getattr(config, "initial_q", np.nan)).all(axis=1)] = -np.inf
     best = q.max(axis=1, keepdims=True)
-    v, chosen = np.nan_to_num(best[:, 0], neginf=0), (q == best) & np.isfinite(q)
+    v, chosen = np.nan_to_num(best[:, 0], neginf=0), np.isclose(q, best, rtol=1e-9, atol=0) & np.isfinite(q)
     name = "SARSA" if getattr(config, "sarsa", False) else {"q-learning": "Q-learning", "dqn": "DQN"}.get(config.algo)
     title = title or f"{name or config.algo} after {step:,} steps, γ = {config.gamma:.12g}"
     if mdp is None:
