@@ -24,6 +24,7 @@ COMMANDS = {
     "sweep": "train many environments, seeds and settings",
     "report": "compare runs in a table and a web page",
     "export": "write a run's policy as ONNX",
+    "record": "store a policy's episodes, to learn from",
     "list": "show the games, presets or models",
 }
 

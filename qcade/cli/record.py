@@ -1,0 +1,35 @@
+"""Store a policy's episodes, losslessly, in a folder that --data and Minari read."""
+
+import argparse
+import dataclasses
+
+from qcade.runs.loading import load
+from qcade.runs.scoring import rules
+from qcade_core.data.writer import DatasetWriter
+from qcade_core.evaluation import evaluate
+from qcade_core.progress import printable
+from qcade_core.shell import command_line
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", help="a run's folder")
+    parser.add_argument("data", help="a new folder for the episodes")
+    parser.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's final evaluation")
+    parser.add_argument("--epsilon", type=float, metavar="E", help="default: the run's --eval-epsilon")
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="episode i is seeded with S + i")
+    parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, where there is one")
+    parser.add_argument("--env", metavar="NAME", help="the run's own module:Id, or another environment like it")
+
+
+def run(args: argparse.Namespace) -> int:
+    policy = load(args.run, args.checkpoint, env=args.env)
+    episodes, seed, epsilon = rules(policy, args.episodes, args.seed, args.epsilon)
+    task = policy.task
+    description = f"{task.name} ({task.protocol}), played by {policy.config.algo} with ε = {epsilon:g}"
+    with DatasetWriter(args.data, description, task.frame_stack) as writer:
+        recorded = dataclasses.replace(task, make=lambda: writer.record(task.make()))
+        result = evaluate(policy, recorded, episodes, seed, epsilon)
+    print(printable(description))
+    print(f"Score {result.mean:,.6g} ± {result.std:,.3g} over {episodes:,} episodes, {writer.steps:,} steps in all.")
+    print(printable("Next:\n  " + command_line(["qcade", "train", "--algo", "cloning", "--data", args.data])))
+    return 0

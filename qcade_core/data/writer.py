@@ -1,0 +1,201 @@
+"""Stores the episodes that are played in an environment, losslessly, as a folder that Minari opens.
+
+Minari's own writer either stores images as lossy JPEG or does not compress them, and its collector needs JAX.
+"""
+
+import copy
+import dataclasses
+import json
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from qcade_core.errors import RunError, UserError, require_extra
+from qcade_core.storage.files import write_atomically
+
+STEPS_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
+MINARI_VERSION = "0.6.0"  # of the format that is written
+SECONDS_BETWEEN_FLUSHES = 5
+SMALLEST_COMPRESSED = 2**14  # bytes; a smaller array gains less than its chunk index costs
+CHUNK_BYTES = 2**20
+
+
+@dataclasses.dataclass
+class _Episode:
+    seed: int | None
+    observations: list[Any] = dataclasses.field(default_factory=list)  # one more than there are steps
+    action_masks: list[np.ndarray | None] = dataclasses.field(default_factory=list)
+    actions: list[Any] = dataclasses.field(default_factory=list)
+    rewards: list[float] = dataclasses.field(default_factory=list)
+    terminated: bool = False
+    truncated: bool = False
+
+
+class DatasetWriter:
+    """Use it as `with DatasetWriter(folder) as writer`, and play in `writer.record(env)`.
+
+    An episode that is broken off is stored as truncated. Where an observation is the newest `frame_stack` frames,
+    each frame is stored once.
+    """
+
+    def __init__(self, folder: str | Path, description: str = "", frame_stack: int = 1) -> None:
+        require_extra("data", "Recording", "minari", "h5py")
+        self.folder, self.episodes, self.steps = Path(folder), 0, 0
+        if self.folder.exists() and (self.folder.is_file() or any(self.folder.iterdir())):
+            raise UserError(f"{self.folder} already exists, and is never overwritten. Name a new folder.")
+        self._description, self._frame_stack = description, frame_stack
+        self._recorders: list[_Recorder] = []
+        self._file: Any = None
+        self._flushed_at = -float("inf")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def record(self, env: gym.Env) -> gym.Env:
+        """`env`, with its episodes stored. Several copies of one environment may be recorded side by side."""
+        recorder = _Recorder(env, self, self._frame_stack)
+        if not self._recorders:
+            self._spaces = recorder.stored_spaces
+            self._metadata = self._describe()
+        elif recorder.stored_spaces != self._spaces:
+            raise UserError("One dataset holds one kind of observation and action. Record this one in another folder.")
+        self._recorders.append(recorder)
+        return recorder
+
+    def close(self) -> None:
+        try:
+            for recorder in self._recorders:
+                recorder.store_episode()
+        finally:
+            if self._file:
+                self._flush()
+                self._file.close()
+
+    def add(self, episode: _Episode) -> None:
+        import h5py
+
+        steps = len(episode.actions)
+        is_last = np.arange(steps) == steps - 1
+        arrays = {
+            "observations": _stack(self._spaces[0], episode.observations),
+            "actions": _stack(self._spaces[1], episode.actions),
+            "rewards": np.array(episode.rewards),
+            "terminations": is_last & episode.terminated,
+            "truncations": is_last & (episode.truncated or not episode.terminated),
+            "infos": _infos(episode.action_masks),
+        }
+        try:
+            if self._file is None:
+                (self.folder / "data").mkdir(parents=True)
+                self._file = h5py.File(self.folder / "data" / STEPS_FILE, "x")
+            group = self._file.create_group(f"episode_{self.episodes}")
+            seed = {} if episode.seed is None else {"seed": episode.seed}
+            group.attrs.update(id=self.episodes, total_steps=steps, **seed)
+            for name, array in leaves(arrays):
+                group.create_dataset(name, data=array, **_compression(array))
+            self.episodes, self.steps = self.episodes + 1, self.steps + steps
+            if time.monotonic() - self._flushed_at > SECONDS_BETWEEN_FLUSHES:
+                self._flush()
+        except OSError as error:
+            raise RunError(f"Cannot write {self.folder}: {error}. Check the folder and its free space.") from None
+
+    def _describe(self) -> dict[str, Any]:
+        from minari.serialization import serialize_space
+
+        name = re.sub(r"[^-\w]", "_", self.folder.resolve().name)
+        return {
+            "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
+            "minari_version": MINARI_VERSION,
+            "data_format": "hdf5",
+            "jpeg_encoding": False,
+            "observation_space": serialize_space(self._spaces[0]),
+            "action_space": serialize_space(self._spaces[1]),
+            "description": self._description,
+            "frame_stack": self._frame_stack,
+        }
+
+    def _flush(self) -> None:
+        """Readers go by the metadata's count, so it follows the episodes to the disk."""
+        self._file.flush()
+        counts = {"total_episodes": self.episodes, "total_steps": self.steps}
+        write_atomically(self.folder / "data" / METADATA_FILE, json.dumps(self._metadata | counts).encode())
+        self._flushed_at = time.monotonic()
+
+
+class _Recorder(gym.Wrapper):
+    """Writes at the next reset rather than at the last step, as steps may come from several threads."""
+
+    def __init__(self, env: gym.Env, writer: DatasetWriter, frame_stack: int) -> None:
+        super().__init__(env)
+        self._writer, self._frame_stack = writer, frame_stack
+        self._episode = _Episode(None)
+        seen: Any = env.observation_space
+        frame = gym.spaces.Box(seen.low[0], seen.high[0], dtype=seen.dtype) if frame_stack > 1 else seen
+        self.stored_spaces = frame, env.action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.store_episode()
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._episode = _Episode(seed)
+        self._observe(observation, info)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        episode, taken = self._episode, copy.deepcopy(action)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if not (episode.terminated or episode.truncated):
+            self._observe(observation, info)
+            episode.rewards.append(float(reward))
+            episode.actions.append(taken)
+            episode.terminated, episode.truncated = bool(terminated), bool(truncated)
+        return observation, reward, terminated, truncated, info
+
+    def store_episode(self) -> None:
+        episode, self._episode = self._episode, _Episode(None)
+        if steps := len(episode.actions):  # Ctrl-C may have come between a step's appends
+            del episode.observations[steps + 1 :], episode.action_masks[steps + 1 :], episode.rewards[steps:]
+            self._writer.add(episode)
+
+    def _observe(self, observation: Any, info: dict[str, Any]) -> None:
+        """Copies, as an environment may write into the arrays that it gave."""
+        self._episode.observations.append(copy.deepcopy(observation[-1] if self._frame_stack > 1 else observation))
+        self._episode.action_masks.append(np.array(info["action_mask"], bool) if "action_mask" in info else None)
+
+
+def _stack(space: gym.Space, values: list[Any]) -> Any:
+    stacked: Any = create_empty_array(space, len(values))
+    return concatenate(space, values, stacked)
+
+
+def _infos(action_masks: list[np.ndarray | None]) -> dict[str, np.ndarray]:
+    given = next((mask for mask in action_masks if mask is not None), None)
+    if given is None:
+        return {}
+    return {"action_mask": np.stack([np.ones_like(given) if mask is None else mask for mask in action_masks])}
+
+
+def leaves(parts: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The arrays in nested dicts and tuples, each with its path in a Minari episode."""
+    if isinstance(parts, tuple):
+        parts = {f"_index_{place}": part for place, part in enumerate(parts)}
+    if isinstance(parts, dict):
+        for name, part in parts.items():
+            yield from leaves(part, f"{prefix}/{name}" if prefix else name)
+    else:
+        yield prefix, parts
+
+
+def _compression(array: np.ndarray) -> dict[str, Any]:
+    if array.nbytes < SMALLEST_COMPRESSED:
+        return {}
+    rows = min(len(array), max(1, CHUNK_BYTES // array[0].nbytes))
+    return {"chunks": (rows, *array.shape[1:]), "compression": "gzip"}
