@@ -14,7 +14,8 @@ os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 os.environ.setdefault("SDL_VIDEO_X11_WMCLASS", "qcade")  # the name in a task bar
 import pygame
 
-LEAST_SIDE = 600  # of a game's picture: three times an Atari screen, which a laptop has room for
+LEAST_SIDE = 480  # of a game's picture, which makes an Atari screen three times its size
+DESKTOP_SHARE = 0.9
 POLL_SECONDS = 0.01
 QUIT_KEYS = {"escape", "q"}
 
@@ -33,7 +34,10 @@ class Window:
 
     def show(self, picture: Image.Image, title: str) -> None:
         if self._picture is None:
-            pygame.display.set_mode(picture.size, pygame.RESIZABLE)
+            pygame.display.init()  # again, in case the environment has shut pygame down
+            width, height = pygame.display.get_desktop_sizes()[0]
+            scale = min(1, DESKTOP_SHARE * width / picture.width, DESKTOP_SHARE * height / picture.height)
+            pygame.display.set_mode((round(scale * picture.width), round(scale * picture.height)), pygame.RESIZABLE)
         self._picture = pygame.image.frombytes(picture.tobytes(), picture.size, "RGB")
         self._paint()
         if pygame.display.get_caption()[:1] != (title,):
