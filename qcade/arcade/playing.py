@@ -1,8 +1,11 @@
 """`qcade play`: you play from the keyboard, beside the agent's score and the published human's."""
 
+import contextlib
 import dataclasses
 import itertools
+from collections.abc import Iterator
 
+import gymnasium as gym
 from PIL import Image
 
 from qcade.arcade.keys import Keymap
@@ -15,6 +18,7 @@ from qcade.runs.loading import stored_task
 from qcade.runs.shipped import find_run
 from qcade.video.drawing import ACCENT, FAINT, INK, MARGIN, PANEL_WIDTH, blank_panel, side_by_side, write
 from qcade.video.film import frame_rate, pictures
+from qcade_core.data.writer import DatasetWriter
 from qcade_core.evaluation import Episode
 from qcade_core.progress import printable
 from qcade_core.storage.run_folder import RunFolder
@@ -23,25 +27,35 @@ from qcade_core.task import Task
 SCORE_PITCH, KEY_PITCH = 52, 20  # in pixels
 
 
-def play_game(name: str, *, episodes: int | None, seed: int, env: str | None = None) -> list[float]:
-    """`name` is a run, a shipped agent or an environment. Returns the scores of the games that were played out."""
-    scores: list[float] = []
-    with open_window("Play on a computer with a screen.") as window:
+def play_game(name: str, *, episodes: int | None, seed: int, env: str | None = None, record: str | None = None) -> None:
+    """`name` is a run, a shipped agent or an environment. `record` is a new folder, which keeps the games as data."""
+    with open_window("Play on a computer with a screen.") as window, contextlib.ExitStack() as stack:
         task, rivals = _task_and_rivals(name, env)
-        with visible_env(task) as game:
-            keymap = Keymap(action_names(task, game))
-            for number in itertools.islice(itertools.count(1), episodes):
-                board = _Scoreboard(({"your best": max(scores)} if scores else {}) | rivals, keymap)
-                episode = Episode(game, task.spaces, seed + number - 1, epsilon=0)
-                screen = _play(window, episode, board, title := f"qcade: play {task.name}")
-                scores.append(episode.score)
-                others = "".join(f"; {who} {score:,.6g}" for who, score in rivals.items())
-                print(printable(f"Game {number}: you {episode.score:,.6g}{others}"), flush=True)
-                if number != episodes:
-                    window.show(board.beside(screen, episode, "Game over. Enter plays again."), f"{title} (game over)")
-                    while not {"return", "enter"} & {*window.wait_for_keys()}:
-                        pass
-    return scores
+        game = stack.enter_context(visible_env(task))
+        keymap, scores = Keymap(action_names(task, game)), list[float]()
+        if record is not None:
+            game = stack.enter_context(_recording(game, task, record))
+        for number in itertools.islice(itertools.count(1), episodes):
+            board = _Scoreboard(({"your best": max(scores)} if scores else {}) | rivals, keymap)
+            episode = Episode(game, task.spaces, seed + number - 1, epsilon=0)
+            screen = _play(window, episode, board, title := f"qcade: play {task.name}")
+            scores.append(episode.score)
+            others = "".join(f"; {who} {score:,.6g}" for who, score in rivals.items())
+            print(f"Game {number}: you {episode.score:,.6g}{others}", flush=True)
+            if number != episodes:
+                window.show(board.beside(screen, episode, "Game over. Enter plays again."), f"{title} (game over)")
+                while not {"return", "enter"} & {*window.wait_for_keys()}:
+                    pass
+
+
+@contextlib.contextmanager
+def _recording(game: gym.Env, task: Task, folder: str) -> Iterator[gym.Env]:
+    writer = DatasetWriter(folder, f"{task.name} ({task.protocol}), played by a person", task.frame_stack)
+    try:
+        with writer:
+            yield writer.record(game)
+    finally:  # most games end with the window being closed
+        print(printable(f"Recorded {writer.steps:,} steps in {folder}." if writer.steps else "Nothing was recorded."))
 
 
 def _task_and_rivals(name: str, env: str | None) -> tuple[Task, dict[str, float]]:

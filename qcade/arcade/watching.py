@@ -16,7 +16,7 @@ from qcade.runs.loading import TrainedPolicy, load
 from qcade.runs.scoring import rules
 from qcade.runs.shipped import find_run, shipped_hint
 from qcade.video.film import check_video_seconds, film_opening, frame_rate, pictures, play, video_path
-from qcade.video.q_panel import QPanel
+from qcade.video.q_panel import ActionPanel, ProbabilityPanel, QPanel
 from qcade_core.errors import UserError
 from qcade_core.evaluation import Episode
 from qcade_core.policy import QPolicy
@@ -82,7 +82,7 @@ def watch(
     return scores
 
 
-def _show(window: Window, policy: TrainedPolicy, episode: Episode, panel: QPanel | None, title: str) -> None:
+def _show(window: Window, policy: TrainedPolicy, episode: Episode, panel: ActionPanel | None, title: str) -> None:
     """Until the episode ends, or the user skips it."""
     for picture in pictures(episode, play(policy, episode), panel, LEAST_SIDE):
         window.show(picture, title if panel else f"{title}: score {episode.score:,g}")
@@ -95,8 +95,10 @@ def _show(window: Window, policy: TrainedPolicy, episode: Episode, panel: QPanel
             return
 
 
-def _panel(policy: TrainedPolicy, names: list[str]) -> QPanel | None:
-    return QPanel(policy.learned, names) if isinstance(policy.learned, QPolicy) else None
+def _panel(policy: TrainedPolicy, names: list[str]) -> ActionPanel | None:
+    if isinstance(policy.learned, QPolicy):
+        return QPanel(policy.learned, names)
+    return ProbabilityPanel(policy.probabilities, names) if hasattr(policy, "probabilities") else None
 
 
 def _newest_policy(

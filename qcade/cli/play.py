@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", type=int, metavar="N", help="default: until the window is closed")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="game i is seeded with S + i")
     parser.add_argument("--env", metavar="NAME", help="the run's own module:Id")
+    parser.add_argument("--record", metavar="DATA", help="keep your games in this new folder, to learn from")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -19,5 +20,6 @@ def run(args: argparse.Namespace) -> int:
 
     if args.episodes is not None and args.episodes < 1:
         raise UserError(f"--episodes must be at least 1, not {args.episodes}.")
-    play_game(args.game, episodes=args.episodes, seed=RunConfig.parse("seed", args.seed), env=args.env)
+    seed = RunConfig.parse("seed", args.seed)
+    play_game(args.game, episodes=args.episodes, seed=seed, env=args.env, record=args.record)
     return 0

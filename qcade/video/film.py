@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from qcade.video.gif import write_gif
-from qcade.video.q_panel import QPanel
+from qcade.video.q_panel import ActionPanel
 from qcade_core.errors import UserError, require_extra
 from qcade_core.evaluation import Episode, choose_actions
 from qcade_core.policy import Policy
@@ -42,7 +42,7 @@ def check_video_seconds(seconds: float | None, video: object) -> None:
 
 
 def film(
-    policy: Policy, episode: Episode, path: Path, panel: QPanel | None = None, seconds: float | None = None
+    policy: Policy, episode: Episode, path: Path, panel: ActionPanel | None = None, seconds: float | None = None
 ) -> None:
     """Films the episode, or its first `seconds`, and plays it to its end."""
     film_opening(policy, episode, path, panel, seconds)
@@ -51,7 +51,7 @@ def film(
 
 
 def film_opening(
-    policy: Policy, episode: Episode, path: Path, panel: QPanel | None = None, seconds: float | None = None
+    policy: Policy, episode: Episode, path: Path, panel: ActionPanel | None = None, seconds: float | None = None
 ) -> None:
     """Plays and films the episode for at most `seconds`. Its environment is a `rendering_env`."""
     fps, steps = frame_rate(episode.env), play(policy, episode)
@@ -107,7 +107,7 @@ def screen(env: gym.Env) -> Image.Image:
 
 
 def pictures(
-    episode: Episode, steps: Iterable[None], panel: QPanel | None, least_side: int = LEAST_SIDE
+    episode: Episode, steps: Iterable[None], panel: ActionPanel | None, least_side: int = LEAST_SIDE
 ) -> Iterator[Image.Image]:
     """One for each pause in `steps`, all of one size."""
     size = None

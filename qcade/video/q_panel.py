@@ -1,6 +1,9 @@
-"""The panel beside a video: each action's Q-value now, and the state's value over time."""
+"""The panel beside a video: each action's Q-value, or its probability."""
 
+import abc
 import collections
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -17,46 +20,82 @@ MOST_ROWS, LONGEST_NAME = 18, 14
 HISTORY = 200  # steps
 
 
-class QPanel:
-    def __init__(self, policy: Policy, names: list[str]) -> None:
-        if not isinstance(policy, QPolicy):
-            raise UserError("This policy has no Q-values to show. Leave out --q-panel.")
-        self._policy = policy
+class ActionPanel(abc.ABC):
+    """The score, and a bar for each action."""
+
+    def __init__(self, names: list[str]) -> None:
         self._names = [" ".join(name.split())[:LONGEST_NAME] for name in names]
-        self._q = np.full(len(names), -np.inf)
-        self._values: collections.deque[float] = collections.deque(maxlen=HISTORY)
-        self._spreads: collections.deque[float] = collections.deque(maxlen=HISTORY)
+        self._numbers = np.full(len(names), -np.inf)  # −inf: illegal
+        self._lengths = np.zeros(len(names))  # of the bars, from 0 to 1
 
     def beside(self, screen: Image.Image, episode: Episode) -> Image.Image:
         if not episode.done:  # the final state keeps the last decision in view
-            self._q = np.where(episode.info.get("action_mask", 1), self._policy.q_values(episode.observation), -np.inf)
-            if len(legal := self._q[np.isfinite(self._q)]):
-                self._values.append(float(legal.max()))
-                self._spreads.append(float(np.ptp(legal)))
+            self._observe(episode.observation, episode.info.get("action_mask"))
         panel = blank_panel(screen)
         write(panel, MARGIN, 18, f"score {episode.score:,.6g}", INK)
         write(panel, RIGHT, 18, f"step {episode.length:,}", FAINT, right=True)
-        bottom = panel.height - MARGIN
-        bars_end = min(BARS_TOP + ROW_HEIGHT * len(self._q), bottom - LEAST_CHART_HEIGHT - CHART_TITLE_HEIGHT)
-        self._draw_bars(panel, BARS_TOP, bars_end)
-        self._draw_values(panel, max(bars_end + CHART_TITLE_HEIGHT, bottom - PANEL_WIDTH), bottom)
+        self._draw(panel, panel.height - MARGIN)
         return side_by_side(screen, panel)
 
-    def _draw_bars(self, panel: Image.Image, top: int, bottom: int) -> None:
-        """A bar is the lead over the worst action: from zero, all bars would look alike."""
-        q, draw = self._q, ImageDraw.Draw(panel)
-        shown = np.sort(np.argsort(-q, kind="stable")[:MOST_ROWS])
-        worst, spread = q[np.isfinite(q)].min(initial=np.inf), max(self._spreads, default=0) or 1
-        pitch = (bottom - top) // len(shown)
+    @abc.abstractmethod
+    def _observe(self, observation: Any, action_mask: np.ndarray | None) -> None: ...
+
+    @abc.abstractmethod
+    def _draw(self, panel: Image.Image, bottom: int) -> None: ...
+
+    def _draw_bars(self, panel: Image.Image, bottom: int) -> int:
+        """Returns where they end."""
+        numbers, draw = self._numbers, ImageDraw.Draw(panel)
+        shown = np.sort(np.argsort(-numbers, kind="stable")[:MOST_ROWS])
+        pitch = min(ROW_HEIGHT, (bottom - BARS_TOP) // len(shown))
         for row, action in enumerate(shown):
-            y, legal = top + pitch * row + pitch // 2, np.isfinite(q[action])
-            greedy = legal and action == q.argmax()
+            y, legal = BARS_TOP + pitch * row + pitch // 2, np.isfinite(numbers[action])
+            greedy = legal and action == numbers.argmax()
             ink = ACCENT if greedy else INK if legal else FAINT
             write(panel, MARGIN, y, self._names[action], ink)
-            write(panel, RIGHT, y, _number(q[action]) if legal else "-", ink, right=True)
+            write(panel, RIGHT, y, _number(numbers[action]) if legal else "-", ink, right=True)
             if legal:
-                end = BAR_LEFT + 1 + BAR_WIDTH * (q[action] - worst) / spread
+                end = BAR_LEFT + 1 + BAR_WIDTH * self._lengths[action]
                 draw.rectangle((BAR_LEFT, y - pitch // 4, end, y + pitch // 4), ACCENT if greedy else FAINT)
+        return BARS_TOP + pitch * len(shown)
+
+
+class ProbabilityPanel(ActionPanel):
+    def __init__(self, probabilities: Callable[[Any, np.ndarray | None], np.ndarray], names: list[str]) -> None:
+        super().__init__(names)
+        self._probabilities = probabilities
+
+    def _observe(self, observation: Any, action_mask: np.ndarray | None) -> None:
+        self._lengths = self._probabilities(observation, action_mask)
+        self._numbers = np.where(1 if action_mask is None else action_mask, self._lengths, -np.inf)
+
+    def _draw(self, panel: Image.Image, bottom: int) -> None:
+        end = self._draw_bars(panel, bottom - CHART_TITLE_HEIGHT)
+        write(panel, RIGHT, end + CHART_TITLE_HEIGHT // 2, "each action's probability", FAINT, right=True)
+
+
+class QPanel(ActionPanel):
+    """A bar is the action's lead over the worst one: from zero, all would look alike. Below is max Q over time."""
+
+    def __init__(self, policy: Policy, names: list[str]) -> None:
+        if not isinstance(policy, QPolicy):
+            raise UserError("This policy has no Q-values to show. Leave out --q-panel, or use qcade watch --video.")
+        super().__init__(names)
+        self._policy = policy
+        self._values: collections.deque[float] = collections.deque(maxlen=HISTORY)
+        self._spreads: collections.deque[float] = collections.deque(maxlen=HISTORY)
+
+    def _observe(self, observation: Any, action_mask: np.ndarray | None) -> None:
+        q = np.where(1 if action_mask is None else action_mask, self._policy.q_values(observation), -np.inf)
+        if len(legal := q[np.isfinite(q)]):
+            self._values.append(float(legal.max()))
+            self._spreads.append(float(np.ptp(legal)))
+            self._lengths = (q - legal.min()) / (max(self._spreads) or 1)
+        self._numbers = q
+
+    def _draw(self, panel: Image.Image, bottom: int) -> None:
+        end = self._draw_bars(panel, bottom - LEAST_CHART_HEIGHT - CHART_TITLE_HEIGHT)
+        self._draw_values(panel, max(end + CHART_TITLE_HEIGHT, bottom - PANEL_WIDTH), bottom)
 
     def _draw_values(self, panel: Image.Image, top: int, bottom: int) -> None:
         if not self._values:

@@ -134,6 +134,21 @@ def test_a_game_without_an_idle_action_takes_one_move_for_each_press(screen):
         assert process.wait(60) == 0
 
 
+def test_your_games_are_recorded_even_if_you_quit(screen):
+    minari = pytest.importorskip("minari")
+    with command("play", "CliffWalking-v1", "--record", "mine") as process:
+        picture = focus("play CliffWalking")
+        for key in ("Up", "Right", "Left"):
+            before = picture()
+            xdotool("key", key)
+            until(lambda before=before: (picture() != before).any())
+        xdotool("key", "Escape")
+        assert process.stdout.read() == "Recorded 3 steps in mine.\n"
+    (episode,) = minari.MinariDataset("mine/data")
+    assert (episode.actions.tolist(), episode.observations.tolist()) == ([0, 1, 3], [36, 24, 25, 24])
+    assert episode.truncations[-1]
+
+
 class Blind(gym.Env):
     """Draws nothing, and shuts pygame down on closing, as many environments do."""
 

@@ -15,10 +15,10 @@ import qcade
 from qcade.runs.action_names import action_names
 from qcade.runs.configuration import plan_run
 from qcade.video.clips import evaluation_clip
-from qcade.video.drawing import PANEL_WIDTH
+from qcade.video.drawing import ACCENT, PANEL_WIDTH
 from qcade.video.film import film, rendering_env
 from qcade.video.gif import write_gif
-from qcade.video.q_panel import QPanel
+from qcade.video.q_panel import BAR_LEFT, BAR_WIDTH, ProbabilityPanel, QPanel
 from qcade_core.evaluation import Episode, evaluate
 from qcade_core.policy import Policy, QPolicy
 
@@ -128,6 +128,14 @@ def test_a_policy_without_q_values_is_filmed_but_has_no_panel(tmp_path):
     assert filmed(Rule(task.spaces), task, tmp_path / "a.gif", 0, 0).score == 100
     with pytest.raises(qcade.UserError, match="no Q-values"):
         filmed(Rule(task.spaces), task, tmp_path / "b.gif", 0, 0, q_panel=True)
+
+
+def test_a_probability_is_its_share_of_a_whole_bar():
+    task = player(Lamp)[1]
+    panel = ProbabilityPanel(lambda observation, mask: np.array([0.2, 0.8]), ["a", "b"])
+    picture = np.array(panel.beside(Image.new("RGB", (1, 1)), Episode(task.make(), task.spaces, 0, 0)))
+    lit = (picture[:, 1 + BAR_LEFT :][:, :BAR_WIDTH] == ACCENT).all(-1)
+    assert lit.sum(1).max() == pytest.approx(0.8 * BAR_WIDTH, abs=2)
 
 
 def test_actions_have_their_names():
