@@ -33,7 +33,6 @@ class AtariSettings(Settings):
     noop_max: int = setting(30, "a game starts with fewer idle frames than this", 0, 1000, when=ATARI)
     full_action_space: bool = setting(False, "all 18 actions, not just the game's own", when=ATARI)
     frame_size: int = setting(84, "the side of a grey frame, in pixels", 16, 160, when=ATARI)
-    frame_stack: int = setting(4, "frames in an observation", 1, 16, when=ATARI)
     clip_rewards: bool = setting(True, "learn from rewards clipped to [-1, 1]", when=ATARI)
     life_ends_return: bool = setting(False, "learn as if a lost life were an ending", when=ATARI)
 
@@ -103,6 +102,10 @@ class TorsoSettings(Settings):
 
     centre_inputs: bool = setting(False, "subtract what random play typically sees, and rescale", when=CONTINUOUS)
     motion: bool = setting(False, "show the torso the newest frame and the differences of the frames", when=ATARI)
+    track_inputs: bool = setting(
+        False, "keep that centring up to date with replay, for vectors",
+        when=[FLAT, CONTINUOUS, given("--centre-inputs", lambda config: config.centre_inputs)],
+    )  # fmt: skip
     torso: Literal["auto", "fine", "small", "pooled", "dqn2013", "nature", "impala", "custom"] = setting(
         "auto", "the convolutions; auto is fine under 32 pixels, else small", when=IMAGES
     )
@@ -138,8 +141,12 @@ class HeadSettings(Settings):
         ),
     )  # fmt: skip
     atoms: int = setting(51, "points in c51's support", 2, 1024, when=C51)
-    v_min: float | None = setting(None, "the low end of c51's support (default: fitted to returns seen)", when=C51)
-    v_max: float | None = setting(None, "the high end of c51's support (default: fitted to returns seen)", when=C51)
+    v_min: float | None = setting(
+        None, "the low end of c51's support (default: fitted to returns seen)", when=C51, replaces="scale_rewards"
+    )
+    v_max: float | None = setting(
+        None, "the high end of c51's support (default: fitted to returns seen)", when=C51, replaces="scale_rewards"
+    )
     grow_support: bool = setting(True, "widen c51's support when returns fall outside it", when=C51)
     quantiles: int = setting(
         32, "quantiles of qr; samples of iqn", 1, 1024,
@@ -160,6 +167,7 @@ class HeadSettings(Settings):
 class TargetSettings(Settings):
     """Targets"""
 
+    scale_rewards: bool = setting(False, "learn in a unit fitted to the rewards, so that theirs makes no difference")
     double: bool = setting(
         False, "the online network picks the next action, the target network values it",
         when=OUR_TARGET, replaces="munchausen",
@@ -251,6 +259,8 @@ class DQNConfig(
         super().check()
         if self.double and not self.has_target:
             raise UserError("--double needs a second network. Set --target-every above 0, or use --no-double.")
+        if self.scale_rewards and self.returns == "c51" and self.v_min is not None:
+            raise UserError("--v-min and --v-max are in the environment's unit of reward. Add --no-scale-rewards.")
         if self.replay_size < (least := self.num_envs * (self.longest_window + 2)):
             raise UserError(
                 f"Replay must hold an n-step window for each environment. Set --replay-size {least} or more."

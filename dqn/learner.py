@@ -1,6 +1,7 @@
 """The training loop: act, learn while the environments step, remember."""
 
 import contextlib
+import dataclasses
 import time
 
 import numpy as np
@@ -10,7 +11,7 @@ from dqn.agent import Agent
 from dqn.config import DQNConfig
 from dqn.custom import choose_loss
 from dqn.envs.frame_stack import FrameStack
-from dqn.envs.vector import Step, make_vector_env, random_observations
+from dqn.envs.vector import Step, make_vector_env
 from dqn.exploration import EpsilonGreedy
 from dqn.fast import devices
 from dqn.fast.path import FastPath
@@ -25,11 +26,13 @@ from dqn.tensors import load_into, tensors_of, to_arrays
 from qcade_core.errors import RunError
 from qcade_core.learner import Episodes, Log, State, UserCode
 from qcade_core.machine import gigabytes
+from qcade_core.reward_scale import RewardScale
 from qcade_core.schedules import linear
 from qcade_core.seeds import derive_seed
 from qcade_core.task import Task
 
-HELD_OUT_STATES = 128
+FIXED_STATES, CALIBRATION_STATES = 128, 1024
+TRACK_EVERY, TRACK_SHARE = 64, 0.1  # updates; and how far the centring then moves
 SECONDS_AT_A_TIME = 0.25
 
 
@@ -39,6 +42,8 @@ class DQNLearner:
         self.steps, self.warmup_steps = 0, config.warmup_steps
         self._refill_steps = 0  # without updates, to make up for lost replay
         self._mid_step = False
+        self._fixed_states: np.ndarray | None = None  # from the warm-up, to measure progress on
+        self._reward_scale = RewardScale()
         loss_fn = choose_loss(config, code)
         self._device = device = devices.choose_device(config.device)
         self._fast = fast = FastPath.choose(config, task, device)
@@ -46,9 +51,6 @@ class DQNLearner:
         with contextlib.ExitStack() as opened:
             opened.enter_context(devices.seeded(derive_seed(config.seed, "torch"), device))
             network = QNetwork(config, task.spaces, code.get("torso"))
-            self._held_out = random_observations(task, derive_seed(config.seed, "held out"), HELD_OUT_STATES)
-            if config.centre_inputs:
-                network.inputs.calibrate(torch.from_numpy(self._held_out))
             optimizer = Optimizer(config, network.to(device), device)
             self.agent = Agent(config, network, optimizer, fast.wrap_loss(loss_fn), fast.forward, config.optimism)
             self.replay = Replay(config, task, config.num_envs, config.gamma, replay_device)
@@ -70,7 +72,9 @@ class DQNLearner:
         finished: list[Episodes] = []
         while not finished or (self.steps < until and time.monotonic() < deadline):
             self._fade_exploration()
-            q = self.action_values() if self.steps >= self.warmup_steps else None
+            if self.steps >= self.warmup_steps and self._fixed_states is None:
+                self._end_warm_up()
+            q = self.action_values() if self.steps >= self.warmup_steps or self._config.init_from else None
             actions = self._exploration.choose(q, self._action_masks, self.epsilon)
             steps = self.steps + int((~self._envs.done).sum())
             self._mid_step = True
@@ -110,13 +114,37 @@ class DQNLearner:
         while agent.updates < due:
             agent.learn_from(self.replay)
             agent.finish_update()
+            if config.track_inputs and config.centre_inputs and agent.updates % TRACK_EVERY == 0:
+                observations = self.replay.spread_observations(CALIBRATION_STATES).to(self._device)
+                agent.online_network.inputs.track(observations, TRACK_SHARE)
 
     def _remember(self, actions: np.ndarray, step: Step) -> None:
-        self.replay.add(actions, step.rewards, step.terminated, step.is_transition, step.frames, step.action_masks)
+        rewards = self._in_own_unit(step.rewards) if self._config.scale_rewards else step.rewards
+        self.replay.add(actions, rewards, step.terminated, step.is_transition, step.frames, step.action_masks)
         self._stack.push(torch.from_numpy(step.frames), torch.from_numpy(step.is_transition))
         self._action_masks = step.action_masks
-        if self._mask_table is not None:
+        if self._mask_table is not None and step.action_masks is not None:
             self._mask_table[self._task.spaces.state_index(step.frames)] = step.action_masks
+
+    def _in_own_unit(self, rewards: np.ndarray) -> np.ndarray:
+        """Where these rewards change the unit, replay and what has been learned change with it."""
+        if (factor := self._reward_scale.update(rewards)) != 1:
+            self.replay.rescale_rewards(factor)
+            if self.updates or self._config.init_from:
+                for network in self._networks():
+                    network.head.rescale(factor)
+        return rewards / self._reward_scale.divisor
+
+    def _end_warm_up(self) -> None:
+        self._fixed_states = self.replay.spread_observations(FIXED_STATES).cpu().numpy()
+        if self._config.centre_inputs and not self._config.init_from:
+            images = self._task.spaces.kind == "image"
+            observations = self.replay.spread_observations(FIXED_STATES if images else CALIBRATION_STATES)
+            for network in self._networks():
+                network.inputs.calibrate(observations.to(self._device))
+
+    def _networks(self) -> set[QNetwork]:
+        return {self.agent.online_network, self.agent.target_network, self.agent.ema_network}
 
     def _begin_episodes(self, clock: int) -> None:
         self._remember(np.zeros(self._config.num_envs, int), self._envs.reset(clock))
@@ -127,17 +155,22 @@ class DQNLearner:
 
     @property
     def epsilon(self) -> float:
-        return 1.0 if self.steps < self.warmup_steps else self._config.epsilon(self.steps - self.warmup_steps)
+        if self.steps < self.warmup_steps and not self._config.init_from:
+            return 1.0
+        return self._config.epsilon(max(0, self.steps - self.warmup_steps))
 
     def metrics(self) -> dict[str, float]:
         train = self.agent.metrics.pop()
         if train:
             train |= {"n_updates": self.updates, "learning_rate": learning_rate(self._config, self.steps)}
-        train["held_out_q"] = float(self.policy().q_batch(self._held_out).max(1).mean())
+        if "mean_q" in train:
+            train["mean_q"] *= self._reward_scale.divisor
+        if self._fixed_states is not None:
+            train["held_out_q"] = float(self.policy().q_batch(self._fixed_states).max(1).mean())
         return {"rollout/exploration_rate": self.epsilon} | {f"train/{name}": value for name, value in train.items()}
 
     def policy(self) -> NetworkPolicy:
-        return NetworkPolicy(self._task.spaces, self.agent.ema_network, self._mask_table)
+        return NetworkPolicy(self._task.spaces, self.agent.ema_network, self._mask_table, self._reward_scale.unit)
 
     def describe(self) -> dict[str, str]:
         config, network = self._config, self.agent.online_network
@@ -161,15 +194,17 @@ class DQNLearner:
             "explorer": self._exploration.state(),
             "envs": self._envs.state(),
             "masks": self._action_masks,
-            "held_out": self._held_out,
+            "held_out": self._fixed_states,
+            "reward_scale": dataclasses.asdict(self._reward_scale),
             "random": devices.random_state(self._device),
         }
 
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
         config, agent = self._config, self.agent
         self.steps, agent.updates, self._refill_steps = state["steps"], state["updates"], state.get("refill_steps", 0)
-        self._action_masks, self._held_out = state["masks"], state["held_out"]
-        self._mask_table = policy["offered"].copy() if "offered" in policy else None
+        self._action_masks, self._fixed_states = state["masks"], state["held_out"]
+        self._mask_table = policy["offered"].copy() if "offered" in policy else self._mask_table
+        self._reward_scale = RewardScale(**state.get("reward_scale", {}))
         load_into(tensors_of(agent.ema_network), policy)
         load_into(agent.tensors(), state["agent"])
         agent.metrics.restore(state["agent"]["totals"], state.get("metric_names"))
@@ -184,6 +219,14 @@ class DQNLearner:
             return True
         self._begin_episodes(clock=self.steps + 1)
         return False
+
+    def start_from(self, policy: dict[str, np.ndarray]) -> None:
+        for network in self._networks():
+            load_into(tensors_of(network), policy)
+        self._reward_scale.unit = float(policy.get("reward_unit", 1)) if self._config.scale_rewards else 0
+        if "reward_unit" in policy and not self._config.scale_rewards:
+            for network in self._networks():
+                network.head.rescale(float(policy["reward_unit"]))
 
     def close(self) -> None:
         self._opened.close()

@@ -20,10 +20,15 @@ LARGEST_MASK_TABLE = 10**8
 
 
 class NetworkPolicy(QPolicy):
-    def __init__(self, spaces: Spaces, network: QNetwork, action_masks: np.ndarray | None) -> None:
-        """`action_masks` [states, actions] is what the masks of a discrete environment have shown."""
+    def __init__(
+        self, spaces: Spaces, network: QNetwork, action_masks: np.ndarray | None, reward_unit: float = 0
+    ) -> None:
+        """`action_masks` [states, actions] is what the masks of a discrete environment have shown.
+
+        The network's values are in multiples of `reward_unit`; 0: in the environment's own unit.
+        """
         super().__init__(spaces)
-        self.network, self.action_masks = network, action_masks
+        self.network, self.action_masks, self.reward_unit = network, action_masks, reward_unit
         # The environments need cores too, and a small network gains nothing from more.
         large = spaces.kind == "image" and network.head.hidden.weight.numel() > 10**6
         self._threads = max(1, min(torch.get_num_threads(), usable_cores() // 2)) if large else 1
@@ -33,20 +38,22 @@ class NetworkPolicy(QPolicy):
         raw = torch.from_numpy(np.array(observations, self.spaces.dtype))
         with tuned_torch(self._threads, fixed_shapes=False):
             q = self.network(raw.to(self.network.head.hidden.weight.device)).q.cpu().numpy()
+        q = q * (self.reward_unit or 1)
         if self.action_masks is None:
             return q
         return np.where(self.action_masks[self.spaces.state_index(observations)], q, -np.inf)
 
     def arrays(self) -> dict[str, np.ndarray]:
         masks = {} if self.action_masks is None else {"offered": self.action_masks}
-        return to_arrays(tensors_of(self.network)) | masks
+        unit = {"reward_unit": np.array(self.reward_unit)} if self.reward_unit else {}
+        return to_arrays(tensors_of(self.network)) | masks | unit
 
 
 def mask_table(task: Task) -> np.ndarray | None:
     """A `NetworkPolicy`'s `action_masks` before anything is seen, where the task has masks and few enough states."""
     shape = (task.spaces.states, task.spaces.actions)
     fits = task.spaces.kind == "discrete" and math.prod(shape) <= LARGEST_MASK_TABLE
-    return np.ones(shape, bool) if task.has_action_masks and fits else None
+    return np.ones(shape, bool) if task.has_action_masks and fits and task.frame_stack == 1 else None
 
 
 def load_policy(config: DQNConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> NetworkPolicy:
@@ -58,4 +65,5 @@ def load_policy(config: DQNConfig, spaces: Spaces, arrays: dict[str, np.ndarray]
     with torch.random.fork_rng([]):
         network = QNetwork(config, spaces, code.get("torso"))
     load_into(tensors_of(network), arrays)
-    return NetworkPolicy(spaces, network.to(choose_device(config.device)).eval().requires_grad_(False), action_masks)
+    network.to(choose_device(config.device)).eval().requires_grad_(False)
+    return NetworkPolicy(spaces, network, action_masks, float(arrays.get("reward_unit", 0)))

@@ -56,7 +56,8 @@ class SupportFitter:
             low, high = least - margin if least < low else low, most + margin if most > high else high
             for each in self._supports:
                 each.copy_(torch.linspace(low, high, len(support)))
-            self._log(f"C51's support is now [{low:.4g}, {high:.4g}], to hold the returns seen.")
+            if not config.scale_rewards:  # else these numbers would mean nothing to the user
+                self._log(f"C51's support is now [{low:.4g}, {high:.4g}], to hold the returns seen.")
         elif not self._warned:
             self._warned = True
             self._log(

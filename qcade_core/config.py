@@ -19,8 +19,10 @@ class TaskSettings(Settings):
     max_episode_steps: int | None = setting(
         None, "cut episodes off here (default: the environment's own limit)", 1, 1e8
     )
+    frame_stack: int | None = setting(None, "frames in an observation (default: 4 on Atari, else 1)", 1, 16)
     algo: str = setting("dqn", "the learner (default: chosen from the environment's spaces)")
     preset: str = setting("", "named settings (default: chosen by environment and device)")
+    init_from: str = setting("", "start from this run's policy, and from its settings in place of a preset's")
     label: str = setting("", "a name for the experiment: reports never pool runs whose labels differ", resumable=True)
     seed: int = setting(0, "fixes every random choice", 0, 2**32 - 1)
     gamma: float = setting(0.99, "the discount", 0, 1, replaces="early_gamma")

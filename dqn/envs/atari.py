@@ -18,7 +18,7 @@ from qcade_core.learner import Episodes, State
 from qcade_core.seeds import derive_seed
 from qcade_core.task import Spaces, Task
 
-FRAME_SKIP = 4
+FRAME_SKIP = FRAME_STACK = 4
 STEP_LIMIT = 27_000  # 30 minutes of play
 UNLOADABLE = ("combat", "joust", "maze_craze", "warlords")  # ALE exits the process on these
 
@@ -51,10 +51,11 @@ def find_game(name: str) -> Game | None:
     return Game(rom, sticky) if rom else None
 
 
-def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None) -> Task:
+def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, frame_stack: int | None) -> Task:
     """A spelling that fixes the stickiness overrides `rules`."""
     if game.sticky_actions is not None:
         rules = dataclasses.replace(rules, sticky_actions=game.sticky_actions)
+    stack = frame_stack or FRAME_STACK
     cartridge = Cartridge(game.rom, rules, max_episode_steps or STEP_LIMIT)
     protocol = [
         f"sticky actions {rules.sticky_actions:g}" if rules.sticky_actions else "no sticky actions",
@@ -65,22 +66,23 @@ def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None) 
         protocol.append("all 18 actions")
 
     def make(render_mode: str | None = None) -> gym.Env:
-        return gym.wrappers.FrameStackObservation(AtariGame(cartridge, render_mode), rules.frame_stack)
+        return gym.wrappers.FrameStackObservation(AtariGame(cartridge, render_mode), stack)
 
     return Task(
         game.title,
         ", ".join(protocol),
-        Spaces("image", (rules.frame_stack, rules.frame_size, rules.frame_size), "uint8", len(cartridge.actions)),
+        Spaces("image", (stack, rules.frame_size, rules.frame_size), "uint8", len(cartridge.actions)),
         make,
+        settings={"frame_stack": stack},
         family="atari",
         make_vector=functools.partial(AtariVectorEnv, cartridge),
         releases_gil=True,
-        frame_stack=rules.frame_stack,
+        frame_stack=stack,
         frame_skip=FRAME_SKIP,
         preprocessing=(
             f"Repeat each action for {FRAME_SKIP} frames, take the pixel-wise maximum of the last two in grayscale, "
             f"and resize it to {rules.frame_size}x{rules.frame_size}, as ale_py's AtariVectorEnv does. "
-            f"Stack the newest {rules.frame_stack}, oldest first; a game's first frame fills the stack. "
+            f"Stack the newest {stack}, oldest first; a game's first frame fills the stack. "
             f"Actions are ALE's {'full' if rules.full_action_space else 'minimal'} set. "
             "Pass bytes from 0 to 255: centring and scaling are inside the model."
         ),

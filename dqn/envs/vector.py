@@ -71,14 +71,14 @@ class GymVectorEnv:
         for env in self._envs:
             env.reset()
         nowhere = np.zeros(len(self._envs), bool)
-        return self._step(np.zeros(len(self._envs), np.float32), nowhere, nowhere)
+        return self._step(np.zeros(len(self._envs)), nowhere, nowhere)
 
     def send(self, actions: np.ndarray) -> None:
         self._actions = actions + self._task.spaces.first_action
 
     def recv(self) -> Step:
         is_transition = ~self.done
-        rewards, terminated = np.zeros(len(self._envs), np.float32), np.zeros(len(self._envs), bool)
+        rewards, terminated = np.zeros(len(self._envs)), np.zeros(len(self._envs), bool)
         for index, (env, action) in enumerate(zip(self._envs, self._actions.tolist(), strict=True)):
             if env.done:
                 env.reset()
@@ -111,19 +111,3 @@ class GymVectorEnv:
         if masks is None:
             return np.ones((len(self._envs), actions), bool)
         return masks | ~masks.any(1, keepdims=True)  # nothing is legal in a terminal state, and max needs something
-
-
-def random_observations(task: Task, seed: int, count: int, stride: int = 8) -> np.ndarray:
-    """Every `stride`-th observation of random play, in an environment that training never sees."""
-    random = np.random.default_rng(seed)
-    seen = []
-    with task.make() as made:
-        env = RestorableEnv(made, seed)
-        for step in range(count * stride):
-            if env.done:
-                env.reset()
-            if step % stride == 0:
-                seen.append(np.array(env.observation, task.spaces.dtype))
-            legal = np.flatnonzero(env.info.get("action_mask", np.ones(task.spaces.actions)))
-            env.step(int(random.choice(legal)) + task.spaces.first_action)
-    return np.stack(seen)

@@ -107,6 +107,13 @@ class Head(nn.Module, abc.ABC):
         points, probabilities = self.distribution(outputs)
         return Distribution((points + bonus[..., None]).flatten(1), (probabilities * policy[..., None]).flatten(1))
 
+    @torch.no_grad()
+    def rescale(self, factor: float) -> None:
+        """Multiplies every predicted return by `factor`, as in PopArt (van Hasselt et al. 2016)."""
+        for layer in filter(None, (self.actions, self.value)):
+            for weight in layer.parameters():
+                weight.mul_(factor)
+
     @abc.abstractmethod
     def loss(self, prediction: Prediction, actions: Tensor, target: Distribution) -> tuple[Tensor, Tensor]:
         """For the actions taken [B] and a target [B, M]: the losses [B], and the errors [B] that set priorities."""
@@ -143,6 +150,9 @@ class CategoricalHead(Head):
 
     def distribution(self, outputs: Tensor) -> Distribution:
         return Distribution(self.support.expand_as(outputs), outputs.softmax(2))
+
+    def rescale(self, factor: float) -> None:
+        self.support.mul_(factor)
 
     def project(self, target: Distribution) -> Tensor:
         """[B, K]: each point's mass, shared between the two atoms around it."""

@@ -14,6 +14,9 @@ class Preprocessing(nn.Module):
     def calibrate(self, observations: Tensor) -> None:
         """Fit the centring to observations from random play."""
 
+    def track(self, observations: Tensor, share: float) -> None:
+        """Move the centring by this share towards that of later observations."""
+
 
 class Vectors(Preprocessing):
     """Gives (x − mean) / spread, flattened."""
@@ -28,9 +31,15 @@ class Vectors(Preprocessing):
         self.register_buffer("spread", torch.ones(self.shape))
 
     def calibrate(self, observations: Tensor) -> None:
-        spread, mean = torch.std_mean(observations.reshape(-1, *self.shape), 0)
+        spread, mean = torch.std_mean(observations.reshape(-1, *self.shape), 0, correction=0)
         self.mean.copy_(mean)
-        self.spread.copy_(torch.where(spread > 1e-6, spread, 1))
+        self.spread.copy_(torch.where(spread > 0, spread, torch.where(mean == 0, 1, mean.abs())))
+
+    def track(self, observations: Tensor, share: float) -> None:
+        """Good play leaves the range of random play. A feature that is constant here keeps its spread."""
+        spread, mean = torch.std_mean(observations.reshape(-1, *self.shape), 0, correction=0)
+        self.mean.lerp_(mean, share)
+        self.spread.lerp_(torch.where(spread > 0, spread, self.spread), share)
 
     def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         return (observations.reshape(-1, *self.shape) - self.mean) / self.spread

@@ -148,6 +148,17 @@ class Replay:
     def newest_observations(self) -> Tensor:
         return self._observations(self._newest)
 
+    def spread_observations(self, count: int) -> Tensor:
+        """Up to so many observations, evenly spaced in time, from each environment in turn."""
+        rows = min(self.rows_written, self._rows - self._stack + 1)  # older ones have lost part of their stacks
+        count = min(count, rows * self._envs)
+        places = torch.arange(count, device=self.device)
+        times = (self.rows_written - rows + places * rows // count) % self._rows
+        return self._observations(times * self._envs + places % self._envs)
+
+    def rescale_rewards(self, factor: float) -> None:
+        self._rewards.mul_(factor)
+
     def recent_steps(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Rewards and step types [time, env] of the newest rows, oldest first."""
         times = torch.arange(max(0, self.rows_written - min(rows, self._rows)), self.rows_written) % self._rows
@@ -162,7 +173,8 @@ class Replay:
     def restore(self, state: State) -> bool:
         """Returns whether every piece was there. A lost one, which is None, costs the transitions that touch it."""
         self.rows_written = state["rows_written"]
-        load_into(self._tensors(), state)
+        # An environment's masks may be new since the checkpoint.
+        load_into({n: t for n, t in self._tensors().items() if n != "masks" or n in state}, state)
         self._newest_depths = self._stack_depths[self._newest].cpu().numpy()
         frames = self._frames.view(self._rows, -1)
         for key, rows in self._pieces().items():

@@ -22,7 +22,7 @@ def network_model(policy: NetworkPolicy, example: np.ndarray) -> onnx.ModelProto
     try:
         with _quietly():
             program = torch.onnx.export(
-                _QValues(policy.network).eval(),
+                _QValues(policy.network, policy.reward_unit or 1).eval(),
                 (torch.from_numpy(example),),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
@@ -44,15 +44,16 @@ def network_model(policy: NetworkPolicy, example: np.ndarray) -> onnx.ModelProto
 
 
 class _QValues(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, reward_unit: float) -> None:
         super().__init__()
+        self._reward_unit = reward_unit
         self.network = copy.deepcopy(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         for name, layer in list(self.network.named_modules()):
             if isinstance(layer, nn.AdaptiveMaxPool2d):
                 self.network.set_submodule(name, _GatheredMaxPool(layer))
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.network(observations).q
+        return self.network(observations).q * self._reward_unit
 
 
 class _GatheredMaxPool(nn.Module):

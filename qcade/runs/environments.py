@@ -72,7 +72,7 @@ def make_task(env: Environment, settings: TaskSettings) -> Task:
         if settings.env_kwargs:
             raise UserError("Atari games take no --env-kwargs. Their rules are flags, such as --sticky-actions.")
         rules = settings if isinstance(settings, AtariSettings) else AtariSettings()
-        return atari.atari_task(game, rules, settings.max_episode_steps)
+        return atari.atari_task(game, rules, settings.max_episode_steps, settings.frame_stack)
     if tabular.is_model(name := env_name(env)):
         return model_task(settings.env, tabular.load_model(name, **settings.env_kwargs), settings.max_episode_steps)
     return gymnasium_task(env, settings.env_kwargs, settings.max_episode_steps)

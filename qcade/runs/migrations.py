@@ -3,6 +3,7 @@
 from typing import Any
 
 import tabular
+from qcade.runs.environments import find_game
 
 # Every stored file has these, and nobody would type them all.
 _ALWAYS_STORED = {"algo", "preset", "seed", "gamma", "device", "best_margin", "periodic_episodes", "checkpoint_minutes"}
@@ -15,9 +16,13 @@ def is_stored(values: dict[str, Any]) -> bool:
 
 def migrated(values: dict[str, Any]) -> dict[str, Any]:
     """The settings that give the same run today."""
-    before_0_3 = is_stored(values) and "label" not in values
-    env = str(values.get("env", ""))
-    if not (before_0_3 and tabular.is_model(env)):
+    if not is_stored(values) or "label" in values:  # which 0.3 added
         return values
-    reader = {"env_kwargs": {"format_1": True}} if tabular.is_model_file(env) else {}
-    return {"max_episode_steps": 100} | values | reader
+    env = str(values.get("env", ""))
+    if not find_game(env):  # it was stored, but had no effect
+        values = {name: value for name, value in values.items() if name != "frame_stack"}
+    if tabular.is_model(env):
+        values = {"max_episode_steps": 100} | values
+    if tabular.is_model_file(env):
+        values |= {"env_kwargs": {"format_1": True}}
+    return values

@@ -129,12 +129,11 @@ def test_double_and_munchausen_replace_each_other_in_a_preset(preset, flags, dou
     assert (config.double, config.munchausen) == (double, munchausen)
 
 
-def test_a_users_own_n_and_rise_of_beta_count_from_the_start():
-    default, own = (
-        plan_run("Pong", {"preset": "laptop"} | flags).config for flags in ({}, {"n_step": 2, "priority_beta_steps": 9})
-    )
-    assert default.longest_window > default.n_step and default.priority_beta_from > 0
-    assert (own.longest_window, own.priority_beta_from) == (2, 0)
+def test_a_users_own_n_discount_and_optimism_count_from_the_start():
+    mine = {"n_step": 2, "gamma": 0.9, "optimism": 1}
+    default, own = (plan_run("Pong", {"preset": "laptop"} | flags).config for flags in ({}, mine))
+    assert default.longest_window > default.n_step and default.early_gamma > 0 and default.optimism_steps > 0
+    assert (own.longest_window, own.early_gamma, own.optimism_steps) == (2, 0, 0)
 
 
 def test_minutes_alone_lift_the_step_budget(tmp_path):

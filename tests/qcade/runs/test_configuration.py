@@ -20,6 +20,8 @@ def test_a_stored_config_takes_nothing_from_a_preset(file, monkeypatch, tmp_path
     monkeypatch.setattr(presets, "FOLDER", tmp_path)  # no preset is left
     stored, config = read_toml(file), plan_run(None, {}, file).config
     defaults = {name: field.default for name, field in config.fields().items() if name not in stored}
+    if stored["env"] != "Pong" and stored.pop("frame_stack", None):
+        defaults["frame_stack"] = None
     if tabular.is_model_file(stored["env"]):
         stored["env_kwargs"], defaults["max_episode_steps"] = {"format_1": True}, 100
     assert config.to_dict() == {name: value for name, value in (defaults | stored).items() if value is not None}
