@@ -1,6 +1,6 @@
 """Times tabular.solve beside QuantEcon's methods on large sparse models, at equal accuracy.
 
-    python benchmarks/planning.py [--states 100000] [--scale 10]
+    python benchmarks/planning.py [--states 100000] [--scale 10] [--chains]
 
 Each time is the least of several solves after a warm-up, so no compiling is counted on either side.
 """
@@ -47,10 +47,20 @@ def slippery_grid(side: int) -> Arrays:
     return _matrix(np.tile([0.8, 0.1, 0.1], len(successors)), successors), rewards
 
 
-def _matrix(chances: np.ndarray, successors: np.ndarray) -> sparse.csr_array:
+def slippery_chain(states: int) -> Arrays:
+    """Left or right with 0.9, else the other way. Each move costs 1, until the right end absorbs."""
+    left, right = np.arange(-1, states - 1).clip(0), np.arange(1, states + 1).clip(max=states - 1)
+    successors = np.column_stack([left, right, right, left])
+    successors[-1] = states - 1
+    rewards = np.full((states, 2), -1.0)
+    rewards[-1] = 0
+    return _matrix(np.tile([0.9, 0.1], 2 * states), successors.reshape(-1, 2), actions=2), rewards
+
+
+def _matrix(chances: np.ndarray, successors: np.ndarray, actions: int = ACTIONS) -> sparse.csr_array:
     pairs, each = successors.shape
     where = np.arange(pairs, dtype=np.int32).repeat(each), successors.ravel().astype(np.int32)
-    return sparse.csr_array((chances, where), (pairs, pairs // ACTIONS))
+    return sparse.csr_array((chances, where), (pairs, pairs // actions))
 
 
 def race(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, tuple[float, Any]]:
@@ -116,12 +126,26 @@ def show_growth(P: sparse.csr_array, R: np.ndarray) -> None:
     )
 
 
+def show_chains() -> None:
+    """A model that mixes slowly, at γ = 0.9999. The first length only loads the compiled code."""
+    for states in (15_000, 25_000, 250_000, 1_000_000):
+        mdp, times = tabular.MDP(*slippery_chain(states), 0.9999), []
+        for method in ("auto", "pi"):
+            solve = functools.partial(tabular.solve, mdp, method=method, progress=None)
+            seconds, solution = race({method: solve}, 1)[method]
+            times.append(f"{method} {seconds:.2f} s, error at most {solution.error_bound:.1e}")
+        print(f"  {states:>9,} states:", "; ".join(times))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--states", type=int, default=100_000, help="the grid has nine tenths as many")
     parser.add_argument("--scale", type=int, default=10, help="also solve models this much larger; 0: don't")
     parser.add_argument("--quick", action="store_true", help="leave out QuantEcon's vi and pi")
+    parser.add_argument("--chains", action="store_true", help="time slowly mixing chains, and nothing else")
     args = parser.parse_args()
+    if args.chains:
+        return show_chains()
     models: dict[str, Callable[[int], Arrays]] = {
         "random": random_model,
         "slippery grid": lambda states: slippery_grid(round(math.sqrt(0.9 * states))),
