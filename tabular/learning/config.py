@@ -10,6 +10,7 @@ from qcade_core.task import Spaces, Task
 
 BYTES_A_PAIR = 80  # a value and a count, with the copies made to evaluate and to save them
 PROCESS_BYTES = 400_000_000  # beside the table
+MANY_ACTIONS = 8
 _Q_LEARNING = given("--algo q-learning", lambda config: config.algo == "q-learning")
 _MODEL_BASED = given("--algo model-based", lambda config: config.algo == "model-based")
 
@@ -50,6 +51,9 @@ def default_preset(config: TabularConfig, task: Task) -> str:
 
     with task.make() as env:
         suffix = "" if config.compiled and has_full_table(env) else "-stepped"
+    undiscounted_with_many_actions = task.settings.get("gamma") == 1 and task.spaces.actions > MANY_ACTIONS
+    if config.algo == "q-learning" and undiscounted_with_many_actions and not (suffix or config.sarsa):
+        return "tabular-double"
     return ("tabular" if config.algo == "q-learning" else config.algo) + suffix
 
 

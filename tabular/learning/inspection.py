@@ -73,7 +73,7 @@ def plot_policy(
 def estimated_mdp(policy: Policy, task: Callable[[], Task], config: RunConfig) -> MDP:
     """What the run counted, with the names, grid and start of its environment's model, where it has one."""
     if not isinstance(policy, TablePolicy) or not (model := EstimatedModel.from_arrays(policy.arrays())):
-        cure = "Resume it for a step, to save them." if config.algo == "model-based" else "Use --algo model-based."
+        cure = "Resume it for a step, to save them." if config.algo == "model-based" else 'Use algo="model-based".'
         raise UserError(f"This checkpoint holds no counts to estimate a model from. {cure}")
     mdp, layout = _layout(policy.spaces, task, config)
     options = {"start": UNKNOWN_START} if mdp is None else {"start": mdp.start, "costs": mdp.costs}

@@ -1,6 +1,7 @@
 """The k-armed testbed (Sutton and Barto 2018, section 2.3): ways to explore, averaged over many random bandits."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -69,11 +70,13 @@ def testbed(
     An agent is a dict with any of `epsilon`, `ucb` (the bonus's weight c), `initial_q` and `lr` (a constant
     step size, in place of sample means). By default: greedy, ε = 0.1, an optimistic start, and UCB.
     """
-    size = _Size(runs, steps, arms, seed)
+    try:
+        size, explorers = _Size(runs, steps, arms, seed), [_Explorer.of(agent) for agent in agents or DEFAULT_AGENTS]
+    except UserError as error:  # settings name themselves as flags
+        raise UserError(re.sub(r"^--\S+", lambda flag: flag[0][2:].replace("-", "_"), str(error))) from None
     if size.runs * size.steps * size.arms > MOST_WORK:
         raise UserError(f"runs × steps × arms is at most {MOST_WORK:.0e}. Lower one of them.")
-    checked = [_Explorer.of(agent) for agent in agents or DEFAULT_AGENTS]
-    return Testbed({explorer.label: _play(explorer, size) for explorer in checked})
+    return Testbed({explorer.label: _play(explorer, size) for explorer in explorers})
 
 
 @dataclasses.dataclass(frozen=True)

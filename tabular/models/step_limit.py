@@ -16,8 +16,8 @@ LONGEST_HORIZON = 10_000  # stands in for 1 / (1 − γ) as γ nears 1
 def fitting_step_limit(transitions: Transitions, start: np.ndarray, n_actions: int, gamma: float) -> int:
     """Ten times the longest way from the start to a state, or from there to an ending or to the best reward.
 
-    A move of probability p counts as 1 / p steps. A walk without drift needs the square of its distance, so
-    that is allowed too. Both allowances stop where the discount has left nothing to gain.
+    A move of probability p counts as 1 / p steps. A walk without drift needs the square of its distance, and the
+    best way may be the long one through every state. These allowances stop where the discount leaves nothing to gain.
     """
     pair, next_state, probability, reward, terminated = transitions
     horizon, end = 1 / max(1 - gamma, 1 / LONGEST_HORIZON), len(start)
@@ -35,5 +35,5 @@ def fitting_step_limit(transitions: Transitions, start: np.ndarray, n_actions: i
     for goals in ([end], np.unique(state[reward == reward.max()])):
         ways.append(csgraph.dijkstra(graph.T, indices=goals, min_only=True)[np.isfinite(outward)])
     distance = max(way.max(where=np.isfinite(way), initial=0) for way in ways)
-    steps = max(MARGIN * distance, min(distance**2, MARGIN * horizon), 1)
+    steps = max(MARGIN * distance, min(max(distance**2, MARGIN * len(start)), MARGIN * horizon), 1)
     return min(math.ceil(round(steps) / SHORTEST) * SHORTEST, LONGEST)

@@ -93,7 +93,7 @@ def _plan(mdp: MDP, given: np.ndarray | None, method: str, goal: Goal, horizon: 
         report(result)
         traced.append(result)
         if (len(traced) + 1) * mdp.action_mask.size > MOST_TRACED_ENTRIES:
-            raise UserError(f"A trace of this model holds at most {len(traced):,} iterations. Set --max-iterations.")
+            raise UserError(f"A trace of this model holds at most {len(traced):,} iterations. Allow no more.")
 
     goal = goal._replace(callback=keep) if trace else goal
     bellman, policies = _bellman(mdp, given), None
@@ -176,12 +176,12 @@ def _backward_induction(bellman: Bellman, goal: Goal, horizon: int) -> tuple[Res
 
 def _why_not_converged(result: Result, goal: Goal) -> str:
     if result.iterations >= goal.max_iterations:
-        other = "" if result.method == "policy-iteration" else ", or try --method policy-iteration"
-        cure = f"Raise --max-iterations{other}."
+        other = "" if result.method == "policy-iteration" else ", or try policy iteration"
+        cure = f"Allow more iterations{other}."
     elif math.isinf(result.error_bound):
-        cure = "Some loop's rewards cancel out, or episodes can last almost for ever. Use --gamma below 1."
+        cure = "Some loop's rewards cancel out, or episodes can last almost for ever. Use a gamma below 1."
     else:
-        cure = "float64 can prove no more for this model: raise --tol."
+        cure = "float64 can prove no more for this model: raise tol."
     return (
         f"Not converged after {result.iterations:,} iterations: the values may be off by "
         f"{result.error_bound:.3g}, and tol is {goal.tolerance(result):.3g}. {cure}"
@@ -203,5 +203,5 @@ def _checked(mdp: MDP, method: str, goal: Goal, horizon: int | None, trace: bool
     if horizon is not None and not (isinstance(horizon, numbers.Integral) and 1 <= horizon <= longest):
         raise UserError(f"horizon must be a whole number from 1 to {longest:,} for this model, not {horizon}.")
     if trace and name not in ("auto", "value-iteration", "policy-iteration"):
-        raise UserError(f"A trace shows value iteration or policy iteration, not {name}. Use --method vi or pi.")
+        raise UserError(f"A trace shows value iteration or policy iteration, not {name}. Use the method vi or pi.")
     return "value-iteration" if trace and name == "auto" else name

@@ -67,7 +67,7 @@ def policy_iteration(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequ
     def refusal(node: int, fault: str) -> NoFiniteValue:
         state = names[int(np.argmax(node_of == node))]
         return NoFiniteValue(
-            f"At γ = 1, state {state!r} has no finite value: {fault}. Use --gamma below 1, or a --horizon."
+            f"At γ = 1, state {state!r} has no finite value: {fault}. Use a gamma below 1, or a horizon."
         )
 
     def unfinished(values: np.ndarray, iterations: int) -> Result:

@@ -42,6 +42,10 @@ def test_a_setting_without_effect_is_refused(train, flags):
         train("bandit", **flags)
 
 
+def test_the_defaults_learn_an_undiscounted_model_with_many_actions(train):
+    assert train("gambler", log_every=10**7).metrics["exact/policy_value"].values[-1] == pytest.approx(0.4, abs=0.01)
+
+
 def test_the_testbed_gives_the_textbooks_curves():
     greedy, exploring, optimistic, ucb = tabular.testbed(runs=400).values()
     assert [c.optimal[-100:].mean() for c in (greedy, exploring, optimistic)] == pytest.approx(
@@ -56,7 +60,12 @@ def test_the_testbed_gives_the_textbooks_curves():
 
 @pytest.mark.parametrize(
     ("agent", "options", "message"),
-    [({"epsilom": 1}, {}, "mean epsilon"), (0.1, {}, "is a dict"), ({"ucb": -1}, {}, "ucb"), ({}, {"runs": 0}, "runs")],
+    [
+        ({"epsilom": 1}, {}, "mean epsilon"),
+        (0.1, {}, "is a dict"),
+        ({"ucb": -1}, {}, "ucb"),
+        ({}, {"runs": 0}, "^runs must"),
+    ],
 )
 def test_a_bad_testbed_is_refused(agent, options, message):
     with pytest.raises(UserError, match=message):

@@ -220,6 +220,7 @@ def corridor(states, forward, gamma, back=0.0, **options):
         corridor(8, 0.02, 0.999),
         corridor(20, 0.5, 1, back=0.5),
         MDP([[[1]]], [1], 0.9),
+        load_model("gambler", heads=0.6),  # the best way is the longest: 1 at a time
     ],
 )
 def test_the_default_time_limit_hides_little_of_the_optimum(mdp):

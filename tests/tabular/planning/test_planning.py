@@ -185,7 +185,7 @@ def test_value_iteration_does_not_stop_early_and_a_cap_is_loud():
 
 @each_method
 def test_a_tolerance_below_rounding_is_loud(method):
-    with pytest.warns(NotConverged, match="raise --tol"):
+    with pytest.warns(NotConverged, match="raise tol"):
         assert not solve(load_model("mario"), method=method, tol=1e-18).converged
 
 
