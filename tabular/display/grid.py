@@ -8,6 +8,8 @@ import numpy as np
 from qcade_core.errors import UserError
 
 WALL = -1
+WALL_COLOUR = "#3a3a3a"
+MARK_COLOURS = {"goal": "#1b7837", "pit": "#b2182b", "cliff": "#5c3a21"}
 
 
 class Mark(NamedTuple):

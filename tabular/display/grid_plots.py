@@ -10,15 +10,14 @@ from matplotlib.patches import FancyArrowPatch, Rectangle
 from matplotlib.path import Path
 
 from qcade_core.figures import literal
-from tabular.display.grid import WALL, Grid
+from tabular.display.grid import MARK_COLOURS, WALL, WALL_COLOUR, Grid
 from tabular.display.style import add_colour_bar, cell_numbers, inks, name_ticks
 from tabular.display.text import label
 from tabular.display.values import Values
 
 DIRECTIONS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 DIRECTIONS |= {"north": (0, -1), "south": (0, 1), "west": (-1, 0), "east": (1, 0)}
-MARK_COLOURS = {"goal": "#1b7837", "pit": "#b2182b", "cliff": "#5c3a21"}
-WALL_COLOUR, PATH_COLOUR = "#3a3a3a", "#ff9d00"
+PATH_COLOUR = "#ff9d00"
 MOST_LABELLED_SIDE, MOST_ARROWED_SIDE = 16, 50
 
 

@@ -93,3 +93,10 @@ def test_car_rental():
     best = solve(mdp := load_model("car-rental"))
     assert_allclose(best.values[[mdp.state_index("0,0"), mdp.state_index("20,20")]], [421.41, 636.99], atol=0.005)
     assert [mdp.actions[best.policy[mdp.state_index(cars)]] for cars in ("20,0", "0,20")] == ["5", "-4"]
+
+
+def test_a_frame_shows_walls_goals_and_pits():
+    env = MDP.from_map(WORLD).make_env(render_mode="rgb_array")
+    env.reset(seed=0)
+    cells = env.render()[5:216:72, 5:288:72]
+    assert cells[1, 1].max() < 80 and cells[0, 3].argmax() == 1 and cells[1, 3].argmax() == 0
