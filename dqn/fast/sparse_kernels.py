@@ -33,8 +33,9 @@ def motion(
 
 
 @kernel
-def gather(values: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+def gather(array: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
     """`np.take`, without its checks."""
+    values = array.reshape(-1)
     for i in range(len(order)):
         out[i] = values[order[i]]
 
@@ -52,8 +53,8 @@ def forward(
     """Fills `outputs`, and `winners` [B, H', W', O / BLOCK, 2]: whose maximum lay below, and to the right, as bits."""
     count, height, width, _ = images.shape
     blocks, rows, columns = len(thresholds) // BLOCK, height // stride + 2, width // stride + 2
-    sums = _aligned(blocks * rows * columns * BLOCK).reshape(blocks, rows, columns, BLOCK)  # with a border, unused
-    places = np.empty((images[0].size // BLOCK + 1, 4), np.intp)
+    sums = aligned(blocks * rows * columns * BLOCK).reshape(blocks, rows, columns, BLOCK)  # with a border, unused
+    thresholds, places = np.abs(thresholds), np.empty((images[0].size // BLOCK + 1, 4), np.intp)
     for b in range(count):
         sums.reshape(-1)[:] = 0
         if stride == 2:
@@ -158,7 +159,8 @@ def backward(
     _, rows, columns, depth = outputs.shape
     size, line, pitch = weight.shape[1], width * channels, (width + 2) * channels
     gradients, span = d_outputs.reshape(-1), size * channels
-    padded, d_padded = _aligned((height + 2) * pitch), _aligned((height + 2) * pitch)
+    padded, d_padded = aligned((height + 2) * pitch), aligned((height + 2) * pitch)
+    padded[:] = d_padded[:] = 0
     for b in range(count):
         _copy_rows(images, b * height * line, line, padded, pitch + channels, pitch, height, line)
         for block, y, x in np.ndindex(depth // BLOCK, rows, columns):
@@ -202,9 +204,9 @@ def _nonzero(array: np.ndarray, at: int) -> int:
     return differing(vector, zeros_like(vector))
 
 
-@inlined
-def _aligned(size: int) -> np.ndarray:
-    """Zeros that begin on a cache line, so that no vector straddles two."""
-    spare = np.zeros(size + 16, np.float32)
+@kernel
+def aligned(size: int) -> np.ndarray:
+    """An empty array that begins on a cache line, so that no vector straddles two."""
+    spare = np.empty(size + 16, np.float32)
     first = np.intp(-spare.ctypes.data % 64) // 4
     return spare[first : first + size]

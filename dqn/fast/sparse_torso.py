@@ -4,12 +4,12 @@ import functools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from dqn.fast import sparse_kernels
 from dqn.fast.sparse_kernels import BLOCK
@@ -18,18 +18,15 @@ from dqn.networks.pixels import BACKGROUND_SHARE, Pixels
 from dqn.networks.q_network import QNetwork
 
 LEAST_SHARE = 16  # images; fewer are not worth handing to a thread
-Result = TypeVar("Result")
 
 
 class Stage(NamedTuple):
-    """A `PooledConv2d` as arrays."""
+    """A `PooledConv2d` as arrays. They share its tensors' memory, which training changes only in place."""
 
     weight: np.ndarray  # [O, K, K, C]
-    table: np.ndarray  # the same, in the order that the forward kernel reads it
     threshold: np.ndarray
     stride: int
     pool: int
-    shape: tuple[int, int, int]  # of one output, [H, W, O]
 
 
 class SparseTorso:
@@ -37,59 +34,61 @@ class SparseTorso:
 
     def __init__(self, threads: int) -> None:
         self._threads, self._helpers = threads, ThreadPoolExecutor(max(1, threads - 1))
+        self._parts = functools.cache(_parts)  # reading a module's attributes anew would cost a tenth of a pass
 
     def __call__(self, network: QNetwork, observations: Tensor) -> Tensor:
-        layers = [layer for layer in network.torso if isinstance(layer, PooledConv2d)]
-        tensors = [tensor for layer in layers for tensor in (layer.weight, layer.threshold)]
-        assert isinstance(network.inputs, Pixels)
-        features = _Stages.apply(self, _images(network.inputs, observations), layers, *tensors)
-        for layer in list(network.torso)[len(layers) :]:
+        inputs, stages, tensors, later = self._parts(network)
+        features = _Stages.apply(self._each_share, _images(inputs, observations), stages, *tensors)
+        for layer in later:
             features = layer(features)
         return features
 
-    def shares(self, count: int) -> list[slice]:
-        parts = max(1, min(self._threads, count // LEAST_SHARE))
-        return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-
-    def each(self, function: Callable[[slice], Result], shares: list[slice]) -> list[Result]:
-        others = self._helpers.map(function, shares[1:])
-        return [function(shares[0]), *others]
+    def _each_share(self, function: Callable[[slice], Any], count: int) -> list[Any]:
+        parts = min(self._threads, count // LEAST_SHARE)
+        if parts < 2:
+            return [function(slice(None))]
+        first, *others = (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts))
+        results = self._helpers.map(function, others)
+        return [function(first), *results]
 
 
 class _Stages(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, torso: SparseTorso, image: Tensor, layers: list[PooledConv2d], *_: Tensor) -> Tensor:
+    def forward(context: Any, each_share: Any, image: np.ndarray, stages: list[Stage], *_: Tensor) -> Tensor:
         count, height, width, channels = image.shape
         # The kernels take whole vectors. Zeros on the right are the convolution's own padding.
-        group = 4 if layers[0].stride[0] == 2 else BLOCK
+        group = 4 if stages[0].stride == 2 else BLOCK
         if channels % group or width * channels % BLOCK:
-            image = F.pad(image, (0, -channels % group, 0, -width % (BLOCK // group)))
-        stages, images, winners = [], [image.contiguous().numpy()], []
-        for layer in layers:
-            stages.append(_stage(layer, height, width, images[-1].shape[3]))
-            height, width, depth = stages[-1].shape
-            images.append(_empty(count, height, width, depth))
-            winners.append(np.empty((count, height, width, depth // BLOCK, 2), np.uint32))
+            image = F.pad(torch.from_numpy(image), (0, -channels % group, 0, -width % (BLOCK // group))).numpy()
+            weight = F.pad(torch.from_numpy(stages[0].weight), (0, -channels % group)).numpy()
+            stages = [stages[0]._replace(weight=weight), *stages[1:]]
+        images, tables, winners = [image], [], []
+        for weight, _threshold, stride, pool in stages:
+            height, width = height // stride // pool, width // stride // pool
+            images.append(_empty(count, height, width, len(weight)))
+            winners.append(np.empty((count, height, width, len(weight) // BLOCK, 2), np.uint32))
+            tables.append(_empty(weight.size))
+            sparse_kernels.gather(weight, _table_order(weight.shape, stride), tables[-1])
 
         def run(share: slice) -> None:
-            for index, (_, table, threshold, stride, pool, _) in enumerate(stages):
-                inputs, outputs = images[index][share], images[index + 1][share]
-                sparse_kernels.forward(inputs, table, np.abs(threshold), stride, pool, outputs, winners[index][share])
+            for i, (_, threshold, stride, pool) in enumerate(stages):
+                inputs, outputs = images[i][share], images[i + 1][share]
+                sparse_kernels.forward(inputs, tables[i], threshold, stride, pool, outputs, winners[i][share])
 
-        torso.each(run, torso.shares(count))
-        context.saved = torso, stages, images, winners, channels
-        return torch.from_numpy(images[-1]).permute(0, 3, 1, 2)
+        each_share(run, count)
+        context.saved = each_share, stages, images, winners, channels
+        return torch.from_numpy(images[-1].transpose(0, 3, 1, 2))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        torso, stages, images, winners, channels = context.saved
-        d_features = gradient.permute(0, 2, 3, 1).contiguous().numpy()
+        each_share, stages, images, winners, channels = context.saved
+        d_features = np.ascontiguousarray(gradient.numpy().transpose(0, 2, 3, 1))
 
         def run(share: slice) -> list[np.ndarray]:
             d_outputs = d_features[share]
             results: list[np.ndarray] = []
-            for index, (weight, _, threshold, stride, pool, _) in reversed(list(enumerate(stages))):
-                inputs, outputs, won = images[index][share], images[index + 1][share], winners[index][share]
+            for i, (weight, threshold, stride, pool) in reversed(list(enumerate(stages))):
+                inputs, outputs, won = images[i][share], images[i + 1][share], winners[i][share]
                 d_inputs, d_weight, d_threshold = _empty(*inputs.shape), _empty(*weight.shape), np.zeros_like(threshold)
                 d_weight.fill(0)
                 sparse_kernels.backward(
@@ -99,31 +98,33 @@ class _Stages(torch.autograd.Function):
                 d_outputs = d_inputs
             return results
 
-        by_share = torso.each(run, torso.shares(len(d_features)))
-        first, *later = (torch.from_numpy(functools.reduce(np.add, parts)) for parts in zip(*by_share, strict=True))
-        return None, None, None, first[:, :channels], *later
+        by_share = each_share(run, len(d_features))
+        first, *later = (functools.reduce(np.add, parts) for parts in zip(*by_share, strict=True))
+        return None, None, None, *map(torch.from_numpy, [first[:, :channels], *later])
 
 
-def _images(inputs: Pixels, observations: Tensor) -> Tensor:
+def _parts(network: QNetwork) -> tuple[Pixels, list[Stage], list[Tensor], list[nn.Module]]:
+    """The preprocessing, the stages, their tensors in the order of their gradients, and the layers after them."""
+    assert isinstance(network.inputs, Pixels)
+    layers = [layer for layer in network.torso if isinstance(layer, PooledConv2d)]
+    stages = [
+        Stage(c.weight.detach().numpy().transpose(0, 2, 3, 1), c.threshold.detach().numpy(), c.stride[0], c.pool)
+        for c in layers
+    ]
+    tensors: list[Tensor] = [tensor for layer in layers for tensor in (layer.weight, layer.threshold)]
+    return network.inputs, stages, tensors, list(network.torso)[len(layers) :]
+
+
+def _images(inputs: Pixels, observations: Tensor) -> np.ndarray:
     """`inputs(observations)` as [B, H, W, C]."""
     channels, height, width = inputs.shape
     if not (inputs.motion and observations.dtype == torch.uint8 and observations.shape[1:] == (4, height, width)):
-        return inputs(observations).permute(0, 2, 3, 1)
+        return inputs(observations).permute(0, 2, 3, 1).contiguous().numpy()
     count = len(observations)
     frames, images = observations.numpy().reshape(count, channels, -1), _empty(count, height * width * channels)
     background = inputs.background.numpy()[..., -1].flatten()
     sparse_kernels.motion(frames, background, np.float32(inputs.scale.item()), np.float32(BACKGROUND_SHARE), images)
-    return torch.from_numpy(images.reshape(count, height, width, channels))
-
-
-def _stage(layer: PooledConv2d, height: int, width: int, channels: int) -> Stage:
-    weight, stride = layer.weight.detach().numpy().transpose(0, 2, 3, 1), layer.stride[0]
-    if channels > weight.shape[3]:
-        weight = np.pad(weight, [(0, 0), (0, 0), (0, 0), (0, channels - weight.shape[3])])
-    weight, table = np.ascontiguousarray(weight), _empty(weight.size)
-    sparse_kernels.gather(weight.reshape(-1), _table_order(weight.shape, stride), table)
-    shape = (height // stride // layer.pool, width // stride // layer.pool, len(weight))
-    return Stage(weight, table, layer.threshold.detach().numpy(), stride, layer.pool, shape)
+    return images.reshape(count, height, width, channels)
 
 
 @functools.cache
@@ -137,4 +138,4 @@ def _table_order(shape: tuple[int, ...], stride: int) -> np.ndarray:
 
 
 def _empty(*shape: int) -> np.ndarray:
-    return torch.empty(shape, dtype=torch.float32).numpy()  # unlike NumPy's, it begins on a cache line
+    return sparse_kernels.aligned(math.prod(shape)).reshape(shape)
