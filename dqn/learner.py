@@ -170,7 +170,8 @@ class DQNLearner:
         return {"rollout/exploration_rate": self.epsilon} | {f"train/{name}": value for name, value in train.items()}
 
     def policy(self) -> NetworkPolicy:
-        return NetworkPolicy(self._task.spaces, self.agent.ema_network, self._mask_table, self._reward_scale.unit)
+        network, unit = self.agent.ema_network, self._reward_scale.unit
+        return NetworkPolicy(self._task.spaces, network, self._mask_table, unit, self._config.sparse_pixels)
 
     def describe(self) -> dict[str, str]:
         config, network = self._config, self.agent.online_network

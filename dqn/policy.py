@@ -7,6 +7,7 @@ import torch
 
 from dqn.config import DQNConfig
 from dqn.fast.devices import choose_device, tuned_torch
+from dqn.fast.path import evaluate_network
 from dqn.networks.q_network import QNetwork, blueprint
 from dqn.tensors import load_into, require_fit, tensors_of, to_arrays
 from qcade_core.errors import UserError
@@ -21,14 +22,21 @@ LARGEST_MASK_TABLE = 10**8
 
 class NetworkPolicy(QPolicy):
     def __init__(
-        self, spaces: Spaces, network: QNetwork, action_masks: np.ndarray | None, reward_unit: float = 0
+        self,
+        spaces: Spaces,
+        network: QNetwork,
+        action_masks: np.ndarray | None,
+        reward_unit: float = 0,
+        sparse: bool = False,
     ) -> None:
         """`action_masks` [states, actions] is what the masks of a discrete environment have shown.
 
         The network's values are in multiples of `reward_unit`; 0: in the environment's own unit.
+        `sparse` allows the kernels of --sparse-pixels.
         """
         super().__init__(spaces)
         self.network, self.action_masks, self.reward_unit = network, action_masks, reward_unit
+        self._sparse = sparse
         # The environments need cores too, and a small network gains nothing from more.
         large = spaces.kind == "image" and network.head.hidden.weight.numel() > 10**6
         self._threads = max(1, min(torch.get_num_threads(), usable_cores() // 2)) if large else 1
@@ -37,7 +45,11 @@ class NetworkPolicy(QPolicy):
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
         raw = torch.from_numpy(np.array(observations, self.spaces.dtype))
         with tuned_torch(self._threads, fixed_shapes=False):
-            q = self.network(raw.to(self.network.head.hidden.weight.device)).q.cpu().numpy()
+            q = (
+                evaluate_network(self.network, raw.to(self.network.head.hidden.weight.device), self._sparse)
+                .q.cpu()
+                .numpy()
+            )
         q = q * (self.reward_unit or 1)
         if self.action_masks is None:
             return q
@@ -66,4 +78,4 @@ def load_policy(config: DQNConfig, spaces: Spaces, arrays: dict[str, np.ndarray]
         network = QNetwork(config, spaces, code.get("torso"))
     load_into(tensors_of(network), arrays)
     network.to(choose_device(config.device)).eval().requires_grad_(False)
-    return NetworkPolicy(spaces, network, action_masks, float(arrays.get("reward_unit", 0)))
+    return NetworkPolicy(spaces, network, action_masks, float(arrays.get("reward_unit", 0)), config.sparse_pixels)

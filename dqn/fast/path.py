@@ -16,6 +16,7 @@ from dqn.fast import cuda_graphs, space_to_depth
 from dqn.fast.devices import unused_gpu
 from dqn.losses import LossFunction
 from dqn.networks.heads import Prediction
+from dqn.networks.layers import PooledConv2d
 from dqn.networks.preprocessing import Preprocessing
 from dqn.networks.q_network import QNetwork
 from dqn.replay.buffer import Replay
@@ -102,6 +103,14 @@ class FastPath:
         if self.dtype == torch.float32:
             return contextlib.nullcontext()
         return torch.autocast(self.device.type, self.dtype, cache_enabled=False)
+
+
+def evaluate_network(network: QNetwork, observations: Tensor, sparse: bool) -> Prediction:
+    """`network(observations)`. With `sparse`, a pooled torso takes the CPU's kernels, unless hooks watch the layers."""
+    fits = sparse and observations.is_cpu and len(observations) and isinstance(network.torso[0], PooledConv2d)
+    if not fits or any(module._forward_hooks or module._forward_pre_hooks for module in network.modules()):
+        return network(observations)
+    return network.head(_sparse_torso(threads=1)(network, observations))
 
 
 def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool) -> torch.dtype:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from dqn.fast import sparse_kernels
 from dqn.fast.sparse_kernels import BLOCK
@@ -21,7 +21,7 @@ LEAST_SHARE = 16  # images; fewer are not worth handing to a thread
 
 
 class Stage(NamedTuple):
-    """A `PooledConv2d` as arrays. They share its tensors' memory, which training changes only in place."""
+    """A `PooledConv2d` as arrays."""
 
     weight: np.ndarray  # [O, K, K, C]
     threshold: np.ndarray
@@ -34,10 +34,16 @@ class SparseTorso:
 
     def __init__(self, threads: int) -> None:
         self._threads, self._helpers = threads, ThreadPoolExecutor(max(1, threads - 1))
-        self._parts = functools.cache(_parts)  # reading a module's attributes anew would cost a tenth of a pass
 
     def __call__(self, network: QNetwork, observations: Tensor) -> Tensor:
-        inputs, stages, tensors, later = self._parts(network)
+        inputs, later, stages, tensors = network.inputs, list(network.torso), [], []
+        assert isinstance(inputs, Pixels)
+        while isinstance(layer := later[0], PooledConv2d):
+            tensors += [layer.weight, layer.threshold]
+            weight, threshold = (tensor.detach().numpy() for tensor in tensors[-2:])
+            weight = np.ascontiguousarray(weight.transpose(0, 2, 3, 1))  # as it is stored, so nothing is copied
+            stages.append(Stage(weight, threshold, layer.stride[0], layer.pool))
+            del later[0]
         features = _Stages.apply(self._each_share, _images(inputs, observations), stages, *tensors)
         for layer in later:
             features = layer(features)
@@ -101,18 +107,6 @@ class _Stages(torch.autograd.Function):
         by_share = each_share(run, len(d_features))
         first, *later = (functools.reduce(np.add, parts) for parts in zip(*by_share, strict=True))
         return None, None, None, *map(torch.from_numpy, [first[:, :channels], *later])
-
-
-def _parts(network: QNetwork) -> tuple[Pixels, list[Stage], list[Tensor], list[nn.Module]]:
-    """The preprocessing, the stages, their tensors in the order of their gradients, and the layers after them."""
-    assert isinstance(network.inputs, Pixels)
-    layers = [layer for layer in network.torso if isinstance(layer, PooledConv2d)]
-    stages = [
-        Stage(c.weight.detach().numpy().transpose(0, 2, 3, 1), c.threshold.detach().numpy(), c.stride[0], c.pool)
-        for c in layers
-    ]
-    tensors: list[Tensor] = [tensor for layer in layers for tensor in (layer.weight, layer.threshold)]
-    return network.inputs, stages, tensors, list(network.torso)[len(layers) :]
 
 
 def _images(inputs: Pixels, observations: Tensor) -> np.ndarray:

@@ -10,7 +10,9 @@ from toys import QUICK_ATARI, advance_to
 from dqn.config import DQNConfig
 from dqn.fast.sparse_torso import SparseTorso
 from dqn.learner import DQNLearner
+from dqn.networks.layers import PooledConv2d
 from dqn.networks.q_network import QNetwork
+from dqn.policy import NetworkPolicy
 from qcade.runs.configuration import plan_run
 from qcade_core.task import Spaces
 
@@ -58,6 +60,16 @@ def test_nan_reaches_the_features():
     network, frames = network_and_frames((32, 32, 1), 0.1, dtype="float32")
     frames[0] = torch.nan
     assert SparseTorso(threads=1)(network, frames).isnan().any(1).tolist() == [True, False, False, False, False]
+
+
+def test_a_policy_takes_the_kernels_unless_a_hook_is_watching(monkeypatch):
+    network, frames = network_and_frames((4, 48, 48), 0.03, motion=True)
+    policy, seen = NetworkPolicy(Spaces("image", (4, 48, 48), "uint8", 3), network, None, sparse=True), []
+    with network.torso[1].register_forward_hook(lambda *call: seen.append(call)):
+        plain = policy.q_batch(frames.numpy())
+    assert len(seen) == 1
+    monkeypatch.setattr(PooledConv2d, "forward", None)
+    np.testing.assert_allclose(policy.q_batch(frames.numpy()), plain, atol=1e-5)
 
 
 def test_training_ends_with_the_same_q_values():
