@@ -9,10 +9,16 @@ from qcade_core.settings import CUSTOM, Settings, When, acts_on, given, setting
 
 ATARI = acts_on("Atari games", lambda task: task.family == "atari")
 IMAGES = When(
-    lambda config, task: task.spaces.kind == "image" or config.torso == CUSTOM,
+    lambda config, task: bool(task.spaces.images) or config.torso == CUSTOM,
     "acts on image observations only. Leave it out.",
 )
-FLAT = acts_on("vector and discrete observations", lambda task: task.spaces.kind != "image")
+STACKED_IMAGES = acts_on(
+    "stacked images", lambda task: any(task.frame_stack > 1 or len(i.shape) == 4 for i in task.spaces.images)
+)
+FLAT = acts_on(
+    "vector and discrete observations",
+    lambda task: any(part.kind != "image" for part in task.spaces.parts or (task.spaces,)),
+)
 CONTINUOUS = acts_on("vector and image observations", lambda task: task.spaces.kind != "discrete")
 OUR_TORSO = When(lambda config, _: config.torso != CUSTOM, "has no effect on your own torso. Leave it out.")
 OUR_TARGET = When(
@@ -101,7 +107,9 @@ class TorsoSettings(Settings):
     """The network's torso"""
 
     centre_inputs: bool = setting(False, "subtract what random play typically sees, and rescale", when=CONTINUOUS)
-    motion: bool = setting(False, "show the torso the newest frame and the differences of the frames", when=ATARI)
+    motion: bool = setting(
+        False, "show the torso the newest frame and the differences of the frames", when=STACKED_IMAGES
+    )
     track_inputs: bool = setting(
         False, "keep that centring up to date with replay, for vectors",
         when=[FLAT, CONTINUOUS, given("--centre-inputs", lambda config: config.centre_inputs)],

@@ -138,7 +138,7 @@ class DQNLearner:
     def _end_warm_up(self) -> None:
         self._fixed_states = self.replay.spread_observations(FIXED_STATES).cpu().numpy()
         if self._config.centre_inputs and not self._config.init_from:
-            images = self._task.spaces.kind == "image"
+            images = self._task.spaces.images
             observations = self.replay.spread_observations(FIXED_STATES if images else CALIBRATION_STATES)
             for network in self._networks():
                 network.inputs.calibrate(observations.to(self._device))

@@ -11,9 +11,9 @@ from dqn.replay.buffer import replay_bytes
 from qcade_core.errors import UserError
 from qcade_core.machine import available_memory, gigabytes
 from qcade_core.settings import CUSTOM
-from qcade_core.task import Spaces, Task
+from qcade_core.spaces import MOST_ACTIONS, Spaces
+from qcade_core.task import Task
 
-MOST_ACTIONS = 2**15
 CUDA_RESERVE = 2.5e9  # for activations, graphs and cuDNN
 HOST_SHARE = 0.9
 
@@ -47,6 +47,6 @@ def _training_bytes(config: DQNConfig, spaces: Spaces) -> int:
     if spaces.actions > MOST_ACTIONS:
         raise UserError(f"{spaces.actions:,} actions are too many for a Q-network; the limit is {MOST_ACTIONS:,}.")
     tensors = {} if config.torso == CUSTOM else blueprint(config, spaces).state_dict()
-    inputs = sum(spaces.sizes) or math.prod(spaces.shape)
+    inputs = sum(sum(part.sizes) or math.prod(part.shape) for part in spaces.parts or (spaces,))
     pairs = config.quantiles**2 if config.returns in ("qr", "iqn") else 0
     return 6 * sum(tensor.nbytes for tensor in tensors.values()) + 16 * config.batch_size * (inputs + pairs)

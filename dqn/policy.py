@@ -15,7 +15,8 @@ from qcade_core.learner import UserCode
 from qcade_core.machine import usable_cores
 from qcade_core.policy import QPolicy
 from qcade_core.settings import CUSTOM
-from qcade_core.task import Spaces, Task
+from qcade_core.spaces import Spaces
+from qcade_core.task import Task
 
 LARGEST_MASK_TABLE = 10**8
 

@@ -29,7 +29,7 @@ class Algorithm:
     load_policy: Callable[[Any, Spaces, dict[str, np.ndarray], UserCode], Policy]  # from `Policy.arrays()`
     default_preset: Callable[[Any, Task], str]  # from the settings that the user gave, over the defaults
     needs: Callable[[Any, Task], Needs]
-    observations: tuple[str, ...] = ("discrete", "vector", "image")  # the kinds that it takes
+    observations: tuple[str, ...] = ("discrete", "vector", "image", "mixed")  # the kinds that it takes
 
 
 def _later(path: str) -> Callable[..., Any]:

@@ -5,17 +5,30 @@ from typing import Any, Literal
 
 from qcade_core.errors import UserError
 from qcade_core.schedules import linear
-from qcade_core.settings import Settings, setting
+from qcade_core.settings import Settings, acts_on, setting
+from qcade_core.task import Task
 
 MOST_STEPS = 1e12
+
+
+def _has_several_axes(task: Task) -> bool:
+    return not task.family and any(len(part.shape) > 1 for part in task.spaces.parts or (task.spaces,))
 
 
 @dataclasses.dataclass(frozen=True)
 class TaskSettings(Settings):
     """What to learn, and with what"""
 
-    env: str = setting("", "an Atari game, a Gymnasium id, module:Id, a built-in model or a CSV file")
+    env: str = setting("", "an Atari game, a Gymnasium id, MODULE:NAME, FILE.py:NAME, a built-in model or its file")
     env_kwargs: dict[str, Any] = setting({}, "arguments for the environment, as NAME=VALUE")  # noqa: RUF009
+    wrapper: tuple[str, ...] = setting((), 'MODULE:NAME or "MODULE:NAME(size=4)" to wrap it in; may be repeated')
+    image_layout: Literal["auto", "channels-first", "channels-last", "flat"] = setting(
+        "auto", "how to read observations of several axes; flat: as a vector",
+        when=acts_on("your own observations of several axes", _has_several_axes),
+    )  # fmt: skip
+    env_processes: Literal["auto", "on", "off"] = setting(
+        "auto", "step each copy in a process of its own; auto: where that is measured to pay", resumable=True
+    )
     max_episode_steps: int | None = setting(
         None, "cut episodes off here (default: the environment's own limit)", 1, 1e8
     )
@@ -45,10 +58,20 @@ class LimitSettings(Settings):
 class EvaluationSettings(Settings):
     """Evaluation, logs and checkpoints"""
 
-    eval_episodes: int = setting(30, "episodes in the final evaluation; 0: no evaluation", 0, 1e6, resumable=True)
+    eval_episodes: int = setting(
+        30, "episodes in the final evaluation; 0: no evaluation", 0, 1e6, resumable=True, replaces="eval_share"
+    )
+    eval_share: float = setting(
+        0.0,
+        "play fewer episodes where they would take more steps than this share of those trained; 0: don't",
+        0,
+        resumable=True,
+    )
     eval_epsilon: float = setting(0.0, "ε in evaluation", 0, 1)
     eval_every: int = setting(10_000, "steps between periodic evaluations", 1, MOST_STEPS, resumable=True)
-    periodic_episodes: int = setting(10, "most episodes in a periodic evaluation", 1, 1e6, resumable=True)
+    periodic_episodes: int = setting(
+        10, "most episodes in a periodic evaluation", 1, 1e6, resumable=True, replaces="eval_share"
+    )
     best_margin: float = setting(
         0.0, "a newer policy is `best` unless it trails the top score by more standard errors than this", 0
     )

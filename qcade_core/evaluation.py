@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import gymnasium as gym
 import numpy as np
 
+from qcade_core.action_masks import stack_action_masks
 from qcade_core.machine import usable_cores
 from qcade_core.policy import Policy, masked_argmax
 from qcade_core.seeds import derive_seed
-from qcade_core.task import Spaces, Task, stack_action_masks
+from qcade_core.spaces import Spaces
+from qcade_core.task import Task
 
 SIDE_BY_SIDE = 10
 
@@ -21,6 +23,10 @@ class Evaluation:
     returns: list[float]
     lengths: list[int]
     truncated: list[bool]
+
+    @classmethod
+    def of(cls, episodes: list["Episode"]) -> "Evaluation":
+        return cls([e.score for e in episodes], [e.length for e in episodes], [e.truncated for e in episodes])
 
     @property
     def mean(self) -> float:
@@ -72,8 +78,11 @@ def evaluate(
     """
     played: list[Episode] = []
     with contextlib.ExitStack() as stack:
-        idle = [stack.enter_context(task.make()) for _ in range(min(episodes, SIDE_BY_SIDE))]
-        each = stack.enter_context(ThreadPoolExecutor(cores or usable_cores())).map if task.releases_gil else map
+        threads = SIDE_BY_SIDE if task.make_remote else cores or usable_cores()
+        parallel = task.releases_gil or task.make_remote
+        each = stack.enter_context(ThreadPoolExecutor(threads)).map if parallel else map
+        copies = 1 if task.single_copy else min(episodes, SIDE_BY_SIDE)
+        idle = [stack.enter_context((task.make_remote or task.make)()) for _ in range(copies)]
         playing: list[Episode] = []
         while playing or len(played) < episodes:
             while idle and len(played) < episodes:
@@ -83,4 +92,4 @@ def evaluate(
             list(each(Episode.step, playing, choose_actions(policy, playing)))
             idle += [episode.env for episode in playing if episode.done]
             playing = [episode for episode in playing if not episode.done]
-    return Evaluation([e.score for e in played], [e.length for e in played], [e.truncated for e in played])
+    return Evaluation.of(played)

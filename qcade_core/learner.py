@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -74,6 +74,14 @@ class Learner(Protocol):
         """Go on from a checkpoint. Returns whether the episodes in progress go on too."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class WarmStartable(Protocol):
+    """A learner that --init-from works for."""
+
+    def start_from(self, policy: dict[str, np.ndarray]) -> None:
+        """Takes another run's `Policy.arrays()`, before the first step."""
 
 
 def missing_code(name: str) -> UserError:

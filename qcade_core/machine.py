@@ -8,7 +8,15 @@ from pathlib import Path
 import psutil
 
 # Where and how fast a run goes, not what it learns.
-MACHINE_SETTINGS = {"device", "cores", "torch_threads", "sparse_pixels", "cuda_graphs", "checkpoint_minutes"}
+MACHINE_SETTINGS = {
+    "device",
+    "cores",
+    "torch_threads",
+    "sparse_pixels",
+    "cuda_graphs",
+    "checkpoint_minutes",
+    "env_processes",
+}
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")

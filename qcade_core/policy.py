@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from qcade_core.action_masks import flat_mask, mask_in
 from qcade_core.errors import UserError
-from qcade_core.task import Spaces
+from qcade_core.spaces import Misfit, Spaces
 
 
 class Policy(abc.ABC):
@@ -15,41 +16,32 @@ class Policy(abc.ABC):
 
     @abc.abstractmethod
     def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
-        """Actions [B], counted from 0, for raw observations [B, …]. `action_masks` [B, A] marks the legal ones."""
+        """Actions [B], counted from 0, for encoded observations [B, …]. `action_masks` [B, A] marks the legal ones."""
 
     @abc.abstractmethod
     def arrays(self) -> dict[str, np.ndarray]:
         """All that a checkpoint needs to rebuild this policy."""
 
-    def act(self, observation: Any, mask: np.ndarray | None = None) -> int:
-        """The action, as `env.step` takes it. `mask` is the environment's `info["action_mask"]`."""
-        masks = None if mask is None else self._mask_batch(mask)
-        return int(self.act_batch(self._observation_batch(observation), masks)[0]) + self.spaces.first_action
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """Takes what the environment gives, and returns what its `step` takes. A Dict observation may hold the mask."""
+        spaces = self.spaces
+        legal = mask_in(spaces, spaces.newest_frame(observation)) if mask is None else flat_mask(spaces, mask)
+        if legal is not None and not legal.any():
+            raise UserError("The mask must allow at least one action.")
+        masks = None if legal is None else legal[None]
+        return spaces.action(int(self.act_batch(self._observation_batch(observation), masks)[0]))
 
     def _observation_batch(self, observation: Any) -> np.ndarray:
-        array = np.asarray(observation)
-        if array.shape != self.spaces.shape:
-            raise UserError(
-                f"This policy takes one observation of shape {self.spaces.shape}, not {array.shape}. "
-                "policy.make_env() makes an environment that gives those."
-            )
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise UserError("The observation holds NaN or infinity, so no action is best. Pass finite numbers.")
-        return array[None]
-
-    def _mask_batch(self, mask: np.ndarray) -> np.ndarray:
-        array = np.asarray(mask, bool)
-        if array.shape != (self.spaces.actions,) or not array.any():
-            raise UserError(
-                f"A mask has an entry for each of the {self.spaces.actions} actions, and allows at least one."
-            )
-        return array[None]
+        try:
+            return self.spaces.encode(observation)[None]
+        except Misfit as misfit:
+            raise UserError(f"{misfit} policy.make_env() makes an environment whose observations fit.") from None
 
 
 class QPolicy(Policy):
     @abc.abstractmethod
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
-        """Q-values [B, A] of raw observations [B, …]; −inf for an action known to be illegal."""
+        """Q-values [B, A] of encoded observations [B, …]; −inf for an action known to be illegal."""
 
     def q_values(self, observation: Any) -> np.ndarray:
         return self.q_batch(self._observation_batch(observation))[0]

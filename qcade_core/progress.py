@@ -70,6 +70,12 @@ class Display:
         with despite_lost_output():
             self.console.print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
+    def status(self, text: str) -> None:
+        """Shows it only where nothing else has been shown for a while."""
+        if time.monotonic() - self._shown_at >= SECONDS_BETWEEN_LINES:
+            self._shown_at = time.monotonic()
+            self.log(text)
+
     def table(self, rows: dict[str, str]) -> None:
         width = max(map(len, rows))
         self.log("\n".join(f"{label:<{width}}  {text}" for label, text in rows.items()))

@@ -6,7 +6,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from qcade_core.adapter import Adapter
 from qcade_core.seeds import derive_seed
+from qcade_core.single_copy import Lease
+from qcade_core.wrappers import layers
 
 
 class RestorableEnv:
@@ -15,21 +18,29 @@ class RestorableEnv:
     def __init__(self, env: gym.Env, seed: int) -> None:
         self.env, self.seed = env, seed
         self.episode = -1
+        if isinstance(env, Adapter):
+            env.is_training = True
+        self._lease = next((layer for layer in layers(env) if isinstance(layer, Lease)), None)
         self.reset()
 
     def reset(self) -> None:
         self.episode += 1
         self.observation, self.info = self.env.reset(seed=derive_seed(self.seed, "episode", self.episode))
         self.actions: list[int] = []
-        self.score, self.done = 0.0, False
+        self.score, self._done = 0.0, False
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """Returns the reward, terminated and truncated."""
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         self.actions.append(action)
         self.score += float(reward)
-        self.done = bool(terminated or truncated)
+        self._done = bool(terminated or truncated)
         return float(reward), bool(terminated), bool(truncated)
+
+    @property
+    def done(self) -> bool:
+        """Also once an evaluation has taken the only copy, which cuts the episode short."""
+        return self._done or (self._lease is not None and self._lease.is_displaced)
 
     def state(self) -> dict[str, Any]:
         actions = np.array(self.actions, np.int64)

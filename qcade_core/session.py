@@ -1,5 +1,6 @@
 """Runs any learner to its limits: train, evaluate, log, save."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -172,18 +173,33 @@ class Session:
         if checkpoint is None:
             raise RunError(f"The checkpoints in {self.folder.path} were moved or deleted while the run was scored.")
         seed = derive_seed(self.config.seed, "final")
-        result = self._evaluate(self.load_policy(checkpoint), self.config.eval_episodes, seed)
+        episodes, statistics = self._affordable(self.config.eval_episodes, self.learner.steps), self.task.statistics
+        with statistics.as_they_were(checkpoint.metadata.get("statistics")) if statistics else contextlib.nullcontext():
+            result = self._evaluate(self.load_policy(checkpoint), episodes, seed)
         source = {"checkpoint": checkpoint.kind, "step": checkpoint.metadata["step"], "seed": seed}
         details = {"epsilon": self.config.eval_epsilon, "std": result.std, **dataclasses.asdict(result)}
         return {"score": result.mean, "scored_at": self.learner.steps, "evaluation": source | details}
 
     def _evaluate_periodic(self, policy: Policy, step: int) -> Evaluation:
         episodes = min(self.config.periodic_episodes, self.config.eval_episodes)
+        episodes = self._affordable(episodes, min(step, self.config.eval_every))
         return self._evaluate(policy, episodes, derive_seed(self.config.seed, "periodic", step))
+
+    def _affordable(self, episodes: int, steps_trained: int) -> int:
+        """Judged by the length of recent training episodes or, where none has ended, by the time limit."""
+        if not self.config.eval_share:
+            return episodes
+        length = np.mean(self.state.recent_lengths[-20:] or [self.task.step_limit])
+        return min(episodes, math.ceil(self.config.eval_share * steps_trained / length))
 
     def _evaluate(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
         epsilon, cores = self.config.eval_epsilon, self.config.cores
-        return evaluate(policy, self.task, episodes, seed, epsilon, self._check_interrupts, cores)
+
+        def at_each_step() -> None:
+            self._check_interrupts()
+            self.display.status(f"step {self.learner.steps:,}: evaluating {episodes} episodes")
+
+        return evaluate(policy, self.task, episodes, seed, epsilon, at_each_step, cores)
 
     def _save_last(self) -> None:
         self.state.seconds = time.monotonic() - self.started
@@ -195,4 +211,6 @@ class Session:
         if not all((array < math.inf).all() for array in policy.values()):  # −inf marks an illegal action
             raise RunError(f"The values became NaN by step {step:,}. Train again with a lower --lr.")
         metadata = {"step": step, "config": self.config.to_dict(), "spaces": dataclasses.asdict(self.task.spaces)}
+        if self.task.statistics:
+            metadata["statistics"] = self.task.statistics.state()
         self.writer.checkpoint(kind, metadata | self.notes | more, policy, training)

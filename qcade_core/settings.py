@@ -131,6 +131,8 @@ def _convert(value: Any, kind: Any, limits: Mapping[str, Any]) -> Any:
         if str(value).lower() not in arguments:
             raise _Expected("one of " + ", ".join(arguments))
         return str(value).lower()
+    if kind == tuple[str, ...]:
+        return tuple(_convert(item, str, limits) for item in (value if isinstance(value, list | tuple) else [value]))
     if origin is tuple:
         items = value if isinstance(value, list | tuple) else str(value).split(",")
         if not 1 <= len(items) <= 16:

@@ -71,13 +71,13 @@ def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, 
     return Task(
         game.title,
         ", ".join(protocol),
-        Spaces("image", (stack, rules.frame_size, rules.frame_size), "uint8", len(cartridge.actions)),
+        Spaces("image", (stack, rules.frame_size, rules.frame_size), "uint8", len(cartridge.actions), frames=stack),
         make,
         settings={"frame_stack": stack},
         family="atari",
         make_vector=functools.partial(AtariVectorEnv, cartridge),
         releases_gil=True,
-        frame_stack=stack,
+        step_limit=cartridge.step_limit,
         frame_skip=FRAME_SKIP,
         preprocessing=(
             f"Repeat each action for {FRAME_SKIP} frames, take the pixel-wise maximum of the last two in grayscale, "

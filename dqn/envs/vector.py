@@ -6,14 +6,18 @@ frame. That step is not a transition: `is_transition` is false for it, and the c
 
 import contextlib
 import dataclasses
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
 
 import numpy as np
 
+from qcade_core.action_masks import stack_action_masks
+from qcade_core.errors import RunError
 from qcade_core.learner import Episodes, State
 from qcade_core.restorable import RestorableEnv
 from qcade_core.seeds import derive_seed
-from qcade_core.task import Task, stack_action_masks
+from qcade_core.task import Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,13 +58,17 @@ def make_vector_env(task: Task, count: int, threads: int, seed: int) -> VectorEn
 
 
 class GymVectorEnv:
-    """Any Gymnasium environment, stepped in this process."""
+    """Any Gymnasium environment. Copies in other processes step while the caller works."""
 
     def __init__(self, task: Task, count: int, seed: int) -> None:
         self._task = task
         with contextlib.ExitStack() as opened:
-            made = [opened.enter_context(task.make()) for _ in range(count)]
-            self._envs = [RestorableEnv(env, derive_seed(seed, "env", index)) for index, env in enumerate(made)]
+            self._map: Callable[..., Iterator[Any]] = map
+            if task.make_remote:
+                self._map = opened.enter_context(ThreadPoolExecutor(count)).map
+            # Closed before the threads are joined, which frees any that waits for a stuck copy.
+            made = [opened.enter_context((task.make_remote or task.make)()) for _ in range(count)]
+            self._envs = list(self._map(RestorableEnv, made, [derive_seed(seed, "env", i) for i in range(count)]))
             self._opened = opened.pop_all()
 
     @property
@@ -68,23 +76,17 @@ class GymVectorEnv:
         return np.array([env.done for env in self._envs])
 
     def reset(self, clock: int) -> Step:
-        for env in self._envs:
-            env.reset()
+        list(self._map(RestorableEnv.reset, self._envs))
         nowhere = np.zeros(len(self._envs), bool)
         return self._step(np.zeros(len(self._envs)), nowhere, nowhere)
 
     def send(self, actions: np.ndarray) -> None:
-        self._actions = actions + self._task.spaces.first_action
+        self._is_transition = ~self.done
+        self._outcomes = self._map(_step_or_reset, self._envs, (actions + self._task.spaces.first_action).tolist())
 
     def recv(self) -> Step:
-        is_transition = ~self.done
-        rewards, terminated = np.zeros(len(self._envs)), np.zeros(len(self._envs), bool)
-        for index, (env, action) in enumerate(zip(self._envs, self._actions.tolist(), strict=True)):
-            if env.done:
-                env.reset()
-            else:
-                rewards[index], terminated[index], _ = env.step(action)
-        return self._step(rewards, terminated, is_transition)
+        rewards, terminated, _ = map(np.array, zip(*self._outcomes, strict=True))
+        return self._step(rewards, terminated, self._is_transition)
 
     def state(self) -> State:
         return {str(index): env.state() for index, env in enumerate(self._envs)}
@@ -98,16 +100,25 @@ class GymVectorEnv:
 
     def _step(self, rewards: np.ndarray, terminated: np.ndarray, is_transition: np.ndarray) -> Step:
         frames = np.array([env.observation for env in self._envs], self._task.spaces.dtype)
+        if self._task.frame_stack > 1:
+            frames = frames[:, -1].copy()
         done = [env for env in self._envs if env.done]
         lengths = np.array([len(env.actions) for env in done], int)
         finished = Episodes(np.array([env.score for env in done]), lengths, [env.info for env in done])
         return Step(frames, rewards, terminated, is_transition, self._action_masks(), finished)
 
     def _action_masks(self) -> np.ndarray | None:
-        if not self._task.has_action_masks:
-            return None
         actions = self._task.spaces.actions
         masks = stack_action_masks([env.info for env in self._envs], actions)
         if masks is None:
-            return np.ones((len(self._envs), actions), bool)
+            return np.ones((len(self._envs), actions), bool) if self._task.has_action_masks else None
+        if not self._task.has_action_masks:
+            raise RunError("An action mask has turned up, and replay has no room for one. Give one from reset() too.")
         return masks | ~masks.any(1, keepdims=True)  # nothing is legal in a terminal state, and max needs something
+
+
+def _step_or_reset(env: RestorableEnv, action: int) -> tuple[float, bool, bool]:
+    if env.done:
+        env.reset()
+        return 0.0, False, False
+    return env.step(action)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from dqn.networks.preprocessing import Preprocessing
-from qcade_core.task import Spaces
+from qcade_core.spaces import Spaces
 
 BACKGROUND_SHARE = 0.5  # what stands still counts for less than what moves
 
@@ -20,12 +20,14 @@ class Pixels(Preprocessing):
 
     def __init__(self, spaces: Spaces, motion: bool = False) -> None:
         super().__init__()
-        shape = spaces.shape if len(spaces.shape) == 3 else (*spaces.shape, 1)
-        self._channels_last = shape[2] < shape[0] or shape[0] == shape[1]
-        self._raw_shape = shape
-        self.shape = (shape[2], shape[0], shape[1]) if self._channels_last else shape
-        self.motion = motion and not self._channels_last
-        self._frame_channels = 1
+        # One observation is seen as (frames, height, width, channels) or (frames, channels, height, width).
+        shape, self._channels_last = spaces.shape, spaces.channels_last
+        self._raw_shape = (1, *shape, 1) if len(shape) == 2 else (1, *shape) if len(shape) == 3 else shape
+        frames, *rest = self._raw_shape
+        channels, *sides = (rest[2], *rest[:2]) if self._channels_last else rest
+        self.shape = (frames * channels, *sides)
+        stacked = max(frames, spaces.frames)
+        self.motion, self._frame_channels = motion and stacked > 1, self.shape[0] // stacked
         self.register_buffer("background", torch.zeros(*self.shape[1:], self.shape[0]))
         self.register_buffer("scale", torch.tensor(1 / 255 if spaces.dtype == "uint8" else 1.0))
 
@@ -49,5 +51,8 @@ class Pixels(Preprocessing):
         return pixels.mul_(self.scale).to(dtype).permute(0, 3, 1, 2)
 
     def _by_pixel(self, observations: Tensor) -> Tensor:
-        images = observations.reshape(-1, *self._raw_shape)
-        return images if self._channels_last else torch.stack(images.unbind(1), -1)  # faster than a permuted copy
+        """[B, H, W, C], with the oldest frame's channels first. Joining is quicker than a permuted copy."""
+        if not self._channels_last:
+            return torch.stack(observations.reshape(-1, *self.shape).unbind(1), -1)
+        frames = observations.reshape(-1, *self._raw_shape)
+        return frames[:, 0] if frames.shape[1] == 1 else torch.cat(frames.unbind(1), -1)

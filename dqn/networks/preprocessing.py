@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from qcade_core.task import Spaces
+from qcade_core.spaces import Spaces
 
 
 class Preprocessing(nn.Module):

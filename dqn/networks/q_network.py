@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from dqn.config import NetworkSettings
+from dqn.config import NetworkSettings, TorsoSettings
 from dqn.networks.heads import HEADS, Prediction
+from dqn.networks.parts import Parts, make_branches
 from dqn.networks.pixels import Pixels
 from dqn.networks.preprocessing import OneHot, Preprocessing, Vectors
 from dqn.networks.torsos import TorsoFactory, make_torso
@@ -14,8 +15,7 @@ from qcade_core.task import Spaces
 class QNetwork(nn.Module):
     def __init__(self, settings: NetworkSettings, spaces: Spaces, torso: TorsoFactory | None = None) -> None:
         super().__init__()
-        self.inputs = make_preprocessing(spaces, settings.motion)
-        self.torso, features = make_torso(settings, self.inputs.shape, torso)
+        self.inputs, self.torso, features = make_body(settings, spaces, torso)
         self.head = HEADS[settings.returns](settings, features, spaces.actions, settings.layer_norm)
 
     def forward(self, observations: Tensor, stochastic: bool = False) -> Prediction:
@@ -23,7 +23,19 @@ class QNetwork(nn.Module):
         return self.head(self.torso(self.inputs(observations)), stochastic)
 
 
+def make_body(
+    settings: TorsoSettings, spaces: Spaces, custom: TorsoFactory | None
+) -> tuple[Preprocessing, nn.Sequential, int]:
+    """The preprocessing and the torso for these observations, and how many features they give."""
+    inputs = make_preprocessing(spaces, settings.motion)
+    if isinstance(inputs, Parts):
+        return inputs, *make_branches(settings, inputs, custom)
+    return inputs, *make_torso(settings, inputs.shape, custom)
+
+
 def make_preprocessing(spaces: Spaces, motion: bool) -> Preprocessing:
+    if spaces.kind == "mixed":
+        return Parts(spaces, lambda part: make_preprocessing(part, motion))
     if spaces.kind == "image":
         return Pixels(spaces, motion)
     return Vectors(spaces) if spaces.kind == "vector" else OneHot(spaces)

@@ -53,7 +53,7 @@ def watch(
     newest = functools.partial(_newest_policy, folder, checkpoint, env, code)
     if video is not None:
         path, policy = video_path(video), newest()
-        _, seed, epsilon = rules(policy, episodes, seed, epsilon)
+        _, seed, epsilon = rules(policy.config, episodes, seed, epsilon)
         with visible_env(policy.task) as game:
             episode = Episode(game, policy.spaces, seed, epsilon)
             film_opening(policy, episode, path, _panel(policy, action_names(policy.task, game)), video_seconds)
@@ -64,7 +64,7 @@ def watch(
     command = command_line(["qcade", "watch", os.fspath(run), "--video", "agent.gif", "--video-seconds", "30"])
     with open_window(f"For a video instead:\n  {command}") as window:
         policy = newest()
-        _, seed, epsilon = rules(policy, episodes, seed, epsilon)
+        _, seed, epsilon = rules(policy.config, episodes, seed, epsilon)
         task = policy.task
         with visible_env(task) as game:
             names = action_names(task, game)

@@ -5,6 +5,7 @@ import dataclasses
 import json
 
 from qcade.runs.action_names import action_names
+from qcade.runs.environments import parse_env_kwargs
 from qcade.runs.loading import load
 from qcade.runs.scoring import rules
 from qcade.video.film import film, rendering_env, video_path
@@ -15,12 +16,14 @@ from qcade_core.progress import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="a run's folder")
+    parser.add_argument("run", help="a run's folder, or a shipped agent")
     parser.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's final evaluation")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="episode i is seeded with S + i")
     parser.add_argument("--epsilon", type=float, metavar="E", help="default: the run's --eval-epsilon")
-    parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, where there is one")
-    parser.add_argument("--env", metavar="NAME", help="the run's own module:Id, or another environment like it")
+    parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, unless it is outdated")
+    parser.add_argument("--env", metavar="NAME", help="the run's own MODULE:NAME, or another environment like it")
+    parser.add_argument("--env-kwargs", nargs="+", action="extend", metavar="NAME=VALUE", help="change its arguments")
+    parser.add_argument("--wrapper", action="append", metavar="MODULE:NAME", help="the run's own, or others")
     parser.add_argument("--video", metavar="FILE", help="film the first episode, as .mp4 or .gif")
     parser.add_argument("--q-panel", action="store_true", help="show the Q-values beside the video")
     parser.add_argument("--video-seconds", type=float, metavar="T", help="film only the first T seconds")
@@ -33,8 +36,9 @@ def run(args: argparse.Namespace) -> int:
     if args.video_seconds is not None and not 0 < args.video_seconds <= 10**6:
         raise UserError(f"--video-seconds must be above 0 and at most 1,000,000, not {args.video_seconds}.")
     video = None if args.video is None else video_path(args.video)
-    policy = load(args.run, args.checkpoint, env=args.env)
-    episodes, seed, epsilon = rules(policy, args.episodes, args.seed, args.epsilon)
+    kwargs = args.env_kwargs and parse_env_kwargs(args.env_kwargs)
+    policy = load(args.run, args.checkpoint, env=args.env, env_kwargs=kwargs, wrapper=args.wrapper)
+    episodes, seed, epsilon = rules(policy.config, args.episodes, args.seed, args.epsilon)
     task = policy.task
     if video:
         with rendering_env(task) as env:

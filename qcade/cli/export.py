@@ -2,7 +2,7 @@
 
 import argparse
 
-from qcade.onnx.exporting import export, may_have_masks
+from qcade.onnx.exporting import export, may_have_masks, model_inputs
 from qcade.runs.loading import load
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
@@ -25,8 +25,11 @@ def run(args: argparse.Namespace) -> int:
     masked = may_have_masks(policy) if args.action_mask is None else args.action_mask
     difference, spaces = export(policy, path, action_mask=masked), policy.spaces
     mask = f", optional action_mask [batch, {spaces.actions}] bool" if masked else ""
-    shape = ", ".join(map(str, ["batch", *spaces.shape]))
+    inputs = [
+        f"{name} [{', '.join(map(str, ['batch', *each.shape]))}] {each.dtype}"
+        for name, each in model_inputs(spaces).items()
+    ]
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
-    print(f"observations [{shape}] {spaces.dtype}{mask} -> q_values [batch, {spaces.actions}]")
+    print(printable(f"{', '.join(inputs)}{mask} -> q_values [batch, {spaces.actions}]"))
     print(f"On sample observations, ONNX Runtime differs from the policy by at most {difference:.1g}.")
     return 0

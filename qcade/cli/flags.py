@@ -56,7 +56,7 @@ def _groups() -> dict[type[Settings], list[str]]:
 def _help(name: str, settings: type[Settings]) -> str:
     field = settings.fields()[name]
     text, default = field.metadata["help"], field.default
-    if "(default" in text or not isinstance(default, int | float | str | tuple) or default == "":
+    if "(default" in text or not isinstance(default, int | float | str | tuple) or default in ("", ()):
         return text
     if isinstance(default, bool):
         default = "on" if default else "off"
@@ -68,6 +68,8 @@ def _argument_form(name: str, kind: Any) -> dict[str, Any]:
         return {"action": argparse.BooleanOptionalAction}
     if name == "env_kwargs":
         return {"nargs": "+", "action": "extend", "metavar": "NAME=VALUE"}
+    if name == "wrapper":
+        return {"action": "append", "metavar": "MODULE:NAME"}
     if name == "algo":
         return {"metavar": "|".join(ALGORITHMS)}
     if typing.get_origin(kind) is typing.Literal:

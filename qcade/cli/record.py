@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     policy = load(args.run, args.checkpoint, env=args.env)
-    episodes, seed, epsilon = rules(policy, args.episodes, args.seed, args.epsilon)
+    episodes, seed, epsilon = rules(policy.config, args.episodes, args.seed, args.epsilon)
     task = policy.task
     description = f"{task.name} ({task.protocol}), played by {policy.config.algo} with ε = {epsilon:g}"
     with DatasetWriter(args.data, description, task.frame_stack) as writer:

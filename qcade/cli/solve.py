@@ -80,7 +80,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _load(name: str, pairs: list[str]) -> "MDP":
-    from qcade.runs.environments import find_game, make_gymnasium, parse_env_kwargs
+    from qcade.envs.registry import make_gymnasium
+    from qcade.runs.environments import find_game, parse_env_kwargs
 
     kwargs = parse_env_kwargs(pairs)
     if tabular.is_model(name) or Path(name).is_file():

@@ -10,7 +10,6 @@ import numpy as np
 
 from qcade.runs.action_names import action_names
 from qcade.runs.environments import is_own_code
-from qcade.runs.fingerprints import package_of
 from qcade.runs.loading import TrainedPolicy
 from qcade_core.errors import RunError, UserError, require_extra
 from qcade_core.policy import QPolicy
@@ -49,7 +48,7 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
         else:
             from qcade.onnx.networks import network_model
 
-            model = network_model(policy.learned, sample_observations(policy.spaces, 2))  # type: ignore[arg-type]
+            model = network_model(policy.learned, sample_inputs(policy.spaces, 2))  # type: ignore[arg-type]
         if may_have_masks(policy) if action_mask is None else action_mask:
             add_mask_input(model.graph, policy.spaces.actions)
         onnx.helper.set_model_props(model, _metadata(policy))
@@ -66,11 +65,22 @@ def may_have_masks(policy: TrainedPolicy) -> bool:
         task = policy.task
     except UserError:  # it is not installed, or not registered, here
         return True
-    if task.family == "atari":
-        return False
-    with task.make() as env:
-        stock, info = package_of(type(env.unwrapped)) == "gymnasium", env.reset(seed=0)[1]
-    return not stock or "action_mask" in info
+    return task.has_action_masks
+
+
+def model_inputs(spaces: Spaces) -> dict[str, Spaces]:
+    """By name. Each part of a mixed observation is an input of its own."""
+    if spaces.kind != "mixed":
+        return {"observations": spaces}
+    return {f"observations.{part.name}": part.stacked(spaces.frames) for part in spaces.parts}
+
+
+def sample_inputs(spaces: Spaces, count: int) -> dict[str, np.ndarray]:
+    return {name: sample_observations(part, count) for name, part in model_inputs(spaces).items()}
+
+
+def _encoded(spaces: Spaces, inputs: dict[str, np.ndarray], count: int) -> np.ndarray:
+    return spaces.join(list(inputs.values()), (count,)) if spaces.kind == "mixed" else inputs["observations"]
 
 
 def sample_observations(spaces: Spaces, count: int) -> np.ndarray:
@@ -90,8 +100,8 @@ def _verify(model: "onnx.ModelProto", policy: TrainedPolicy) -> float:
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     differences = []
     for count in (1, 5):
-        observations = sample_observations(policy.spaces, count)
-        theirs, ours = session.run(None, {"observations": observations})[0], policy.q_batch(observations)
+        inputs = sample_inputs(policy.spaces, count)
+        theirs, ours = session.run(None, inputs)[0], policy.q_batch(_encoded(policy.spaces, inputs, count))
         legal = np.isfinite(ours)
         slack = TOLERANCE * abs(ours[legal]).max(initial=1e-3)
         if theirs.shape != ours.shape or not np.allclose(theirs, ours, rtol=0, atol=slack):
@@ -111,7 +121,7 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
         "observation_dtype": spaces.dtype,
         "preprocessing": _preprocessing(spaces),
         "first_action": spaces.first_action,
-        "action": "argmax(q_values) + first_action; -inf marks an action that is illegal",
+        "action": f"{_action_rule(spaces)}; -inf marks an action that is illegal",
         "eval_epsilon": config.eval_epsilon,
         **_environment_metadata(policy),
     }
@@ -130,7 +140,23 @@ def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
     return {"env": name, "protocol": task.protocol, "action_names": names, "preprocessing": preprocessing}
 
 
+def _action_rule(spaces: Spaces) -> str:
+    if not spaces.action_sizes:
+        return "argmax(q_values) + first_action"
+    return f"unravel_index(argmax(q_values), {list(spaces.action_sizes)}) + {list(spaces.action_starts)}"
+
+
 def _preprocessing(spaces: Spaces) -> str:
+    stack = (
+        f" Stack the newest {spaces.frames}, oldest first; an episode's first fills the stack."
+        if spaces.frames > 1
+        else ""
+    )
+    if spaces.parts:
+        how = "each to its own input" if spaces.kind == "mixed" else "end to end, as whole numbers"
+        return f"Pass the observation's parts {', '.join(part.name for part in spaces.parts)}, {how}.{stack}"
+    if stack:
+        return f"Pass the environment's observations.{stack}"
     if spaces.kind == "discrete":
         return (
             f"None: pass the environment's observations, each as {math.prod(spaces.shape)} whole number(s), "

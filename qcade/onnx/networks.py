@@ -12,21 +12,22 @@ import torch
 from onnxscript import ir
 from torch import Tensor, nn
 
+from dqn.networks.parts import Parts
 from dqn.policy import NetworkPolicy
-from qcade.onnx.tables import BATCH, INPUT, OPSET, OUTPUT, add_known_masks
+from qcade.onnx.tables import BATCH, OPSET, OUTPUT, add_known_masks
 from qcade_core.errors import UserError
 
 
-def network_model(policy: NetworkPolicy, example: np.ndarray) -> onnx.ModelProto:
-    """`example` holds two or more observations: torch would take a batch of one for a fixed size."""
+def network_model(policy: NetworkPolicy, example: dict[str, np.ndarray]) -> onnx.ModelProto:
+    """`example` holds two or more observations for each input: torch would take a batch of one for a fixed size."""
     try:
         with _quietly():
             program = torch.onnx.export(
                 _QValues(policy.network, policy.reward_unit or 1).eval(),
-                (torch.from_numpy(example),),
-                input_names=[INPUT],
+                (tuple(map(torch.from_numpy, example.values())),),
+                input_names=list(example),
                 output_names=[OUTPUT],
-                dynamic_shapes=({0: BATCH},),
+                dynamic_shapes=(tuple({0: BATCH} for _ in example),),
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
@@ -52,7 +53,8 @@ class _QValues(nn.Module):
             if isinstance(layer, nn.AdaptiveMaxPool2d):
                 self.network.set_submodule(name, _GatheredMaxPool(layer))
 
-    def forward(self, observations: Tensor) -> Tensor:
+    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        observations = list(inputs) if isinstance(self.network.inputs, Parts) else inputs[0]
         return self.network(observations).q * self._reward_unit
 
 

@@ -10,5 +10,5 @@ def action_names(task: Task, env: gym.Env) -> list[str]:
     """One name for each action: the environment's own, or else its number."""
     names = gymnasium_names.action_names(env)
     if len(names) != task.spaces.actions:
-        return [f"action {task.spaces.first_action + index}" for index in range(task.spaces.actions)]
+        return [f"action {task.spaces.action(index)}" for index in range(task.spaces.actions)]
     return names

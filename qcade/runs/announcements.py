@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from qcade.runs.environments import is_own_code
+from qcade.runs.environments import is_own_code, wrapper_options
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.progress import clock
@@ -23,6 +23,7 @@ def opening(session: Session) -> None:
     session.display.table(
         {
             "Environment": f"{session.task.name} ({session.task.protocol})",
+            **session.task.notes,
             "Learner": f"{config.algo}, preset {config.preset}, seed {config.seed}",
             **learner.describe(),
             "Until": " or ".join(limits) or "Ctrl-C",
@@ -94,4 +95,4 @@ def _needs_python(config: RunConfig) -> bool:
 
 
 def _env_option(config: RunConfig) -> list[str]:
-    return ["--env", config.env] if is_own_code(config.env) else []
+    return [*(["--env", config.env] if is_own_code(config.env) else []), *wrapper_options(config.wrapper)]

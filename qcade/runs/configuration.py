@@ -11,13 +11,17 @@ from qcade.runs import environments
 from qcade.runs.environments import Environment
 from qcade.runs.migrations import is_stored, migrated
 from qcade.runs.presets import read_preset
+from qcade.runs.shipped import find_run
 from qcade.runs.spelling import setting_hint
-from qcade_core.config import RunConfig, TaskSettings
+from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
+from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.settings import flag
 from qcade_core.storage.run_folder import RunFolder, read_toml
 from qcade_core.task import Task
+
+NAMES_THE_TASK = ("env", "env_kwargs", "wrapper", "frame_stack", "image_layout")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,32 +57,37 @@ def plan_run(
         raise UserError(f"Unknown setting {flag(unknown[0])}.{setting_hint(unknown[0]) or ' See: qcade train --help'}")
     if is_stored(file_values) and flags.get("preset", file_values["preset"]) != file_values["preset"]:
         raise UserError(f"--preset has no effect on {config_file}, which holds every setting. Leave one of them out.")
+    stored = is_stored(file_values)
+    inherited = {} if stored else _inherited_settings(file_values | flags, env)
+    file_values = {name: inherited[name] for name in NAMES_THE_TASK if name in inherited} | file_values
     kept_model = None
     if env is None:
         env = _env_from_file(file_values)
         kept_model = _model_beside(config_file) if tabular.is_model_file(env) else None
+    if "wrapper" not in flags and (stored or "wrapper" in inherited):
+        environments.require_wrappers_named(RunConfig.parse("wrapper", file_values.get("wrapper", ())), env)
     user_values = file_values | flags | {"env": environments.env_name(env)}
-    task_settings = TaskSettings.from_dict({n: v for n, v in user_values.items() if n in TaskSettings.fields()})
-    task = environments.make_task(kept_model or env, task_settings)
+    so_far = RunConfig.from_dict({name: value for name, value in user_values.items() if name in RunConfig.fields()})
+    make_task = environments.open_environment(kept_model or env, so_far)
+    task = make_task(so_far, None)
 
-    algo, preset, preset_values = _choose_learner(task, user_values, is_stored(file_values))
+    algo, preset, preset_values = _choose_learner(task, user_values, inherited, stored)
+    config_type = algorithm(algo).config
     unused = {name: reason for name in flags if (reason := _other_algorithms_setting(name, algo))}
-    fixed = {"algo": algo, "preset": preset} | environments.fixed_by_name(env, flags)
+    fixed = {"algo": algo, "preset": preset} | _fixed_by_task(task, config_type, flags)
 
     def settle() -> RunConfig:
         used = {name: value for name, value in user_values.items() if name not in unused}
-        replaced = replaced_settings(algorithm(algo).config, used)
-        beneath = {name: value for name, value in preset_values.items() if name not in replaced} | task.settings
-        return algorithm(algo).config.from_dict(beneath | used | fixed)
+        replaced = replaced_settings(config_type, used)
+        beneath = {name: value for name, value in preset_values.items() if name not in replaced}
+        return config_type.from_dict(used | fixed if stored else beneath | task.settings | used | fixed)
 
     unused |= {name: reason for name, reason in settle().inactive_settings(task).items() if name in flags}
     if unused and strict:
         raise UserError(next(iter(unused.values())))
     config = settle()
-    if task.family:  # its rules are settings, which are only now known
-        task = environments.make_task(env, config)
     model_file = kept_model or (Path(config.env) if tabular.is_model_file(config.env) else None)
-    return Plan(config, task, model_file, tuple(unused))
+    return Plan(config, make_task(config, None), model_file, tuple(unused))
 
 
 def replaced_settings(config: type[RunConfig], user_values: dict[str, Any]) -> set[str]:
@@ -108,10 +117,35 @@ def _model_beside(config_file: str | Path | None) -> Path | None:
     return folder.model_file if in_run and folder.model_file.exists() else None
 
 
-def _choose_learner(task: Task, user_values: dict[str, Any], stored: bool) -> tuple[str, str, dict[str, Any]]:
+def _inherited_settings(user_values: dict[str, Any], env: Environment | None) -> dict[str, Any]:
+    """What --init-from takes from its run, in place of a preset. The policy is good already, so ε starts low."""
+    if not (run := user_values.get("init_from")):
+        return {}
+    values = config_from_dict(RunFolder.existing(find_run(run)).read_config()).to_dict()
+    own = {"seed", "label", "init_from", "stop_at_score", *MACHINE_SETTINGS}
+    if env is not None and environments.env_name(env) != values["env"]:
+        own |= {"env", "env_kwargs", "max_episode_steps"}
+    if "epsilon_end" in values:
+        values["epsilon_start"] = values["epsilon_end"]
+    return {name: value for name, value in values.items() if name not in own}
+
+
+def _fixed_by_task(task: Task, config_type: type[RunConfig], flags: dict[str, Any]) -> dict[str, Any]:
+    fixed = {name: setting for name, setting in task.fixed.items() if name in config_type.fields()}
+    for name, (value, why) in fixed.items():
+        if name in flags and config_type.parse(name, flags[name]) != value:
+            raise UserError(f"This {task.name} means {flag(name)} {value}. {why}")
+    return {name: setting.value for name, setting in fixed.items()}
+
+
+def _choose_learner(
+    task: Task, user_values: dict[str, Any], inherited: dict[str, Any], stored: bool
+) -> tuple[str, str, dict[str, Any]]:
     """The algorithm, the preset's name, and its values."""
     preset = RunConfig.parse("preset", user_values.get("preset", "")).lower()
     preset_values = read_preset(preset) if preset and not stored else {}
+    if inherited and not preset:
+        preset, preset_values = inherited["preset"], inherited
     algo = user_values.get("algo") or preset_values.get("algo") or default_algorithm(task, user_values)
     record = algorithm(algo := RunConfig.parse("algo", algo).lower())
     if algorithm(preset_values.get("algo", algo)).config is not record.config:

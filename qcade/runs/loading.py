@@ -1,13 +1,14 @@
 """Opens a stored run: its policy, and the environment that it was trained in."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +18,7 @@ from qcade.algorithms import algorithm
 from qcade.runs import environments
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import Environment
+from qcade.runs.migrations import stored_spaces
 from qcade.runs.shipped import find_run
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
@@ -25,18 +27,20 @@ from qcade_core.policy import Policy
 from qcade_core.progress import printable
 from qcade_core.storage.checkpoints import Checkpoint, Kind
 from qcade_core.storage.run_folder import RunFolder
-from qcade_core.task import Spaces, Task
+from qcade_core.task import Task
 
 
 class TrainedPolicy(Policy):
     """A learned policy with the run that it came from. It has all that `learned` has, such as `q_values`."""
 
-    def __init__(self, folder: RunFolder, checkpoint: Checkpoint, env: Environment | None, code: UserCode) -> None:
+    def __init__(self, folder: RunFolder, checkpoint: Checkpoint, code: UserCode) -> None:
         self.learned = policy_from(checkpoint, code)
         super().__init__(self.learned.spaces)
         self.config = config_from_dict(checkpoint.metadata["config"])
+        self._changes: dict[str, Any] = {}  # to the environment
         self.checkpoint, self.step = checkpoint.kind, checkpoint.metadata["step"]
-        self._folder, self._metadata, self._env = folder, checkpoint.metadata, env
+        self._folder, self._metadata = folder, checkpoint.metadata
+        self._env: Environment | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "learned"), name)  # `self.learned` would recurse in a copy
@@ -50,13 +54,29 @@ class TrainedPolicy(Policy):
     def arrays(self) -> dict[str, np.ndarray]:
         return self.learned.arrays()
 
+    def playing(self, env: Environment | None, env_kwargs: dict[str, Any] | None = None, wrapper: Any = None) -> Self:
+        """The same policy in another environment, or with other arguments or wrappers. None keeps what it has."""
+        other = copy.copy(self)
+        vars(other).pop("task", None)
+        other._env, wrapper = environments.with_wrapper_functions(self._env if env is None else env, wrapper)
+        changes = {"env_kwargs": env_kwargs, "wrapper": wrapper}
+        other._changes = self._changes | {name: value for name, value in changes.items() if value is not None}
+        return other
+
     @functools.cached_property
     def task(self) -> Task:
-        return stored_task(self._folder, self.config, self._metadata, self._env)
+        changes = dict(self._changes)
+        if "env_kwargs" in changes:
+            env, config = self._env, self.config
+            kept = config.env_kwargs if env is None else environments.kwargs_for(env, config.env, config.env_kwargs)
+            changes["env_kwargs"] = kept | config.parse("env_kwargs", changes["env_kwargs"])
+        return stored_task(
+            self._folder, dataclasses.replace(self.config, **changes), self._metadata, self._env, changes
+        )
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
         """The environment under the run's own rules, with raw rewards and whole games."""
-        return self.task.make(render_mode=render_mode)
+        return self.task.make_raw(render_mode)
 
     def plot(self, show: str | None = None, **options: Any) -> Any:
         """A Matplotlib figure of the values and actions in every discrete state, as `Solution.plot` draws one."""
@@ -77,19 +97,22 @@ def load(
     checkpoint: Kind | None = None,
     *,
     env: Environment | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    wrapper: Any = None,
     **code: Callable[..., Any],
 ) -> TrainedPolicy:
     """A run's policy: its "best" checkpoint unless training has left that behind, else its "last".
 
     `run` is its folder, or a shipped agent's name. It runs on the CPU. `env`, and keywords such as `torso`, hand back
     the user's own code, which a run never stores.
+    `env_kwargs` and `wrapper` change the environment that it plays in.
     """
     if checkpoint not in (None, "last", "best"):
         raise UserError(f'checkpoint must be "last" or "best", not {checkpoint!r}.')
     folder = RunFolder.existing(run := find_run(run))
     store = folder.checkpoints
     if found := store.load(checkpoint, _warn) if checkpoint else store.load_default(_warn):
-        return TrainedPolicy(folder, found, env, code)
+        return TrainedPolicy(folder, found, code).playing(env, env_kwargs, wrapper)
     if checkpoint == "best" and folder.checkpoints.paths("last"):
         raise UserError(f"{run} has no best checkpoint, as it has not been evaluated. Use --checkpoint last.")
     raise UserError(f"{run} has no checkpoint yet. Wait for one, or go on training with --resume {run}")
@@ -98,26 +121,49 @@ def load(
 def policy_from(checkpoint: Checkpoint, code: UserCode, device: str = "cpu") -> Policy:
     config = dataclasses.replace(config_from_dict(checkpoint.metadata["config"]), device=device)  # type: ignore[arg-type]
     with checkpoint.being_read():
-        spaces = Spaces.from_dict(checkpoint.metadata["spaces"])
+        spaces = stored_spaces(checkpoint.metadata)
         return algorithm(config.algo).load_policy(config, spaces, checkpoint.policy, code)
 
 
-def stored_task(folder: RunFolder, config: RunConfig, metadata: dict[str, Any], env: Environment | None) -> Task:
-    """The task that a checkpoint was trained on or, under the same rules, the `env` that the user names."""
+def stored_task(
+    folder: RunFolder, config: RunConfig, metadata: dict[str, Any], env: Environment | None, named: Collection[str] = ()
+) -> Task:
+    """The task that a checkpoint was trained on or, under the same rules, the `env` that the user names.
+
+    `named` are the settings of `config` that the user has given just now.
+    """
     if env is None:
         environments.require_named_by_user(config.env)
-        source = _own_model_file(folder, metadata) if tabular.is_model_file(config.env) else config.env
-        task = environments.make_task(source, config)
+        env = _own_model_file(folder, metadata) if tabular.is_model_file(config.env) else config.env
     else:
-        kwargs = environments.kwargs_for(env, config.env, config.env_kwargs)
-        task = environments.make_task(
-            env, dataclasses.replace(config, env=environments.env_name(env), env_kwargs=kwargs)
+        kwargs = (
+            config.env_kwargs if "env_kwargs" in named else environments.kwargs_for(env, config.env, config.env_kwargs)
         )
-    if "spaces" in metadata and task.spaces != Spaces.from_dict(metadata["spaces"]):
-        raise UserError(
-            f"{task.name} has other observations or actions than this run's {config.env}. Name one like it."
-        )
+        config = dataclasses.replace(config, env=environments.env_name(env), env_kwargs=kwargs)
+    if "wrapper" not in named:
+        environments.require_wrappers_named(config.wrapper, env)
+    trained_on = stored_spaces(metadata) if "spaces" in metadata else None
+    task = environments.make_task(env, config, trained_on)
+    if trained_on and not task.spaces.fits(trained_on):
+        raise UserError(f"{task.name} has other observations or actions than this run had. Name one like it.")
+    if task.statistics and "statistics" in metadata:
+        task.statistics.restore(metadata["statistics"])
     return task
+
+
+def starting_point(config: RunConfig, task: Task) -> Checkpoint:
+    """The checkpoint that --init-from names."""
+    checkpoint = RunFolder.existing(find_run(config.init_from)).checkpoints.load_default(_warn)
+    if checkpoint is None:
+        raise UserError(f"{config.init_from} has no checkpoint to start from yet.")
+    with checkpoint.being_read():
+        if not task.spaces.fits(stored_spaces(checkpoint.metadata)):
+            raise UserError(
+                f"{task.name} has other observations or actions than {config.init_from} had. Drop --init-from."
+            )
+        if task.statistics and "statistics" in checkpoint.metadata:
+            task.statistics.restore(checkpoint.metadata["statistics"])
+    return checkpoint
 
 
 def model_note(content: bytes) -> dict[str, str]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import tabular
 from qcade.runs.environments import find_game
+from qcade_core.spaces import Spaces
 
 # Every stored file has these, and nobody would type them all.
 _ALWAYS_STORED = {"algo", "preset", "seed", "gamma", "device", "best_margin", "periodic_episodes", "checkpoint_minutes"}
@@ -26,3 +27,8 @@ def migrated(values: dict[str, Any]) -> dict[str, Any]:
     if tabular.is_model_file(env):
         values |= {"env_kwargs": {"format_1": True}}
     return values
+
+
+def stored_spaces(metadata: dict[str, Any]) -> Spaces:
+    """A checkpoint's. Before 0.3, only the settings told of a stack of frames."""
+    return Spaces.from_dict({"frames": migrated(metadata["config"]).get("frame_stack", 1)} | metadata["spaces"])

@@ -7,7 +7,6 @@ import inspect
 import json
 import pkgutil
 import platform
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from qcade_core.redaction import redact
 from qcade_core.storage.files import write_atomically
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
+from qcade_core.wrappers import layers
 
 PACKAGES = ("qcade", "torch", "ale-py", "gymnasium", "numpy")
 ROUTINE_WRAPPERS = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
@@ -49,7 +49,7 @@ def describe(task: Task, env: object, code: UserCode) -> Provenance:
     for package in PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
-    source = None if isinstance(env, str | Path) else env
+    source = [each for each in task.sources or [env] if not isinstance(each, str | Path | None)] or None
     environment = {} if task.family and source is None else _describe_environment(task, source)
     digests = {name: fingerprint(function) for name, function in code.items()}
     return Provenance(task.name, task.protocol, versions, environment, digests)
@@ -89,10 +89,10 @@ def _file(folder: RunFolder) -> Path:
 
 
 def _describe_environment(task: Task, source: object) -> dict[str, Any]:
-    with task.make() as env:
-        layers = [layer for layer in _layers(env) if type(layer) not in ROUTINE_WRAPPERS]
-        layers = [layer for layer in reversed(layers) if package_of(type(layer)) not in OUR_PACKAGES]
-        stock = all(layer is env.unwrapped and package_of(type(layer)) == "gymnasium" for layer in layers)
+    with task.make_raw() as env:
+        parts = [layer for layer in layers(env) if type(layer) not in ROUTINE_WRAPPERS]
+        parts = [layer for layer in reversed(parts) if package_of(type(layer)) not in OUR_PACKAGES]
+        stock = all(layer is env.unwrapped and package_of(type(layer)) == "gymnasium" for layer in parts)
         maker, kwargs = None, {}
         if spec := env.unwrapped.spec:
             maker = pkgutil.resolve_name(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
@@ -100,16 +100,10 @@ def _describe_environment(task: Task, source: object) -> dict[str, Any]:
             kwargs = registered.kwargs if registered else {}
         if stock and source is None:  # a user may have registered one of Gymnasium's classes with other arguments
             return {f"registered.{name}": value for name, value in json.loads(json.dumps(redact(kwargs))).items()}
-        facts: dict[str, Any] = {"wrappers": [type(layer).__name__ for layer in layers if layer is not env.unwrapped]}
-        for layer in layers:
+        facts: dict[str, Any] = {"wrappers": [type(layer).__name__ for layer in parts if layer is not env.unwrapped]}
+        for layer in parts:
             facts |= {f"{type(layer).__name__}.{name}": value for name, value in redact(_arguments(layer)).items()}
-    return facts | {"env.code": fingerprint([source, maker, kwargs, *map(type, layers)])}
-
-
-def _layers(env: gym.Env) -> Iterator[gym.Env]:
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from _layers(env.env)
+    return facts | {"env.code": fingerprint([source, maker, kwargs, *map(type, parts)])}
 
 
 def _arguments(layer: gym.Env) -> dict[str, Any]:

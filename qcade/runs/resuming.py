@@ -45,7 +45,7 @@ def require_same_env(config: RunConfig, env: Environment | None) -> Environment 
     """What to make the environment from: the user's own code, or None for what the run has stored."""
     if env is None or environments.env_name(env) == config.env:
         return env if environments.is_own_code(config.env) else None
-    if environments.is_own_code(config.env) and (callable(env) or config.env.startswith("<")):
+    if environments.is_own_code(config.env) and (not isinstance(env, str) or config.env.startswith("<")):
         return env
     raise UserError(f"--env cannot change in a resumed run: it is {config.env}.")
 

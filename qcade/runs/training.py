@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import time
 import warnings
 from pathlib import Path
@@ -15,15 +16,15 @@ from qcade.algorithms import algorithm
 from qcade.runs import provenance, resuming
 from qcade.runs.configuration import plan_run
 from qcade.runs.ending import run_to_the_end
-from qcade.runs.environments import Environment
-from qcade.runs.loading import model_note, policy_from, stored_task
+from qcade.runs.environments import Environment, with_wrapper_functions
+from qcade.runs.loading import model_note, policy_from, starting_point, stored_task
 from qcade.runs.run import Run
 from qcade.video.clips import evaluation_clip
 from qcade_core.best import Best
 from qcade_core.callbacks import Callback
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.learner import Learner, UserCode
+from qcade_core.learner import Learner, UserCode, WarmStartable
 from qcade_core.progress import Display, in_notebook
 from qcade_core.redaction import redact
 from qcade_core.session import Session
@@ -46,7 +47,7 @@ def train(
     started: float | None = None,
     **settings: Any,
 ) -> Run:
-    """Train on `env`, a name or a function that makes an environment. Every flag is a keyword: `n_step=3`.
+    """Train on `env`, a name, a class, a function, an object or an MDP. Every flag is a keyword: `n_step=3`.
 
     `config` is a TOML file, and `resume` a run to go on with. `torso`, `target_fn` and `loss_fn` take a
     function of your own. `callback(event)` is called at each logged point, and stops the run by returning False.
@@ -54,7 +55,12 @@ def train(
     """
     if callback is not None and not callable(callback):
         raise UserError(f"callback must be a function of one event, not a {type(callback).__name__}.")
-    settings = {name: value for name, value in settings.items() if value is not None}
+    env, settings["wrapper"] = with_wrapper_functions(env, settings.get("wrapper"))
+    settings = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in settings.items()
+        if value is not None
+    }
     code = {name: value for name, value in settings.items() if callable(value)}
     settings |= dict.fromkeys(code, "custom")
     trainer = _Trainer(code, callback, Display(quiet=quiet), started or time.monotonic())
@@ -86,7 +92,7 @@ class _Trainer:
             RunFolder(out).require_unused()
         plan = plan_run(env, flags, config_file)
         made_by = provenance.describe(plan.task, env, self.code)
-        learner = self._learner(plan.config, plan.task)  # the last check; nothing is written before it
+        learner = self._fresh_learner(plan.config, plan.task)  # the last check; nothing is written before it
         if out is None:
             folder = RunFolder.numbered(plan.task.name)
         elif rerun:
@@ -117,10 +123,10 @@ class _Trainer:
             if summary.get("finished") and summary.get("steps") == step:
                 log(f"{folder.path} finished at step {step:,}. To extend it, add --steps with a higher total.")
                 return Run(folder.path, summary)
-        task = stored_task(folder, config, checkpoint.metadata if checkpoint else {}, env)
+        task = stored_task(folder, config, checkpoint.metadata if checkpoint else {}, env, flags.keys() & {"wrapper"})
         made_by = provenance.describe(task, env, self.code)
         best = self._stored_best(folder, config, task)  # first, as making a network draws random numbers
-        learner = self._learner(config, task)
+        learner = self._learner(config, task) if checkpoint else self._fresh_learner(config, task)
         if checkpoint:
             with checkpoint.being_read():
                 exact = learner.restore(checkpoint.policy, checkpoint.training["learner"])
@@ -151,6 +157,16 @@ class _Trainer:
     def _learner(self, config: RunConfig, task: Task) -> Learner:
         learner = algorithm(config.algo).make_learner(config, task, self.code, self.display.log)
         return self.cleanup.enter_context(contextlib.closing(learner))
+
+    def _fresh_learner(self, config: RunConfig, task: Task) -> Learner:
+        if not config.init_from:
+            return self._learner(config, task)
+        checkpoint, learner = starting_point(config, task), self._learner(config, task)
+        if not isinstance(learner, WarmStartable):
+            raise UserError(f"--algo {config.algo} cannot start from another run's policy. Drop --init-from.")
+        with checkpoint.being_read():
+            learner.start_from(checkpoint.policy)
+        return learner
 
     def _run(
         self, config: RunConfig, task: Task, learner: Learner, folder: RunFolder, state: TrainState, best: Best

@@ -10,7 +10,7 @@ import tomli_w
 
 import tabular
 from qcade.runs.configuration import config_from_dict
-from qcade.runs.environments import is_own_code
+from qcade.runs.environments import is_own_code, wrapper_options
 from qcade.runs.resuming import LIMITS
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
@@ -74,15 +74,21 @@ class Job:
     def arguments(self) -> list[str]:
         """For the `qcade` command. Asked anew for each attempt, so that a second one resumes the first."""
         config, folder = self.config, self.folder
+        wrappers = wrapper_options(config.wrapper)
         if not folder.holds_run():
-            return ["train", f"--env={config.env}", f"--config={self.plan_file}", f"--out={folder.path}"]
+            return ["train", f"--env={config.env}", *wrappers, f"--config={self.plan_file}", f"--out={folder.path}"]
         names = ["device", "cores"]
         if is_own_code(config.env):
             names.append("env")
         if self._extends(folder.read_config().get("steps")):
             names += sorted(LIMITS)
         values = config.to_dict()
-        return ["train", f"--resume={folder.path}", *(f"{flag(n)}={values[n]}" for n in names if n in values)]
+        return [
+            "train",
+            f"--resume={folder.path}",
+            *wrappers,
+            *(f"{flag(n)}={values[n]}" for n in names if n in values),
+        ]
 
     def latest_metrics(self) -> dict[str, float]:
         try:

@@ -10,7 +10,7 @@ from typing import Any
 from qcade.algorithms import all_settings
 from qcade.report.published import suites
 from qcade.runs.configuration import Plan, plan_run
-from qcade.runs.environments import find_game
+from qcade.runs.environments import find_game, parse_env_kwargs
 from qcade.runs.spelling import setting_hint
 from qcade.sweep.jobs import Job
 from qcade.sweep.repeating import settings_to_keep, settings_to_keep_for_new_runs
@@ -20,7 +20,8 @@ from qcade_core.settings import flag
 from qcade_core.storage.run_folder import read_toml
 
 MOST_JOBS = 10_000
-OWN_FLAGS = {"env": "--envs", "seed": "--seeds", "preset": "--presets", "env_kwargs": "--env-kwargs"}
+OWN_FLAGS = {"env": "--envs", "seed": "--seeds", "preset": "--presets", "wrapper": "--wrapper"}
+ARGUMENT = "env_kwargs."  # begins the name of an axis that varies one of the environment's arguments
 
 
 def parse_grid(axes: list[str]) -> dict[str, list[str]]:
@@ -33,8 +34,11 @@ def parse_grid(axes: list[str]) -> dict[str, list[str]]:
             raise UserError(f"--grid takes NAME=VALUE,VALUE, such as lr=1e-4,3e-4, not {axis!r}.")
         if name in OWN_FLAGS:
             raise UserError(f"{name} cannot be in --grid. Use {OWN_FLAGS[name]}.")
-        if name not in all_settings():
-            raise UserError(f"Unknown setting {name!r} in --grid.{setting_hint(name)}")
+        if name == "env_kwargs" or not (name in all_settings() or name.startswith(ARGUMENT)):
+            own = (
+                f" For an argument of the environment, write env-kwargs.{'NAME' if name == 'env_kwargs' else name}=A,B"
+            )
+            raise UserError(f"Unknown setting {name!r} in --grid.{setting_hint(name)}{own}")
         grid.setdefault(name, []).extend(v.replace("x", ",") if name == "mlp_layers" else v for v in values)
     return grid
 
@@ -62,9 +66,11 @@ def plan_jobs(
     numbers = dict.fromkeys(RunConfig.parse("seed", seed) for seed in seeds)
 
     plans: dict[str, Plan] = {}
-    idle = {*flags, *axes}
+    idle = {*flags, *axes} - {axis for axis in axes if axis.startswith(ARGUMENT)}
+    file_values = read_toml(Path(config_file)) if config_file else {}
     for env, *values in itertools.product(envs, *axes.values()):
-        plan = _plan(env, flags | dict(zip(axes, values, strict=True)), config_file, cluster_device)
+        point = _with_arguments(flags | dict(zip(axes, values, strict=True)), file_values)
+        plan = _plan(env, point, config_file, cluster_device)
         idle &= set(plan.unused)
         name = _folder_name(env, plan, [axis for axis in axes if axis not in plan.unused])
         if not _same_run(plans.setdefault(name, plan), plan):
@@ -72,7 +78,6 @@ def plan_jobs(
     if idle:
         raise UserError(f"{flag(min(idle))} applies to none of these runs. Leave it out.")
 
-    file_values = read_toml(Path(config_file)) if config_file else {}
     given = tuple(sorted({*flags, *axes, *(name.replace("-", "_") for name in file_values)}))
     inherited = settings_to_keep_for_new_runs(out, {name: plan.config for name, plan in plans.items()}, given)
     jobs = []
@@ -83,6 +88,15 @@ def plan_jobs(
         plan = dataclasses.replace(plan, config=dataclasses.replace(plan.config, seed=seed, **kept))
         jobs.append(Job(run, out, plan.config, plan.needs, given, tuple(kept)))
     return jobs
+
+
+def _with_arguments(flags: dict[str, Any], file_values: dict[str, Any]) -> dict[str, Any]:
+    """Moves the values of ARGUMENT axes into `env_kwargs`."""
+    pairs = [f"{name.removeprefix(ARGUMENT)}={text}" for name, text in flags.items() if name.startswith(ARGUMENT)]
+    if not pairs:
+        return flags
+    kwargs = flags.get("env_kwargs", file_values.get("env_kwargs", {})) | parse_env_kwargs(pairs)
+    return {name: value for name, value in flags.items() if not name.startswith(ARGUMENT)} | {"env_kwargs": kwargs}
 
 
 def _plan(env: str, flags: dict[str, Any], config_file: str | None, cluster_device: str | None) -> Plan:
@@ -105,7 +119,11 @@ def _folder_name(env: str, plan: Plan, axes: list[str]) -> str:
     game = find_game(env)
     parts = [plan.task.name + ("-sticky" if game and game.sticky_actions else "")]
     for axis in axes:
-        value = getattr(plan.config, axis)
+        if axis.startswith(ARGUMENT):
+            axis = axis.removeprefix(ARGUMENT)
+            value = plan.config.env_kwargs[axis]
+        else:
+            value = getattr(plan.config, axis)
         text = "x".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
         parts.append(text if axis == "preset" else f"{axis}={text}")
     return "/".join(re.sub(r"[^\w.=+-]+", "-", part).lstrip(".-")[:80] or "env" for part in parts)

@@ -86,7 +86,9 @@ class QPanel(ActionPanel):
         self._spreads: collections.deque[float] = collections.deque(maxlen=HISTORY)
 
     def _observe(self, observation: Any, action_mask: np.ndarray | None) -> None:
-        q = np.where(1 if action_mask is None else action_mask, self._policy.q_values(observation), -np.inf)
+        q = np.where(
+            1 if action_mask is None else action_mask, self._policy.q_batch(np.asarray(observation)[None])[0], -np.inf
+        )
         if len(legal := q[np.isfinite(q)]):
             self._values.append(float(legal.max()))
             self._spreads.append(float(np.ptp(legal)))

@@ -49,7 +49,7 @@ def default_preset(config: TabularConfig, task: Task) -> str:
     """A smaller budget where each step goes through Gymnasium, which is hundreds of times slower."""
     from tabular.models.from_gymnasium import has_full_table
 
-    with task.make() as env:
+    with task.make_raw() as env:
         suffix = "" if config.compiled and has_full_table(env) else "-stepped"
     undiscounted_with_many_actions = task.settings.get("gamma") == 1 and task.spaces.actions > MANY_ACTIONS
     if config.algo == "q-learning" and undiscounted_with_many_actions and not (suffix or config.sarsa):

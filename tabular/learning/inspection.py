@@ -83,7 +83,7 @@ def estimated_mdp(policy: Policy, task: Callable[[], Task], config: RunConfig) -
 def _layout(spaces: Spaces, task: Callable[[], Task], config: RunConfig) -> tuple[MDP | None, dict[str, Any]]:
     """The environment's model, if it has one, and the `states`, `actions` and `grid` to show."""
     try:
-        make = task().make
+        make = task().make_raw
     except UserError:  # the user's own environment, not handed back: numbers will do
         actions, grid = [], None
     else:

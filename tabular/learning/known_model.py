@@ -6,7 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.toy_text import TaxiEnv
 
-from tabular.models.from_gymnasium import has_full_table, layers
+from qcade_core.wrappers import layers
+from tabular.models.from_gymnasium import has_full_table
 from tabular.models.mdp import MDP
 
 

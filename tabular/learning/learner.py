@@ -31,8 +31,8 @@ class QLearner:
     def __init__(self, config: TabularConfig, task: Task, log: Log) -> None:
         self.config, self.spaces = config, task.spaces
         self.steps = self.updates = 0
-        env = task.make()
-        known = known_model(env, config.gamma)
+        with task.make_raw() as raw:
+            known = known_model(raw, config.gamma)
         self._exact = ExactMetrics(known.mdp, log) if known else None
         settings = self._settings = _hyperparameters(config)
         shape = (2 if config.double and settings.learns else 1, task.spaces.states, task.spaces.actions)
@@ -44,10 +44,9 @@ class QLearner:
         )
         self._loop: CompiledLoop | SteppedLoop
         if known and config.compiled:
-            env.close()
             self._loop = CompiledLoop(known, self.agent, settings, config.seed)
         else:
-            self._loop = SteppedLoop(env, task.spaces, self.agent, settings, config.seed)
+            self._loop = SteppedLoop(task.make(), task.spaces, self.agent, settings, config.seed)
 
     def describe(self) -> dict[str, str]:
         lines = {
@@ -93,6 +92,11 @@ class QLearner:
         self.steps, self.updates = int(state["steps"]), int(state["updates"])
         self._loop.gives_masks |= "mask_unknown" in policy
         return self._loop.restore(state["loop"])
+
+    def start_from(self, policy: dict[str, np.ndarray]) -> None:
+        if not self._settings.learns:
+            raise UserError("A model-based run plans from its own counts alone. Drop --init-from.")
+        self.agent.q[:] = np.where(np.isfinite(policy["q"]), policy["q"], self.agent.q)
 
     def close(self) -> None:
         self._loop.close()

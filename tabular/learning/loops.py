@@ -95,14 +95,15 @@ class SteppedLoop:
         env, deadline, error = self._env, time.monotonic() + STEPPED_SECONDS, None
         taken, scores, lengths, infos = [], [], [], []
         try:
+            if env.done:  # an evaluation has had the only copy
+                self._begin_episode()
             for step in range(first_step, first_step + steps):
                 taken.append(self._step(step))
                 if env.done:
                     scores.append(env.score)
                     lengths.append(len(env.actions))
                     infos.append(dict(env.info))
-                    env.reset()
-                    self._state, self._action = self._observe(), NO_ACTION
+                    self._begin_episode()
                 if time.monotonic() > deadline:
                     break
         except BaseException as raised:  # the learner counts what was done, then raises it again
@@ -122,6 +123,10 @@ class SteppedLoop:
 
     def close(self) -> None:
         self._env.env.close()
+
+    def _begin_episode(self) -> None:
+        self._env.reset()
+        self._state, self._action = self._observe(), NO_ACTION
 
     def _step(self, step: int) -> tuple[int, float, int, bool]:
         """Acts and learns once. Returns a row of `Experience`."""

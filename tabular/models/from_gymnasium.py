@@ -9,6 +9,7 @@ from gymnasium import wrappers
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
 from qcade_core.errors import UserError
+from qcade_core.wrappers import layers
 from tabular.display.grid import Grid, Mark
 from tabular.models.env import ModelEnv
 from tabular.models.finite_mdp import UNKNOWN_START
@@ -78,11 +79,6 @@ def has_full_table(env: gym.Env) -> bool:
         and any(_inherits(core, kind, "step", "reset") for kind in _FAITHFUL_ENVS)
         and not getattr(core, "fickle_passenger", False)
     )
-
-
-def layers(env: gym.Env) -> list[gym.Env]:
-    """The wrappers from the outside in, and then the environment."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
 def _inherits(env: gym.Env, kind: type, *methods: str) -> bool:

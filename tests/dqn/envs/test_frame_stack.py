@@ -5,9 +5,7 @@ from qcade_core.task import Spaces, Task
 
 
 def test_a_stack_slides_and_a_new_episode_fills_it():
-    stack = FrameStack(
-        Task("test", "", Spaces("vector", (3,), "float32", 2), None, frame_stack=3), 2, torch.device("cpu")
-    )
+    stack = FrameStack(Task("test", "", Spaces("vector", (3,), "float32", 2, frames=3), None), 2, torch.device("cpu"))
     for frame, is_transition in ((1.0, [False, False]), (2.0, [True, True]), (3.0, [True, False]), (4.0, [True, True])):
         stack.push(torch.full((2, 1), frame), torch.tensor(is_transition))
     assert stack.observations.tolist() == [[2, 3, 4], [3, 3, 4]]

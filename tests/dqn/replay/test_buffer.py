@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -15,7 +17,7 @@ CPU = torch.device("cpu")
 
 
 def task_of(spaces, stack=1, **more):
-    return Task("test", "", spaces, None, frame_stack=stack, **more)
+    return Task("test", "", dataclasses.replace(spaces, frames=stack), None, **more)
 
 
 def ring(stack=1, gamma=0.99, **settings):

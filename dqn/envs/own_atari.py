@@ -1,0 +1,94 @@
+"""An Atari game that the user has built, with a game mode or wrappers, under the recipe that named games get."""
+
+import dataclasses
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from ale_py.env import AtariEnv
+from PIL import Image
+
+from dqn.config import AtariSettings
+from dqn.envs.atari import FRAME_SKIP
+from dqn.envs.vector import GymVectorEnv, Step
+from qcade_core.task import Fixed, Task
+
+
+def shows_atari_screens(env: gym.Env) -> bool:
+    return isinstance(env.unwrapped, AtariEnv) and len(env.observation_space.shape or ()) >= 2
+
+
+def frames_in_a_step(env: gym.Env) -> int:
+    """However the environment or its wrappers skip them."""
+    ale = env.unwrapped.ale  # type: ignore[attr-defined]
+    env.reset(seed=0)
+    before = ale.getEpisodeFrameNumber()
+    env.step(0)
+    return ale.getEpisodeFrameNumber() - before
+
+
+def fixed_rules(env: gym.Env, skips: bool) -> dict[str, Fixed]:
+    """What the user's game has decided. One that skips frames itself also starts as it likes."""
+    ale, why = env.unwrapped.ale, "Set it where you build the game."  # type: ignore[attr-defined]
+    rules = {
+        "sticky_actions": round(ale.getFloat("repeat_action_probability"), 6),
+        "full_action_space": env.unwrapped.action_space.n > len(ale.getMinimalActionSet()),  # type: ignore[attr-defined]
+    }
+    return {name: Fixed(value, why) for name, value in (rules | ({"noop_max": 0} if skips else {})).items()}
+
+
+def with_recipe(env: gym.Env, rules: AtariSettings, skips: bool) -> gym.Env:
+    """Gives single grey frames of the rules' size, 4 emulator frames apart unless it `skips` already."""
+    if not skips:
+        env = gym.wrappers.MaxAndSkipObservation(_NoopStart(env, rules.noop_max), FRAME_SKIP)
+    return _GreyFrames(env, rules.frame_size)
+
+
+class OwnAtariVectorEnv(GymVectorEnv):
+    """The learner sees clipped rewards and, if the rules say so, a lost life as an ending. Scores stay raw."""
+
+    def __init__(self, task: Task, rules: AtariSettings, count: int, seed: int) -> None:
+        super().__init__(task, count, seed)
+        self._rules = rules
+
+    def send(self, actions: np.ndarray) -> None:
+        self._lives_before = self._lives()
+        super().send(actions)
+
+    def recv(self) -> Step:
+        step, rules = super().recv(), self._rules
+        lost_life = (self._lives() < self._lives_before) & step.is_transition & rules.life_ends_return
+        rewards = step.rewards.clip(-1, 1) if rules.clip_rewards else step.rewards
+        return dataclasses.replace(step, rewards=rewards, terminated=step.terminated | lost_life)
+
+    def _lives(self) -> np.ndarray:
+        return np.array([env.info.get("lives", 0) for env in self._envs])
+
+
+class _NoopStart(gym.Wrapper):
+    def __init__(self, env: gym.Env, noop_max: int) -> None:
+        super().__init__(env)
+        self._noop_max = noop_max
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        for _ in range(self.np_random.integers(max(self._noop_max, 1))):
+            observation, *_, info = self.env.step(0)
+        return observation, info
+
+
+class _GreyFrames(gym.ObservationWrapper):
+    """From screens in colour or grey, in bytes or from 0 to 1, stacked or not: the newest, resized."""
+
+    def __init__(self, env: gym.Env, size: int) -> None:
+        super().__init__(env)
+        self._size = size
+        self._factor = 255 if env.observation_space.high.max() <= 1 else 1  # type: ignore[attr-defined]
+        self.observation_space = gym.spaces.Box(0, 255, (size, size), np.uint8)
+
+    def observation(self, observation: Any) -> np.ndarray:
+        screen = np.squeeze(observation)
+        if screen.ndim > 2 and screen.shape[0] < screen.shape[1] / 2:  # a stack along the first axis
+            screen = screen[-1]
+        image = Image.fromarray((screen * self._factor).astype(np.uint8)).convert("L")
+        return np.asarray(image.resize((self._size, self._size), Image.Resampling.BOX))

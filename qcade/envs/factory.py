@@ -1,0 +1,79 @@
+"""Makes copies of an environment that was handed over as an id, a class, a function or an object."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import gymnasium as gym
+
+from qcade.envs.imports import attribute, find_wrapper, import_users_module
+from qcade.envs.registry import find_id, make_gymnasium
+from qcade_core.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Factory:
+    source: Any  # an id, something to call, or an object to copy
+    kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    wrappers: tuple[Callable[[gym.Env], gym.Env], ...] = ()
+    limit: int | None = None  # replaces the time limit that an id is registered with
+
+    @classmethod
+    def of(cls, env: Any, kwargs: dict[str, Any], wrappers: Sequence[str], limit: int | None) -> Self:
+        if isinstance(env, str) and ":" in env:
+            module_name, _, name = env.rpartition(":")
+            module = import_users_module(module_name)
+            if name.isidentifier() and (hasattr(module, name) or not find_id(name)):
+                env = attribute(module, name)
+        if kwargs and not isinstance(env, str):
+            _require_takes(env, kwargs)
+        return cls(env, kwargs, tuple(map(find_wrapper, wrappers)), limit)
+
+    @property
+    def name(self) -> str:
+        return self.source if isinstance(self.source, str) else name_of(self.source)
+
+    def __call__(self, render_mode: str | None = None) -> gym.Env:
+        env = require_env(self._bare(render_mode), self.name)
+        for wrapper in self.wrappers:
+            env = require_env(wrapper(env), "A wrapper")
+        return env
+
+    def _bare(self, render_mode: str | None) -> Any:
+        source, rendering = self.source, {"render_mode": render_mode} if render_mode else {}
+        if isinstance(source, str):
+            return make_gymnasium(source, self.kwargs, max_episode_steps=self.limit, **rendering)
+        if not isinstance(source, gym.Env) and callable(source):
+            return source(**self.kwargs | (rendering if "render_mode" in inspect.signature(source).parameters else {}))
+        twin = copy.deepcopy(require_env(source, "The environment"))
+        if render_mode in twin.metadata.get("render_modes", ()):
+            twin.unwrapped.render_mode = render_mode
+        return twin
+
+
+def name_of(source: Any) -> str:
+    return getattr(source, "__name__", type(getattr(source, "unwrapped", source)).__name__).strip("<>")
+
+
+def require_env(made: Any, maker: str) -> gym.Env:
+    if isinstance(made, gym.Env):
+        return made
+    if isinstance(made, gym.vector.VectorEnv) or hasattr(made, "num_envs"):
+        raise UserError(f"{maker} gives a vector environment. Hand over a single one: qcade makes the copies.")
+    if any(kind.__module__.partition(".")[0] == "gym" for kind in type(made).__mro__):
+        raise UserError(f"{maker} is written for the old gym package. Change its import to: import gymnasium as gym")
+    raise UserError(f"{maker} must give a gymnasium.Env, not a {type(made).__name__}. Subclass gymnasium.Env.")
+
+
+def _require_takes(source: Any, kwargs: dict[str, Any]) -> None:
+    if isinstance(source, gym.Env):
+        raise UserError("An environment object takes no --env-kwargs. Hand over its class.")
+    try:
+        inspect.signature(source).bind_partial(**kwargs)
+    except TypeError as error:
+        takes = ", ".join(inspect.signature(source).parameters) or "none"
+        raise UserError(
+            f"{name_of(source)} does not take --env-kwargs like these: {error}. It takes: {takes}."
+        ) from None

@@ -1,0 +1,70 @@
+"""Gymnasium's ids, in any letter case, with or without a version."""
+
+import importlib
+import importlib.util
+import pkgutil
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import parse_env_id
+
+import tabular
+from dqn.envs import atari
+from qcade.envs.imports import import_users_module
+from qcade_core.errors import UserError, did_you_mean, missing_extra
+from qcade_core.redaction import redacted_pairs
+
+# Ids that work without naming their package: how they begin, the package, and any call that registers them.
+KNOWN_PACKAGES = {
+    "minigrid-": ("minigrid", ""),
+    "babyai-": ("minigrid", ""),
+    "minatar/": ("minatar", "minatar.gym:register_envs"),
+}
+
+
+def make_gymnasium(name: str, kwargs: dict[str, Any], **make_args: Any) -> gym.Env:
+    module, _, env_id = name.rpartition(":")
+    if module:
+        import_users_module(module)
+    try:
+        return gym.make(registered_id(env_id), **kwargs | {k: v for k, v in make_args.items() if v is not None})
+    except gym.error.DependencyNotInstalled as error:
+        raise (missing_extra("box2d", name) if "Box2D" in str(error) else UserError(str(error))) from None
+    except ImportError as error:
+        raise UserError(f"{name} needs a package that is not installed: {error}.") from None
+    except (TypeError, ValueError, KeyError, AssertionError) as error:
+        if not kwargs:
+            raise
+        reason = str(error).partition(" was raised from")[0]
+        raise UserError(f"{name} does not take --env-kwargs {' '.join(redacted_pairs(kwargs))}: {reason}.") from None
+
+
+def gymnasium_ids() -> list[str]:
+    return [name for name, spec in gym.registry.items() if not str(spec.entry_point).startswith("ale_py")]
+
+
+def find_id(name: str) -> str | None:
+    """Letter case is free, and a name without a version means the newest."""
+    if name in gym.registry:
+        return name
+    wanted = name.strip().lower()
+    for prefix, (package, register) in KNOWN_PACKAGES.items():
+        if wanted.startswith(prefix) and not any(known.lower().startswith(prefix) for known in gym.registry):
+            if not importlib.util.find_spec(package):
+                raise UserError(f"{name} needs a package that is not installed. Run: pip install {package}")
+            importlib.import_module(package)
+            if register:
+                pkgutil.resolve_name(register)()
+    newest_first = sorted(gymnasium_ids(), key=lambda known: parse_env_id(known)[2] or 0, reverse=True)
+    return next((known for known in newest_first if wanted in (known.lower(), known.lower().rpartition("-v")[0])), None)
+
+
+def registered_id(name: str) -> str:
+    if found := find_id(name):
+        return found
+    games = atari.titles()
+    spellings = [f"ALE/{game}-v5" for game in games] if name.upper().startswith("ALE/") else games
+    hint = did_you_mean(name, [*gymnasium_ids(), *spellings, *tabular.BUILT_IN]) or " See: qcade list games."
+    raise UserError(
+        f"Unknown environment {name!r}.{hint} For one of your own, name its module: MODULE:ID or FILE.py:CLASS"
+    )

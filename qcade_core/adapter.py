@@ -1,0 +1,79 @@
+"""A user's environment as learners want it, with each slip in what it returns named."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from qcade_core.action_masks import mask_in, mask_method
+from qcade_core.errors import RunError
+from qcade_core.running_statistics import RunningStatistics
+from qcade_core.spaces import Misfit, Spaces
+
+
+class EnvironmentFault(RunError):
+    """The environment broke Gymnasium's contract. Found before a run begins, it is a UserError."""
+
+
+class Adapter(gym.Wrapper):
+    """Observations are `spaces.encode`d, actions are single numbers, and any mask is a flat `info["action_mask"]`."""
+
+    def __init__(self, env: gym.Env, spaces: Spaces, statistics: RunningStatistics | None = None) -> None:
+        super().__init__(env)
+        self._spaces, self._statistics = spaces, statistics
+        self.action_space = gym.spaces.Discrete(spaces.actions, start=spaces.first_action)
+        self.is_training = False  # only then do wrappers' running statistics move
+        self._ask_for_mask: Callable[[], np.ndarray | None] | None = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        if self._statistics:
+            self._statistics.set_updating(self.env, self.is_training)
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._ask_for_mask = self._ask_for_mask or mask_method(self._spaces, self.env)
+        return self._observe(observation, info, "reset", terminated=False, done=False)
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        taken = self._spaces.action(action) if self._spaces.action_sizes else action
+        observation, reward, terminated, truncated, info = self.env.step(taken)
+        terminated, truncated = bool(terminated), bool(truncated)
+        observation, info = self._observe(observation, info, "step", terminated, terminated or truncated)
+        unit = self._statistics.reward_unit if self._statistics else 1
+        return observation, unit * _finite_number(reward), terminated, truncated, info
+
+    def _observe(
+        self, observation: Any, info: Any, method: str, terminated: bool, done: bool
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        self.raw_observation, self.raw_info = observation, info
+        try:
+            self._observation = self._spaces.encode(observation)
+            mask = self._mask(observation, info)
+        except Misfit as misfit:
+            if not terminated:  # nothing is learned from a final state, so the one before stands in
+                raise EnvironmentFault(f"{misfit} Mend the environment's {method}(), or its spaces.") from None
+            mask = None
+        info = dict(info or {})
+        if mask is None:
+            info.pop("action_mask", None)
+        elif done or mask.any():
+            info["action_mask"] = mask
+        else:
+            raise EnvironmentFault(f"After {method}(), the action mask allows nothing. End the episode there.")
+        return self._observation, info
+
+    def _mask(self, observation: Any, info: Any) -> np.ndarray | None:
+        mask = mask_in(self._spaces, info) if info else None
+        if mask is None and self._spaces.parts:
+            mask = mask_in(self._spaces, self._spaces.newest_frame(observation))
+        return self._ask_for_mask() if mask is None and self._ask_for_mask else mask
+
+
+def _finite_number(reward: Any) -> float:
+    try:
+        number = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise EnvironmentFault(f"step() returned the reward {reward!r:.60}. Return one number.") from None
+    if not math.isfinite(number):
+        raise EnvironmentFault(f"step() returned a reward of {number}. A reward must not be NaN or infinite.")
+    return number

@@ -1,0 +1,285 @@
+"""Observation and action spaces as plain values, and the way between Gymnasium's values and a learner's arrays.
+
+A learner sees each observation as one array, and each action as one number.
+"""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from qcade_core.errors import UserError
+
+MOST_ACTIONS = 2**15  # of a network, and of a MultiDiscrete or MultiBinary space, whose combinations each count
+SMALLEST_IMAGE = 5
+
+Path = tuple[str | int, ...]
+
+
+class Misfit(UserError):
+    """A value that its space cannot hold."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Spaces:
+    kind: Literal["discrete", "vector", "image", "mixed"]
+    shape: tuple[int, ...]  # of one observation as an array: () for Discrete, (3,) for Blackjack
+    dtype: str
+    actions: int = 0
+    first_action: int = 0
+    sizes: tuple[int, ...] = ()  # discrete: how many values each number takes,
+    starts: tuple[int, ...] = ()  # and the lowest of them
+    channels_last: bool = False  # image
+    frames: int = 1  # stacked along the first axis
+
+    # Of a Dict or Tuple: its parts, which lie end to end in each frame, and those that cannot be learned from
+    parts: tuple["Spaces", ...] = ()
+    left_out: tuple[str, ...] = ()
+    path: Path = ()  # a part's keys in the whole
+
+    # Of a MultiDiscrete or MultiBinary action, whose combinations are numbered row-major
+    action_shape: tuple[int, ...] = ()
+    action_sizes: tuple[int, ...] = ()
+    action_starts: tuple[int, ...] = ()
+    action_dtype: str = "int64"
+
+    @classmethod
+    def of(cls, env: gym.Env, layout: str = "auto") -> "Spaces":
+        return cls.from_gym(env.observation_space, env.action_space, layout)
+
+    @classmethod
+    def from_gym(cls, observations: gym.Space, actions: gym.Space, layout: str = "auto") -> "Spaces":
+        """`layout` is a value of --image-layout."""
+        return dataclasses.replace(_describe(observations, layout), **_describe_actions(actions))
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        plain: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+        if plain["kind"] == "image" and "channels_last" not in plain:  # as releases before 0.3 read it
+            shape = plain["shape"]
+            plain["channels_last"] = len(shape) == 2 or shape[2] < shape[0] or shape[0] == shape[1]
+        plain["parts"] = tuple(map(cls.from_dict, plain.get("parts", ())))
+        return cls(**plain)
+
+    def stacked(self, frames: int) -> Self:
+        if frames == 1:
+            return self
+        channels_last = self.channels_last and len(self.shape) > 2  # grey frames become the channels
+        shape, sizes, starts = (frames, *self.shape), self.sizes * frames, self.starts * frames
+        return dataclasses.replace(
+            self, shape=shape, sizes=sizes, starts=starts, frames=frames, channels_last=channels_last
+        )
+
+    def fits(self, other: "Spaces") -> bool:
+        """Whether a policy for `other` can play here, however either reads its numbers."""
+
+        def essence(of: Spaces) -> tuple[Any, ...]:
+            parts = [(part.path, essence(part)) for part in of.parts]
+            return of.shape, of.sizes, of.starts, of.actions, of.first_action, of.action_sizes, parts
+
+        return essence(self) == essence(other)
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path))
+
+    @property
+    def images(self) -> list["Spaces"]:
+        return [part for part in self.parts or (self,) if part.kind == "image"]
+
+    @property
+    def states(self) -> int:
+        return math.prod(self.sizes)
+
+    def state_index(self, observations: Any) -> Any:
+        """Numbers discrete observations from 0, row-major: one observation, or an array of them."""
+        array = np.asarray(observations)
+        numbers = array.reshape(*array.shape[: array.ndim - len(self.shape)], len(self.sizes)) - self.starts
+        return np.ravel_multi_index(tuple(np.moveaxis(numbers, -1, 0)), self.sizes)
+
+    def encode(self, observation: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """A new array [*batch, *shape] from what the environment gives. Raises Misfit."""
+        if not self.parts:
+            return self._as_array(observation, batch + self.shape)
+        leading = batch + self.shape[:-1]
+        return self.join([part.encode(part._within(observation), leading) for part in self.parts], batch)
+
+    def join(self, parts: list[np.ndarray], batch: tuple[int, ...] = ()) -> np.ndarray:
+        """One array [*batch, *shape] from an array for each part."""
+        pieces = [part.reshape(*batch, *self.shape[:-1], -1) for part in parts]
+        if self.dtype == "uint8":  # images stay bytes, and the other parts ride along as theirs
+            return np.concatenate([piece.view(np.uint8) for piece in pieces], -1)
+        return np.concatenate(pieces, -1, dtype=self.dtype)
+
+    def newest_frame(self, observation: Any) -> Any:
+        """Of a Dict observation that may be stacked: its arrays at the top level."""
+        if self.frames == 1 or not isinstance(observation, dict):
+            return observation
+        return {key: part[-1] for key, part in observation.items() if isinstance(part, np.ndarray)}
+
+    def action(self, index: int) -> Any:
+        """What `env.step` takes for an action counted from 0."""
+        if not self.action_sizes:
+            return index + self.first_action
+        choices = np.add(np.unravel_index(index, self.action_sizes), self.action_starts)
+        return choices.astype(self.action_dtype).reshape(self.action_shape)
+
+    def action_index(self, action: Any, batch: tuple[int, ...] = ()) -> Any:
+        """The reverse of `action`, for one or for a batch. Raises Misfit."""
+        sizes, starts = self.action_sizes or (self.actions,), self.action_starts or (self.first_action,)
+        try:
+            choices = np.reshape(action, (*batch, len(sizes))) - starts
+            if (choices % 1 == 0).all():
+                return np.ravel_multi_index(tuple(np.moveaxis(choices.astype(int), -1, 0)), sizes)
+        except (ValueError, TypeError):
+            pass
+        raise Misfit(f"The action {_brief(action)} is outside the action_space, which has {_ranges(starts, sizes)}.")
+
+    def _within(self, whole: Any) -> Any:
+        try:
+            return functools.reduce(operator.getitem, self.path, whole)
+        except (LookupError, TypeError):
+            raise Misfit(f"The observation has no part {self.name!r}, which the observation_space names.") from None
+
+    def _as_array(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+        raw = np.asarray(value) if not isinstance(value, tuple) else self._from_tuple(value, shape)
+        if raw.dtype.kind not in "biuf":
+            raise self._misfit(f"is {_brief(value)}, where the observation_space has numbers")
+        if raw.shape != shape:
+            if raw.squeeze().shape != tuple(side for side in shape if side != 1):
+                raise self._misfit(f"has shape {raw.shape}, where the observation_space has {shape}")
+            raw = raw.reshape(shape)
+        if raw.dtype.kind == "f" and not np.isfinite(raw).all():
+            raise self._misfit("holds NaN or infinity, where it must be finite")
+        array = raw.astype(self.dtype, order="C")
+        if raw.dtype != array.dtype and array.dtype.kind != "f" and (array != raw).any():
+            raise self._misfit(f"holds {raw[array != raw][0]}, which the observation_space's {self.dtype} cannot")
+        if self.sizes:
+            numbers = array.reshape(-1, len(self.sizes)) - self.starts
+            if (outside := ((numbers < 0) | (numbers >= self.sizes)).any(1)).any():
+                found = (numbers[outside][0] + self.starts).squeeze()
+                raise self._misfit(
+                    f"is {found}, outside the observation_space of whole numbers, {_ranges(self.starts, self.sizes)}"
+                )
+        return array
+
+    def _from_tuple(self, value: tuple[Any, ...], shape: tuple[int, ...]) -> np.ndarray:
+        """Gymnasium batches and stacks a Tuple of Discretes part by part."""
+        try:
+            by_part = self.kind == "discrete" and isinstance(value[0], np.ndarray) and len(value) == shape[-1]
+            return np.stack(value, -1) if by_part else np.asarray(value)
+        except (ValueError, LookupError):
+            raise self._misfit(f"is {_brief(value)}, where the observation_space has shape {shape}") from None
+
+    def _misfit(self, fault: str) -> Misfit:
+        return Misfit(f"The observation{f' part {self.name!r}' if self.path else ''} {fault}.")
+
+
+def _describe(space: gym.Space, layout: str) -> Spaces:
+    if isinstance(space, spaces.Tuple) and len(space) and all(isinstance(part, spaces.Discrete) for part in space):
+        space = spaces.MultiDiscrete([part.n for part in space], start=[part.start for part in space])
+    leaves = {path: _describe_array(leaf, layout) for path, leaf in _leaves(space)}
+    parts = tuple(dataclasses.replace(part, path=path) for path, part in leaves.items() if part)
+    if not parts:
+        raise UserError(
+            f"The observation_space, a {type(space).__name__}, has no numbers of a fixed shape to learn from. "
+            "Give it a Box, Discrete, MultiDiscrete or MultiBinary part."
+        )
+    if not parts[0].path:
+        return parts[0]
+    left_out = tuple(".".join(map(str, path)) for path, part in leaves.items() if not part)
+    if all(part.kind == "discrete" for part in parts):
+        sizes, starts = sum((part.sizes for part in parts), ()), sum((part.starts for part in parts), ())
+        return Spaces("discrete", (len(sizes),), "int64", sizes=sizes, starts=starts, parts=parts, left_out=left_out)
+    dtype = "uint8" if any(part.dtype == "uint8" for part in parts) else "float32"
+    return Spaces("mixed", (sum(width(part, dtype) for part in parts),), dtype, parts=parts, left_out=left_out)
+
+
+def width(part: Spaces, whole_dtype: str) -> int:
+    """How many of the whole's numbers a part takes in each frame."""
+    return math.prod(part.shape) * (np.dtype(part.dtype).itemsize if whole_dtype == "uint8" else 1)
+
+
+def _leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, gym.Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def _describe_array(space: gym.Space, layout: str) -> Spaces | None:
+    if isinstance(space, spaces.Discrete):
+        return Spaces("discrete", (), "int64", sizes=(int(space.n),), starts=(int(space.start),))
+    if isinstance(space, spaces.MultiDiscrete):
+        sizes, starts = tuple(space.nvec.ravel().tolist()), tuple(space.start.ravel().tolist())
+        return Spaces("discrete", space.shape, "int64", sizes=sizes, starts=starts)
+    if not isinstance(space, spaces.Box | spaces.MultiBinary) or 0 in space.shape:
+        return None
+    shape, is_bytes = tuple(map(int, space.shape)), space.dtype == np.uint8
+    if layout == "auto":
+        layout = _guess_layout(shape, is_bytes)
+    if layout == "flat" or len(shape) not in (2, 3, 4):
+        return Spaces("vector", shape, "float32")
+    channels_last = layout == "channels-last" or len(shape) == 2
+    return Spaces("image", shape, "uint8" if is_bytes else "float32", channels_last=channels_last)
+
+
+def _guess_layout(shape: tuple[int, ...], is_bytes: bool) -> str:
+    """Two equal sides are a square's; else the channels are the fewer. A fourth axis is a stack."""
+    if len(shape) == 2 and is_bytes:
+        shape = (*shape, 1)
+    if len(shape) not in (3, 4) or sorted(shape[-3:])[1] < SMALLEST_IMAGE:
+        return "flat"
+    first, middle, last = shape[-3:]
+    return "channels-last" if first == middle or (middle != last and last < first) else "channels-first"
+
+
+def _describe_actions(space: gym.Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Discrete):
+        return {"actions": int(space.n), "first_action": int(space.start)}
+    dtype = str(space.dtype or "int64")
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.MultiDiscrete(np.full(space.shape, 2))
+    elif isinstance(space, spaces.Tuple) and all(isinstance(part, spaces.Discrete) for part in space):
+        space = spaces.MultiDiscrete([part.n for part in space], start=[part.start for part in space])
+    elif isinstance(space, spaces.Box) and space.dtype.kind in "iu":
+        space = spaces.MultiDiscrete(space.high.astype(float) - space.low + 1, start=space.low)
+    if isinstance(space, spaces.Box):
+        cure = '--wrapper "gymnasium.wrappers:DiscretizeAction(bins=5)"'
+        raise UserError(
+            "This environment has a continuous action space, and qcade chooses among discrete actions. "
+            + (f"Add {cure}" if space.is_bounded() else f"Give the space finite bounds, and add {cure}")
+        )
+    if not isinstance(space, spaces.MultiDiscrete):
+        raise UserError(
+            f"{type(space).__name__} actions are not supported. Use Discrete, MultiDiscrete or MultiBinary."
+        )
+    sizes = tuple(space.nvec.ravel().tolist())
+    if (count := math.prod(sizes)) > MOST_ACTIONS:
+        raise UserError(
+            f"The action space has over {MOST_ACTIONS:,} combinations, and each needs a value of its own. "
+            "Offer fewer choices, or let the agent make one of them at each step."
+        )
+    starts = tuple(space.start.ravel().tolist())
+    return {
+        "actions": count,
+        "action_shape": space.shape,
+        "action_sizes": sizes,
+        "action_starts": starts,
+        "action_dtype": dtype,
+    }
+
+
+def _ranges(starts: tuple[int, ...], sizes: tuple[int, ...]) -> str:
+    return ", ".join(f"{start} to {start + size - 1}" for start, size in zip(starts[:8], sizes[:8], strict=True))
+
+
+def _brief(value: Any) -> str:
+    return " ".join(repr(value).split())[:60]
