@@ -1,4 +1,4 @@
-"""Q-learning from a 3×3 grid to Atari pixels: `train`, `load`, `evaluate` and `export`."""
+"""Q-learning from a 3×3 grid to Atari pixels: `train`, `load`, `evaluate`, `watch` and `export`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,19 +7,21 @@ from qcade.packages import claim_names
 from qcade_core.errors import RunError, UserError
 
 if TYPE_CHECKING:
+    from qcade.arcade.watching import watch
     from qcade.onnx.exporting import export
     from qcade.runs.loading import load
     from qcade.runs.scoring import evaluate
     from qcade.runs.training import train
 
 __version__ = "0.3.0"
-__all__ = ["RunError", "UserError", "evaluate", "export", "load", "train"]
+__all__ = ["RunError", "UserError", "evaluate", "export", "load", "train", "watch"]
 
 _HOMES = {
     "evaluate": "qcade.runs.scoring",
     "export": "qcade.onnx.exporting",
     "load": "qcade.runs.loading",
     "train": "qcade.runs.training",
+    "watch": "qcade.arcade.watching",
 }
 
 claim_names()
@@ -29,4 +31,8 @@ def __getattr__(name: str) -> Any:
     """Imported on first use, so that each command loads only what it needs."""
     if name not in _HOMES:
         raise AttributeError(f"module 'qcade' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    from qcade.keywords import naming_keywords
+
+    function = globals()[name] = naming_keywords(getattr(importlib.import_module(_HOMES[name]), name))
+    function.__module__ = __name__  # where pickle looks for it
+    return function

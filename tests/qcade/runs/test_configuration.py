@@ -28,7 +28,7 @@ def test_a_stored_config_takes_nothing_from_a_preset(file, monkeypatch, tmp_path
 
 
 def test_another_preset_cannot_pass_for_having_changed_a_stored_config():
-    with pytest.raises(qcade.UserError, match="--preset has no effect"):
+    with pytest.raises(qcade.UserError, match="preset has no effect"):
         plan_run(None, {"preset": "rainbow"}, STORED[0])
 
 
