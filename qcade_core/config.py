@@ -47,9 +47,15 @@ class TaskSettings(Settings):
 class LimitSettings(Settings):
     """When to stop"""
 
-    steps: int | None = setting(None, "stop after so many agent steps", 1, MOST_STEPS, resumable=True)
+    steps: int | None = setting(
+        None, "stop after so many agent steps", 1, MOST_STEPS, resumable=True, replaces="stop_at_score"
+    )
     minutes: float | None = setting(
-        None, "stop after so many minutes; alone, it lifts the preset's steps", 1e-4, resumable=True, replaces="steps"
+        None,
+        "stop after so many minutes; alone, it lifts the preset's steps",
+        1e-4,
+        resumable=True,
+        replaces="steps stop_at_score",
     )
     stop_at_score: float | None = setting(None, "stop once an evaluation scores this", resumable=True)
 
@@ -59,7 +65,12 @@ class EvaluationSettings(Settings):
     """Evaluation, logs and checkpoints"""
 
     eval_episodes: int = setting(
-        30, "episodes in the final evaluation; 0: no evaluation", 0, 1e6, resumable=True, replaces="eval_share"
+        30,
+        "episodes in the final evaluation; 0: no evaluation",
+        0,
+        1e6,
+        resumable=True,
+        replaces="eval_share stop_at_score",
     )
     eval_share: float = setting(
         0.0,

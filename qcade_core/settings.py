@@ -42,12 +42,12 @@ def setting(
     *,
     resumable: bool = False,
     when: When | list[When] | None = None,
-    replaces: str | None = None,
+    replaces: str = "",
 ) -> Any:
     """A field within [low, high].
 
     `resumable`: it may change on resume. `when`: as a flag, it is refused unless all these hold.
-    `replaces`: once the user turns it on, the preset's value of that other setting is dropped.
+    `replaces`: the settings, with spaces between, whose values in a preset are dropped once the user sets this one.
     """
     conditions = [when] if isinstance(when, When) else when or []
     metadata = {
@@ -56,7 +56,7 @@ def setting(
         "high": high,
         "resumable": resumable,
         "when": conditions,
-        "replaces": replaces,
+        "replaces": replaces.split(),
     }
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)

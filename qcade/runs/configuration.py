@@ -93,9 +93,10 @@ def plan_run(
 def replaced_settings(config: type[RunConfig], user_values: dict[str, Any]) -> set[str]:
     """The preset's settings that would cut the user's short, put them off or contradict them."""
     return {
-        field.metadata["replaces"]
+        replaced
         for name, field in config.fields().items()
-        if field.metadata["replaces"] and name in user_values and config.parse(name, user_values[name])
+        if name in user_values and config.parse(name, user_values[name]) is not False
+        for replaced in field.metadata["replaces"]
     }
 
 

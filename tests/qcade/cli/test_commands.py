@@ -158,11 +158,11 @@ def test_a_run_that_cannot_learn_says_so_first(cli):
     assert status == 0 and out.index("will not learn") < out.index("Trained for")
 
 
-def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(cli):
+def test_a_nan_reward_is_named_and_the_steps_before_it_are_saved(cli):
     settings = flags(num_envs=1, warmup_steps=100, eval_every=500, eval_episodes=1, env_kwargs="nan_after=1200")
     status, _, err = cli("train", "--env", "toys:Counter-v0", "--out", "run", *settings)
-    assert status == 1 and "NaN" in err
-    assert last("run").metadata["step"] == 1000
+    assert status == 1 and "a reward of nan" in err
+    assert last("run").metadata["step"] == 1200
     assert np.isfinite(qcade.load("run", "last").q_values([0])).all()
 
 
@@ -247,3 +247,10 @@ def test_dqn_takes_tuple_observations(tmp_path):
     policy = qcade.load(qcade.train("Blackjack-v1", algo="dqn", steps=6000, eval_episodes=0, out=tmp_path))
     assert (policy.act((20, 6, 0)), policy.act((11, 10, 0))) == (0, 1)
     assert isinstance(policy.make_env().observation_space, gym.spaces.Tuple)
+
+
+def test_a_diverged_loss_stops_the_run_and_saves_no_nan(cli):
+    settings = flags(warmup_steps=100, eval_every=96, eval_episodes=1, lr=1e12, steps=2000)
+    status, _, err = cli("train", "--env", "CartPole-v1", "--out", "run", *settings, "--no-layer-norm")
+    assert status == 1 and "lower --lr" in err
+    assert all(np.isfinite(array).all() for array in last("run").policy.values())

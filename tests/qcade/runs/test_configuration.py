@@ -1,5 +1,7 @@
 """What a run's settings and environment mean, today and for ever."""
 
+import json
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -24,7 +26,8 @@ def test_a_stored_config_takes_nothing_from_a_preset(file, monkeypatch, tmp_path
         defaults["frame_stack"] = None
     if tabular.is_model_file(stored["env"]):
         stored["env_kwargs"], defaults["max_episode_steps"] = {"format_1": True}, 100
-    assert config.to_dict() == {name: value for name, value in (defaults | stored).items() if value is not None}
+    expected = {name: value for name, value in (defaults | stored).items() if value is not None}
+    assert config.to_dict() == json.loads(json.dumps(expected))
 
 
 def test_another_preset_cannot_pass_for_having_changed_a_stored_config():
