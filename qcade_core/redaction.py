@@ -4,6 +4,7 @@ A secret need not be named like one, so text is hidden unless it is plainly harm
 behind: a short password can be guessed from one.
 """
 
+import ast
 import os
 import re
 from collections.abc import Mapping
@@ -34,6 +35,11 @@ def redacted_pairs(arguments: Mapping[str, Any]) -> list[str]:
     return [f"{name}={value}" for name, value in redact(arguments).items()]
 
 
+def redact_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings, without what its arguments and its paths might give away."""
+    return {name: _redact_setting(name, value) for name, value in settings.items()}
+
+
 def redact_location(text: str) -> str:
     """A setting that may name a file, without the folders above it; or an address, which is hidden whole."""
     if "://" in text:
@@ -47,6 +53,29 @@ def without_home(path: Path) -> str:
     if not whole.is_relative_to(home) or home.name not in path.parts:
         return str(path)
     return os.path.relpath(whole) if Path.cwd().is_relative_to(home) else str("~" / whole.relative_to(home))
+
+
+def _redact_setting(name: str, value: Any) -> Any:
+    if name == "env_kwargs":
+        return redact(value)
+    if name == "wrapper":
+        return list(map(_redact_call, value))
+    return redact_location(value) if isinstance(value, str) and name != "label" else value
+
+
+def _redact_call(text: str) -> str:
+    """`MODULE:NAME`, or `MODULE:NAME(4, size=5)`."""
+    if not (match := re.fullmatch(r"(.*?:[\w.]+)\s*(\(.*\))?", text.strip(), re.DOTALL)):
+        return HIDDEN
+    name = redact_location(match[1])
+    try:
+        call: Any = ast.parse(f"f{match[2] or '()'}", mode="eval").body
+        # An argument without a name has only the wrapper's to go by.
+        words = [str(_redact(name, ast.literal_eval(argument))) for argument in call.args]
+        words += redacted_pairs({keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords})
+    except (SyntaxError, ValueError, TypeError, AttributeError):
+        words = [HIDDEN]
+    return f"{name}({', '.join(words)})" if words else name
 
 
 def _redact(name: str, value: Any) -> Any:

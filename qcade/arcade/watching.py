@@ -98,7 +98,7 @@ def _show(window: Window, policy: TrainedPolicy, episode: Episode, panel: Action
 def _panel(policy: TrainedPolicy, names: list[str]) -> ActionPanel | None:
     if isinstance(policy.learned, QPolicy):
         return QPanel(policy.learned, names)
-    return ProbabilityPanel(policy.probabilities, names) if hasattr(policy, "probabilities") else None
+    return ProbabilityPanel(policy.probability_batch, names) if hasattr(policy, "probability_batch") else None
 
 
 def _newest_policy(

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from qcade.report.records import Record
-from qcade_core.redaction import HIDDEN, redact, redact_location
+from qcade_core.redaction import HIDDEN, redact_settings
 
 MOST_IN_LABEL = 4
 
@@ -38,8 +38,7 @@ def identity(traits: Traits) -> frozenset[tuple[str, str]]:
 
 
 def shareable_settings(record: Record) -> dict[str, Any]:
-    settings = {name: _without_locations(value) for name, value in record.settings.items() if value is not None}
-    return settings | {"label": record.settings["label"], "env_kwargs": redact(record.settings["env_kwargs"])}
+    return redact_settings({name: value for name, value in record.settings.items() if value is not None})
 
 
 def shareable_texts(family: list[Traits]) -> list[dict[str, str]]:
@@ -102,9 +101,3 @@ def _trait(value: Any, shown: Any) -> Trait:
 def _is_fingerprint(name: str) -> bool:
     """One is never shown: it may be the digest of a short secret."""
     return name.endswith(".code")
-
-
-def _without_locations(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return list(map(_without_locations, value))
-    return redact_location(value) if isinstance(value, str) else value

@@ -3,7 +3,6 @@
 import abc
 import collections
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -30,7 +29,8 @@ class ActionPanel(abc.ABC):
 
     def beside(self, screen: Image.Image, episode: Episode) -> Image.Image:
         if not episode.done:  # the final state keeps the last decision in view
-            self._observe(episode.observation, episode.info.get("action_mask"))
+            legal = np.array(episode.info.get("action_mask", np.ones(len(self._names))), bool)
+            self._observe(np.asarray(episode.observation)[None], legal)
         panel = blank_panel(screen)
         write(panel, MARGIN, 18, f"score {episode.score:,.6g}", INK)
         write(panel, RIGHT, 18, f"step {episode.length:,}", FAINT, right=True)
@@ -38,7 +38,8 @@ class ActionPanel(abc.ABC):
         return side_by_side(screen, panel)
 
     @abc.abstractmethod
-    def _observe(self, observation: Any, action_mask: np.ndarray | None) -> None: ...
+    def _observe(self, batch: np.ndarray, action_mask: np.ndarray) -> None:
+        """Sets the numbers and the bars, from a batch of one observation."""
 
     @abc.abstractmethod
     def _draw(self, panel: Image.Image, bottom: int) -> None: ...
@@ -61,13 +62,13 @@ class ActionPanel(abc.ABC):
 
 
 class ProbabilityPanel(ActionPanel):
-    def __init__(self, probabilities: Callable[[Any, np.ndarray | None], np.ndarray], names: list[str]) -> None:
+    def __init__(self, probabilities: Callable[[np.ndarray, np.ndarray], np.ndarray], names: list[str]) -> None:
         super().__init__(names)
         self._probabilities = probabilities
 
-    def _observe(self, observation: Any, action_mask: np.ndarray | None) -> None:
-        self._lengths = self._probabilities(observation, action_mask)
-        self._numbers = np.where(1 if action_mask is None else action_mask, self._lengths, -np.inf)
+    def _observe(self, batch: np.ndarray, action_mask: np.ndarray) -> None:
+        self._lengths = self._probabilities(batch, action_mask[None])[0]
+        self._numbers = np.where(action_mask, self._lengths, -np.inf)
 
     def _draw(self, panel: Image.Image, bottom: int) -> None:
         end = self._draw_bars(panel, bottom - CHART_TITLE_HEIGHT)
@@ -85,10 +86,8 @@ class QPanel(ActionPanel):
         self._values: collections.deque[float] = collections.deque(maxlen=HISTORY)
         self._spreads: collections.deque[float] = collections.deque(maxlen=HISTORY)
 
-    def _observe(self, observation: Any, action_mask: np.ndarray | None) -> None:
-        q = np.where(
-            1 if action_mask is None else action_mask, self._policy.q_batch(np.asarray(observation)[None])[0], -np.inf
-        )
+    def _observe(self, batch: np.ndarray, action_mask: np.ndarray) -> None:
+        q = np.where(action_mask, self._policy.q_batch(batch)[0], -np.inf)
         if len(legal := q[np.isfinite(q)]):
             self._values.append(float(legal.max()))
             self._spreads.append(float(np.ptp(legal)))

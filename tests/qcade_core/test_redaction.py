@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from qcade_core.redaction import HIDDEN, redact, redact_location, redacted_pairs, without_home
+from qcade_core.redaction import HIDDEN, redact, redact_location, redact_settings, redacted_pairs, without_home
 
 
 @pytest.mark.parametrize(
@@ -59,6 +59,20 @@ def test_locations_lose_their_folders():
         assert redact_location(text) == "shop.py:Shop"
     assert redact_location("ALE/Pong-v5") == "ALE/Pong-v5"
     assert redact_location("s3://ann:swordfish@bucket") == HIDDEN
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("gymnasium.wrappers:ClipReward(-1, max_reward=1)", "gymnasium.wrappers:ClipReward(-1, max_reward=1)"),
+        ("/home/ann (old)/mine.py:Feed", "mine.py:Feed"),
+        ("C:\\Users\\ann\\mine.py:Feed('https://a:b@c', pin=1234)", f"mine.py:Feed({HIDDEN}, pin={HIDDEN})"),
+        ("mine:Login('swordfish')", f"mine:Login({HIDDEN})"),
+        ("mine:Feed(abc123)", f"mine:Feed({HIDDEN})"),
+    ],
+)
+def test_a_wrappers_arguments_are_redacted_too(typed, shown):
+    assert redact_settings({"wrapper": [typed], "label": "/a/b"}) == {"wrapper": [shown], "label": "/a/b"}
 
 
 def test_a_path_under_home_still_leads_there(tmp_path, monkeypatch):

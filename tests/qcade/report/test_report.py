@@ -164,8 +164,9 @@ def test_secrets_set_runs_apart_and_reach_no_output(cli, tmp_path, monkeypatch):
     for seed, token in enumerate(["abc123", "xyz789", "abc123"]):
         arguments = {"size": 5, "token": token, "db": {"at": "postgres://ann:swordfish@db"}, "file": "/home/annabel/a"}
         protocol = ", ".join(f"{name}={value}" for name, value in arguments.items()) + ", episodes of at most 9 steps"
+        wrapper = "/home/annabel/shop.py:Feed(key='swordfish')"
         summary = {"protocol": protocol, "env": "/home/annabel/shop.py:Shop"}  # as format 1 has them
-        write_run(f"annabel/{seed}", summary["env"], 1, seed, "mlp", summary, env_kwargs=arguments)
+        write_run(f"annabel/{seed}", summary["env"], 1, seed, "mlp", summary, env_kwargs=arguments, wrapper=[wrapper])
     printed, as_json = (cli("report", tmp_path / "annabel", *flags)[1] for flags in ([], ["--json"]))
     page = Page("report.html")
     charts = b"".join(base64.b64decode(link.partition(",")[2]) for link in page.links).decode()

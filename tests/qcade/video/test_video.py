@@ -132,7 +132,7 @@ def test_a_policy_without_q_values_is_filmed_but_has_no_panel(tmp_path):
 
 def test_a_probability_is_its_share_of_a_whole_bar():
     task = player(Lamp)[1]
-    panel = ProbabilityPanel(lambda observation, mask: np.array([0.2, 0.8]), ["a", "b"])
+    panel = ProbabilityPanel(lambda observation, mask: np.array([[0.2, 0.8]]), ["a", "b"])
     picture = np.array(panel.beside(Image.new("RGB", (1, 1)), Episode(task.make(), task.spaces, 0, 0)))
     lit = (picture[:, 1 + BAR_LEFT :][:, :BAR_WIDTH] == ACCENT).all(-1)
     assert lit.sum(1).max() == pytest.approx(0.8 * BAR_WIDTH, abs=2)
