@@ -1,8 +1,9 @@
 """Trains variants of the DQN on a small stochastic MDP, and compares each with its exact answer.
 
-    python benchmarks/exact_q.py [--seed S]
+    python benchmarks/exact_q.py [--seed S] [--recipe-only]
 
-runs enough combinations to cover every pair of settings. The tests run a few of them.
+runs the default Atari recipe, then enough combinations to cover every pair of choices in AXES.
+The tests run a few of them.
 """
 
 import argparse
@@ -18,10 +19,12 @@ import torch
 import tabular
 from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
+from qcade.runs.configuration import plan_run
 from qcade.runs.environments import gymnasium_task
 
 GAMMA, TIME_LIMIT, STATES, ACTIONS = 0.7, 4, 3, 2
 Q_TOLERANCE = 0.05  # of the range of Q*
+HASTE = 80  # the recipe's schedules pass so many times sooner here
 SPREAD_TOLERANCE = 0.15  # of the largest true standard deviation
 
 # Rewards are skewed, so that a loss that seeks the median misses. The best action differs by state.
@@ -90,6 +93,17 @@ class SmallMDP(gym.Env):
         return self.observations[self.state], reward, ends, False, {}
 
 
+class SmallGame(SmallMDP):
+    """Shows its state as Atari would: in a stack of frames, a ball that flies along one of three lanes."""
+
+    def __init__(self, shape):
+        super().__init__()
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
+        self.observations = np.zeros((STATES, *shape), np.uint8)
+        for state, frame in np.ndindex(STATES, shape[0]):
+            self.observations[state, frame, 8 + 15 * state :, 20 + 2 * frame :][:2, :2] = 200
+
+
 def optimum():
     """From the planner, with endings as an absorbing fourth state."""
     P, R = np.zeros((STATES + 1, ACTIONS, STATES + 1)), np.zeros((STATES + 1, ACTIONS))
@@ -123,27 +137,71 @@ def window_shares(n):
     return shares / shares.sum(0)
 
 
+def soft_policy(config, q):
+    """The next state's policy, its entropy bonus, and the bonus that joins the reward; all [S, A]."""
+    if not config.munchausen:
+        return np.eye(ACTIONS)[q.argmax(1)], np.zeros_like(q), np.zeros_like(q)
+    scaled = q / config.munchausen_tau
+    log_policy = scaled - np.logaddexp.reduce(scaled, 1, keepdims=True)
+    entropy_bonus = -config.munchausen_tau * log_policy
+    bonus = config.munchausen_alpha * np.maximum(-entropy_bonus, config.munchausen_floor)
+    return np.exp(log_policy), entropy_bonus, bonus
+
+
 def predicted(config):
     """The mean and standard deviation that these settings should reach.
 
     Without Munchausen and with 1 step, the mean is Q*. Longer windows follow the uniform behaviour policy
     before they bootstrap; Munchausen adds its log-policy bonus, and bootstraps from a soft policy.
     """
+    if config.returns == "qr" and config.kappa:
+        quantiles = huber_quantiles(config)
+        return quantiles.mean(2), quantiles.std(2)
     moments = np.zeros((2, STATES, ACTIONS))
     for _ in range(100):
         q, square = moments
-        policy, entropy_bonus, bonus = np.eye(ACTIONS)[q.argmax(1)], 0, 0
-        if config.munchausen:
-            scaled = q / config.munchausen_tau
-            log_policy = scaled - np.logaddexp.reduce(scaled, 1, keepdims=True)
-            policy, entropy_bonus = np.exp(log_policy), -config.munchausen_tau * log_policy
-            bonus = config.munchausen_alpha * np.maximum(-entropy_bonus, config.munchausen_floor)
+        policy, entropy_bonus, bonus = soft_policy(config, q)
         window = backup((policy * shifted(q, square, entropy_bonus)).sum(2))
         moments = np.zeros_like(moments)
         for share in window_shares(config.n_step):
             moments += share[:, None] * shifted(*window, bonus)
             window = backup(window.mean(2))
     return moments[0], np.sqrt(moments[1] - moments[0] ** 2)
+
+
+def huber_quantiles(config):
+    """[S, A, K]: the fixed point of the quantile Huber loss, which lies between the quantiles and the expectiles."""
+    fractions, shares = (np.arange(config.quantiles) + 0.5) / config.quantiles, window_shares(config.n_step)
+    quantiles = np.zeros((STATES, ACTIONS, config.quantiles))
+
+    def returns(state, action, steps):
+        """[2, M]: the points and probabilities of so many steps' rewards, and then the bootstrap."""
+        parts = []
+        for probability, following, reward, ends in OUTCOMES[state, action]:
+            if ends:
+                later = np.array([[0.0], [1.0]])
+            elif steps == 1:
+                later = bootstraps[:, following].reshape(2, -1)
+            else:
+                later = np.hstack([returns(following, a, steps - 1) for a in range(ACTIONS)]) / [[1], [ACTIONS]]
+            parts.append(later * [[GAMMA], [probability]] + [[reward], [0]])
+        return np.hstack(parts)
+
+    for _ in range(25):
+        policy, entropy_bonus, bonus = soft_policy(config, quantiles.mean(2))
+        bootstraps = np.array(np.broadcast_arrays(quantiles + entropy_bonus[..., None], policy[..., None]))
+        bootstraps[1] /= config.quantiles
+        for pair in OUTCOMES:
+            windows = [returns(*pair, steps) * [[1], [share[pair[0]]]] for steps, share in enumerate(shares, 1)]
+            points, probabilities = np.hstack(windows) + np.array([[bonus[pair]], [0]])
+            low, high = np.full_like(fractions, points.min()), np.full_like(fractions, points.max())
+            for _ in range(20):  # bisects to where the loss's gradient vanishes
+                middle = (low + high) / 2
+                errors = np.clip(points - middle[:, None], -config.kappa, config.kappa)
+                too_low = (abs(fractions[:, None] - (errors < 0)) * errors) @ probabilities > 0
+                low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
+            quantiles[pair] = middle
+    return quantiles
 
 
 def shifted(mean, square, by):
@@ -171,16 +229,30 @@ def small_task(settings):
     return SmallMDP(side), gymnasium_task(lambda: SmallMDP(side), {}, TIME_LIMIT)
 
 
-def prove(settings, seed=0):
-    config = DQNConfig.from_dict(BASE | settings | {"seed": seed})
-    env, task = small_task(settings)
+def default_recipe(seed=0):
+    """The `laptop` preset as it ships, but for the task's γ, uniform play, and schedules that pass sooner."""
+    plan = plan_run("Pong", {"preset": "laptop", "device": "cpu", "cores": 1, "seed": seed})
+    schedules = "steps early_n_steps early_gamma_steps priority_beta_from priority_beta_steps exploration_run_steps"
+    sooner = {name: getattr(plan.config, name) // HASTE for name in f"{schedules} optimism_steps lr_steps".split()}
+    own = {"gamma": GAMMA, "early_gamma": GAMMA - 0.1, "epsilon_end": 1.0, "replay_size": sooner["steps"]}
+    spaces = dataclasses.replace(plan.task.spaces, actions=ACTIONS)
+    task = dataclasses.replace(gymnasium_task(lambda: SmallGame(spaces.shape), {}, TIME_LIMIT), spaces=spaces)
+    return dataclasses.replace(plan.config, **sooner, **own), SmallGame(spaces.shape), task
+
+
+def check(settings, seed=0):
+    return compare(DQNConfig.from_dict(BASE | settings | {"seed": seed}), *small_task(settings))
+
+
+def compare(config, env, task):
+    """Trains, and compares the policy with what theory predicts."""
     with contextlib.closing(DQNLearner(config, task, log=lambda text: None)) as learner:
         while learner.steps < config.steps:
             learner.advance(config.steps)
     policy, q_star = learner.policy(), optimum()
     q = policy.q_batch(env.observations)
     wanted_q, wanted_spread = predicted(config)
-    if config.n_step == 1 and not config.munchausen:
+    if config.n_step == 1 and not config.munchausen and not config.kappa:
         wanted_q = q_star
     spread_error = 0.0
     if config.returns != "scalar":
@@ -207,10 +279,12 @@ def covering_combinations():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    seed, failures = parser.parse_args().seed, 0
+    parser.add_argument("--recipe-only", action="store_true")
+    args, failures = parser.parse_args(), 0
     print("verdict  Q error  spread error  settings")
-    for labels in covering_combinations():
-        verdict = prove(settings_of(labels), seed)
+    for labels in [("laptop",), *([] if args.recipe_only else covering_combinations())]:
+        recipe = labels == ("laptop",)
+        verdict = compare(*default_recipe(args.seed)) if recipe else check(settings_of(labels), args.seed)
         failures += not verdict.passed
         word = "ok" if verdict.passed else "FAILED"
         print(f"{word:7}  {verdict.q_error:7.1%}  {verdict.spread_error:12.1%}  {' '.join(labels)}", flush=True)

@@ -2,10 +2,21 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 
-from benchmarks.exact_q import AXES, BASE, covering_combinations, optimum, predicted, prove, settings_of
+from benchmarks.exact_q import (
+    AXES,
+    BASE,
+    check,
+    compare,
+    covering_combinations,
+    default_recipe,
+    optimum,
+    predicted,
+    settings_of,
+)
 from dqn.config import DQNConfig
 from dqn.envs.vector import GymVectorEnv
 from dqn.replay.buffer import Replay
@@ -23,8 +34,19 @@ from dqn.replay.priorities import Priorities
     ],
 )
 def test_variant_reaches_its_exact_answer(labels):
-    verdict = prove(settings_of(labels.split()))
+    verdict = check(settings_of(labels.split()))
     assert verdict.passed, verdict
+
+
+def test_the_default_recipe_reaches_its_exact_answer():
+    verdict = compare(*default_recipe())
+    assert verdict.passed, verdict
+
+
+def test_the_theory_of_hubers_quantiles_becomes_that_of_true_ones():
+    settings = BASE | settings_of(["qr", "munchausen"]) | {"n_step": 2}
+    true, huber = (predicted(DQNConfig.from_dict(settings | {"kappa": kappa})) for kappa in (0, 1e-3))
+    np.testing.assert_allclose(huber, true, atol=0.1)
 
 
 def test_theory_agrees_with_the_planner_and_tells_variants_apart():
@@ -63,7 +85,7 @@ def n_step_discounted_once(sample, _):
     ],
 )
 def test_a_planted_fault_fails_the_check(owner, method, fault, settings, monkeypatch):
-    assert prove(settings).passed
+    assert check(settings).passed
     right = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda self: fault(right(self), self))
-    assert not prove(settings).passed
+    assert not check(settings).passed

@@ -12,14 +12,15 @@ from torch.utils._pytree import tree_leaves
 from toys import TINY, advance_to, last, needs_cuda
 
 import qcade
-from benchmarks.exact_q import covering_combinations, settings_of, small_task
+from benchmarks.exact_q import covering_combinations, default_recipe, settings_of, small_task
 from dqn.config import DQNConfig
 from dqn.custom import choose_loss
 from dqn.fast import cuda_graphs, devices
 from dqn.fast.cuda_graphs import OnDevice, restoring
 from dqn.learner import DQNLearner
+from qcade.runs.presets import read_preset
 
-COMBINATIONS = pytest.mark.parametrize("labels", covering_combinations(), ids=" ".join)
+COMBINATIONS = pytest.mark.parametrize("labels", [("gpu",), *covering_combinations()], ids=" ".join)
 
 
 class Trace(TorchDispatchMode):
@@ -53,8 +54,14 @@ def learner_for(labels, **settings):
         "lr_steps": 100,
         "optimism": 1,
     }
-    values |= {"priority_beta_steps": 100, "early_n_step": 5, "early_n_steps": 100} | settings_of(labels) | settings
-    with contextlib.closing(DQNLearner(DQNConfig.from_dict(values), small_task(values)[1])) as learner:
+    values |= {"priority_beta_steps": 100, "early_n_step": 5, "early_n_steps": 100}
+    if labels == ("gpu",):  # the preset, on the layers that a GPU runs
+        values = read_preset("gpu") | values | {"sparse_pixels": False, "update_every": 4, "batch_size": 4} | settings
+        task = default_recipe()[2]
+    else:
+        values |= settings_of(labels) | settings
+        task = small_task(values)[1]
+    with contextlib.closing(DQNLearner(DQNConfig.from_dict(values), task)) as learner:
         yield learner
 
 
