@@ -1,9 +1,10 @@
 """What each part of the default recipe is worth: the score at equal steps, with that part taken out.
 
-python benchmarks/ablation.py Pong [--steps 80000] [--parts all centring]
+python benchmarks/ablation.py Breakout Qbert [--steps 120000] [--parts nothing pooling]
 """
 
 import argparse
+import itertools
 import tempfile
 
 from results_file import keep
@@ -11,7 +12,13 @@ from results_file import keep
 import qcade
 
 WITHOUT = {
-    "all": {},
+    "nothing": {},
+    "pooling": {"torso": "small"},
+    "motion": {"motion": False},
+    "munchausen": {"munchausen": False},
+    "huber": {"kappa": 0},
+    "rising-gamma": {"early_gamma": 0},
+    "weight-decay": {"weight_decay": 0},
     "centring": {"centre_inputs": False},
     "n-step": {"n_step": 1},
     "falling-n": {"early_n_step": 0},
@@ -27,27 +34,16 @@ WITHOUT = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("game")
-    parser.add_argument("--steps", type=int, default=80_000)
+    parser.add_argument("names", nargs="+", metavar="game")
+    parser.add_argument("--steps", type=int, default=120_000)
     parser.add_argument("--parts", nargs="+", choices=WITHOUT, default=WITHOUT)
     parser.add_argument("--games", type=int, default=10, help="to score each run")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cores", type=int, default=0, help="default: all")
     args = parser.parse_args()
-    for part in args.parts:
+    for part, game in itertools.product(args.parts, args.names):
+        settings = {"steps": args.steps, "seed": args.seed}
         with tempfile.TemporaryDirectory() as out:
-            evaluation = {"eval_episodes": args.games, "periodic_episodes": 1, "eval_every": args.steps}
-            run = qcade.train(
-                args.game,
-                steps=args.steps,
-                seed=args.seed,
-                cores=args.cores,
-                out=out,
-                quiet=True,
-                **evaluation,
-                **WITHOUT[part],
-            )
-        keep(
-            "ablation",
-            {"game": args.game, "steps": args.steps, "seed": args.seed, "without": part, "score": run.score},
-        )
+            qcade.train(game, **settings, **WITHOUT[part], cores=args.cores, out=out, quiet=True, eval_episodes=0)
+            score = qcade.evaluate(qcade.load(out), args.games).mean
+        keep("ablation", {"game": game, **settings, "without": part, "score": round(score, 1)})

@@ -1,10 +1,10 @@
 """Scores against the clock, with default settings. Run nothing else meanwhile.
 
     python benchmarks/throughput.py sb3             # first, on a CPU: its time limits come from this rate
-    python benchmarks/race.py cpu                   # every row; or name some: cpu Pong Breakout
-    python benchmarks/race.py gpu Pong --seeds 0
-    python benchmarks/race.py gpu --score-later     # spends no GPU time on evaluation; then, on any machine:
-    python benchmarks/race.py score
+    python benchmarks/race.py cpu                   # every row; or name some: cpu Breakout ALE/Qbert-v5
+    python benchmarks/race.py gpu quick/Pong --seeds 0
+    python benchmarks/race.py record RUN...         # runs made by --steps: times them by their rate on this machine
+    python benchmarks/race.py score                 # plays 30 fresh games for each row, on any machine
     python benchmarks/race.py plot
 
 Rows that are already in benchmarks/results/ are skipped.
@@ -12,7 +12,6 @@ Rows that are already in benchmarks/results/ are skipped.
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -20,23 +19,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from results_file import FOLDER, keep, kept, rewrite
+from results_file import keep, kept, rewrite
+from throughput import rate_of
 
 import qcade
 from qcade_core.storage.logger import read_metrics
 
 ROOT = Path(__file__).parent.parent
 GAMES = 30
-TRAINING_SHARE = 0.92  # of a row's time; the closing evaluation and the save must fit in the rest
-CPU_ROWS = {  # game: the steps of Stable-Baselines3 whose time it gets, and the score to reach
-    "Pong": (30_000, 18),
-    "ALE/Pong-v5": (80_000, 0),
-    "Breakout": (80_000, 40),
-    "Seaquest": (80_000, 600),
-    "Freeway": (80_000, 25),
-    "ALE/Boxing-v5": (80_000, None),  # kept out of tuning
-    "ALE/MsPacman-v5": (80_000, None),
-}
+CURVE_POINTS = 25
+TRAINING_SHARE = 0.95  # of a row's time; the last save must fit in the rest
 DQN_2013 = {
     "BeamRider": 4092,
     "Breakout": 168,
@@ -46,101 +38,111 @@ DQN_2013 = {
     "Seaquest": 1705,
     "SpaceInvaders": 581,
 }
+ATARI_5 = [f"ALE/{game}-v5" for game in ("BattleZone", "DoubleDunk", "NameThisGame", "Phoenix", "Qbert")]
 
 
 def rows_for(device):
-    """Name → game, minutes, target, evaluation ε."""
-    if device == "gpu":
-        return {"Pong": ("Pong", 1, 18, 0.01)} | {f"2013/{game}": (game, 3, at, 0.05) for game, at in DQN_2013.items()}
-    rates = [
-        row["steps_per_second"] for row in kept("throughput") if (row["name"], row.get("device")) == ("sb3", "cpu")
-    ]
-    if not rates:
-        sys.exit("First run, without a GPU: python benchmarks/throughput.py sb3")
-    rate = statistics.median(rates)
-    return {game: (game, steps / rate / 60, target, 0.01) for game, (steps, target) in CPU_ROWS.items()}
+    """Name → game, seconds, evaluation ε. A CPU gets the time of 20,000 or 80,000 steps of Stable-Baselines3."""
+    quick, seven, five = 30, 90, 180
+    if device == "cpu":
+        rates = [row["steps_per_second"] for row in kept("throughput") if row["name"] == "sb3"]
+        if not rates:
+            sys.exit("First run, without a GPU: python benchmarks/throughput.py sb3")
+        quick = 20_000 / statistics.median(rates)
+        seven = five = 4 * quick
+    rows = {"quick/Pong": ("Pong", quick, 0.01)} | {game: (game, seven, 0.05) for game in DQN_2013}
+    return rows | {game: (game, five, 0.01) for game in ATARI_5}
 
 
-def race(device, name, seed, share, cores, score_later):
-    game, allowed, target, epsilon = rows_for(device)[name]
-    row = {
-        "device": device,
-        "name": name,
-        "seed": seed,
-        "minutes": round(allowed * share, 2),
-        "cores": cores,
-    }
+def race(device, name, seed):
+    game, seconds, epsilon = rows_for(device)[name]
+    row = {"device": device, "name": name, "seed": seed, "timed": "whole command", "epsilon": epsilon}
     if any(row.items() <= earlier.items() for earlier in kept("race")):
         return
-    FOLDER.mkdir(exist_ok=True)
-    out = Path(tempfile.mkdtemp(dir=FOLDER, prefix=f"{name.replace('/', '-')}-{seed}-"))
-    settings = {"env": game, "seed": seed, "minutes": row["minutes"], "eval-epsilon": epsilon, "out": out}
-    settings |= {"device": "cuda" if device == "gpu" else "cpu", "cores": cores}
-    if score_later:
-        settings["eval-episodes"] = 0
-    command = [
-        sys.executable,
-        str(ROOT / "train.py"),
-        *(f"--{key}={value}" for key, value in settings.items()),
-    ]
+    (ROOT / "runs").mkdir(exist_ok=True)
+    out = tempfile.mkdtemp(dir=ROOT / "runs", prefix=f"{name.replace('/', '-')}-{seed}-")
+    settings = {"env": game, "seed": seed, "minutes": seconds * TRAINING_SHARE / 60, "eval-episodes": 0, "out": out}
+    seconds = command_seconds(settings | {"device": "cuda" if device == "gpu" else "cpu"})
+    keep("race", row | {"seconds": round(seconds)} | outcome(Path(out)))
+
+
+def record(run, epsilon):
+    """Its time is that of a command which starts, makes one update and saves, plus its steps at their rate."""
+    config = qcade.load(run).config
+    name = f"ALE/{config.env}-v5" if config.sticky_actions and "/" not in config.env else config.env
+    row = {"device": "cpu", "name": name, "seed": config.seed, "timed": "by rate", "epsilon": epsilon} | outcome(run)
+    if timed := [earlier for earlier in kept("race") if earlier["name"] == name and "rate" in earlier]:
+        start_up, rate = timed[0]["start_up"], timed[0]["rate"]
+    else:
+        with tempfile.TemporaryDirectory() as out:
+            brief = {"env": name, "steps": 200, "warmup-steps": 100, "eval-episodes": 0, "device": "cpu", "out": out}
+            start_up, rate = round(command_seconds(brief), 1), round(rate_of(run, seconds=8))
+    keep("race", row | {"start_up": start_up, "rate": rate, "seconds": round(start_up + row["steps"] / rate)})
+
+
+def command_seconds(settings):
+    flags = [f"--{key}={value}" for key, value in settings.items()]
     began = time.monotonic()
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit(f"{name} failed")
-    summary = json.loads((out / "summary.json").read_text())
-    if score_later:
-        summary["seconds"] = time.monotonic() - began
-    measured = {
-        key: summary[key] and round(summary[key], 1) for key in ("score", "seconds", "steps", "steps_per_second")
-    }
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    keep("race", row | {"target": target, **measured, "peak_gb": round(peak / 1e9, 2), "run": out.name})
+    subprocess.run([sys.executable, ROOT / "train.py", *flags], stdout=subprocess.DEVNULL, check=True)
+    return time.monotonic() - began
+
+
+def outcome(run):
+    points = [point for point in read_metrics(run / "metrics.jsonl") if "rollout/ep_rew_mean" in point]
+    few = points[::-1][:: max(1, len(points) // CURVE_POINTS)][::-1]
+    curve = [[point["step"], round(point["rollout/ep_rew_mean"], 1)] for point in few]
+    return {"steps": qcade.load(run, "last").step, "score": None, "curve": curve, "run": str(run)}
 
 
 def score():
-    rows = kept("race")
-    for row in rows:
-        if row["score"] is None:
-            row["score"] = round(qcade.evaluate(qcade.load(FOLDER / row["run"]), GAMES).mean, 1)
-            rewrite("race", rows)
-            print(json.dumps(row), flush=True)
+    while unscored := [row for row in kept("race") if row["score"] is None]:
+        row = unscored[0]
+        result = qcade.evaluate(qcade.load(row["run"], "last"), GAMES, epsilon=row["epsilon"])
+        scored = {key: value for key, value in row.items() if key != "run"}
+        scored |= {"score": round(result.mean, 1), "standard_error": round(result.std / (GAMES - 1) ** 0.5, 1)}
+        rewrite("race", [scored if other == row else other for other in kept("race")])
+        print(json.dumps(scored), flush=True)
 
 
 def plot():
     from matplotlib.figure import Figure
 
     rows = kept("race")
-    names = list(dict.fromkeys((row["device"], row["name"]) for row in rows))
-    lines = -(-len(names) // 3)
-    figure = Figure((12, 2.7 * lines), layout="constrained")
-    for place, (device, name) in enumerate(names, 1):
-        axes = figure.add_subplot(lines, 3, place, title=f"{name} ({device})", xlabel="minutes")
+    names = sorted({(row["device"], "/" in row["name"], row["name"]) for row in rows})
+    lines = -(-len(names) // 4)
+    figure = Figure((12, 2.5 * lines), layout="constrained")
+    for place, (device, _, name) in enumerate(names, 1):
+        axes = figure.add_subplot(lines, 4, place, title=f"{name} ({device})", xlabel="minutes")
         for row in (row for row in rows if (row["device"], row["name"]) == (device, name)):
-            points = [p for p in read_metrics(FOLDER / row["run"] / "metrics.jsonl") if "rollout/ep_rew_mean" in p]
-            (line,) = axes.plot([p["seconds"] / 60 for p in points], [p["rollout/ep_rew_mean"] for p in points])
-            if row["score"] is not None:
-                axes.plot(row["seconds"] / 60, row["score"], "o", color=line.get_color())
-            if row["target"] is not None:
-                axes.axhline(row["target"], color="grey", linestyle=":")
+            steps, scores = zip(*row["curve"], strict=True)
+            start_up, colour = row.get("start_up", 0), f"C{row['seed']}"
+            minutes = [(start_up + (row["seconds"] - start_up) * step / row["steps"]) / 60 for step in steps]
+            axes.plot(minutes, scores, color=colour)
+            if row["score"] is not None and (row["epsilon"] == 0.05 or name not in DQN_2013):
+                axes.plot(row["seconds"] / 60, row["score"], "o", color=colour)
+        if name in DQN_2013:
+            axes.axhline(DQN_2013[name], color="grey", linestyle=":")
     figure.savefig(ROOT / "docs/images/race.png", dpi=80)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["cpu", "gpu", "score", "plot"])
-    parser.add_argument("rows", nargs="*")
-    parser.add_argument("--seeds", type=int, nargs="+", help="default: 0 1 2 for Pong, else 0")
-    parser.add_argument("--share", type=float, default=TRAINING_SHARE, help="train for this share of a row's time")
-    parser.add_argument("--cores", type=int, default=0, help="default: all")
-    parser.add_argument(
-        "--score-later", action="store_true", help="train without evaluation, and time the whole command"
-    )
+    parser.add_argument("what", choices=["cpu", "gpu", "record", "score", "plot"])
+    parser.add_argument("names", nargs="*", help="rows, or for record, run folders")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--epsilon", type=float, default=0.05, help="at which recorded runs are scored")
     args = parser.parse_args()
-    if args.what in ("score", "plot"):
-        return score() if args.what == "score" else plot()
-    for name in args.rows or rows_for(args.what):
-        for seed in args.seeds or ([0, 1, 2] if name == "Pong" else [0]):
-            race(args.what, name, seed, args.share, args.cores, args.score_later)
+    if args.what == "record":
+        for run in args.names:
+            record(Path(run), args.epsilon)
+    elif args.what == "plot":
+        plot()
+    elif args.what == "score":
+        score()
+    else:
+        for name in args.names or rows_for(args.what):
+            for seed in args.seeds:
+                race(args.what, name, seed)
 
 
 if __name__ == "__main__":

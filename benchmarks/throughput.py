@@ -1,7 +1,8 @@
-"""Steps a second on Pong, while learning. Run nothing else meanwhile.
+"""Steps a second while learning, on Pong or a run's game. Run nothing else meanwhile.
 
 python benchmarks/throughput.py sb3 same-work   # needs the `peers` extra
-python benchmarks/throughput.py limits presets settings
+python benchmarks/throughput.py presets settings
+python benchmarks/throughput.py limits evaluation --run RUN
 """
 
 import argparse
@@ -12,11 +13,13 @@ import numpy as np
 import torch
 from results_file import keep
 
-from dqn.envs.atari import STEP_LIMIT, Cartridge
+import qcade
+from dqn.envs.atari import STEP_LIMIT, Cartridge, find_game
 from dqn.fast.devices import choose_device
 from dqn.fast.path import FastPath
 from dqn.learner import DQNLearner
 from qcade.runs.configuration import plan_run
+from qcade_core.evaluation import evaluate
 from qcade_core.machine import usable_cores
 
 ZOO_WORK = {"optimizer": "adam", "lr": 1e-4, "target_every": 1000, "max_grad_norm": 10, "epsilon_steps": 0}
@@ -25,7 +28,7 @@ PRESETS = ["laptop", "gpu", "dqn2013", "dqn2015", "c51", "qrdqn", "iqn", "rainbo
 SETTINGS = [  # each on top of the default preset
     {},
     {"double": True},
-    {"munchausen": True},
+    {"munchausen": False},
     {"prioritized": False},
     {"noisy": True},
     {"returns": "c51"},
@@ -38,12 +41,12 @@ SETTINGS = [  # each on top of the default preset
     {"lr_schedule": "constant"},
     {"average_steps": 0},
     {"frame_size": 84},
+    {"width": 2},
     {"torso": "nature"},
     {"torso": "impala"},
     {"torso": "impala", "spectral_norm": True},
     {"torso": "impala", "pool": 3},
     {"torso": "impala", "width": 2},
-    {"precision": "float32"},
     {"sparse_pixels": False},
 ]
 
@@ -60,9 +63,9 @@ def per_second(work, seconds):
 
 
 @contextlib.contextmanager
-def learning(settings):
+def learning(settings, game="Pong"):
     """A learner past its warm-up and its first updates."""
-    plan = plan_run("Pong", {"warmup_steps": 200, "replay_size": 50_000} | settings)
+    plan = plan_run(game, {"warmup_steps": 200, "replay_size": 50_000} | settings)
     with contextlib.closing(DQNLearner(plan.config, plan.task, log=lambda text: None)) as learner:
         while learner.updates < 2:
             learner.advance(learner.steps + 1)
@@ -90,6 +93,31 @@ def measure(name, settings, seconds):
         keep("throughput", row | {"steps_per_second": round(per_second(training(learner), seconds), 1)})
 
 
+@contextlib.contextmanager
+def learning_as(run):
+    """`learning` with a finished run's weights and ε, since the sparse kernels' speed depends on what was learned."""
+    policy = qcade.load(run, "last")
+    config = policy.config
+    settings = {"epsilon_start": config.epsilon_end, "sticky_actions": config.sticky_actions, "lr": config.lr / 10}
+    with learning(settings, config.env) as (plan, learner):
+        for network in (learner.agent.online_network, learner.agent.target_network):
+            network.load_state_dict(policy.network.state_dict())
+        yield plan, learner
+
+
+def rate_of(run, seconds):
+    with learning_as(run) as (_, learner):
+        return per_second(training(learner), seconds)
+
+
+def evaluation(run, seconds):
+    """From the first step to the last, so without loading the games."""
+    policy, times = qcade.load(run), []
+    task = plan_run(policy.config.env, {"max_episode_steps": round(200 * seconds)}).task
+    result = evaluate(policy, task, 10, 0, 0.05, callback=lambda: times.append(time.perf_counter()))
+    keep("throughput", {"name": "evaluation", "steps_per_second": round(sum(result.lengths) / (times[-1] - times[0]))})
+
+
 def beside_default(seconds):
     """Each setting's rate as a share of the default's."""
     with learning({}) as (_, default):
@@ -114,11 +142,11 @@ def sb3(seconds):
     keep("throughput", {"name": "sb3", "device": model.device.type, "steps_per_second": round(rate, 1)})
 
 
-def limits(seconds):
+def limits(run, seconds):
     """The default preset, beside each of its parts alone, in steps a second."""
-    with learning({}) as (plan, learner):
+    with learning_as(run) as (plan, learner):
         config, agent, device = plan.config, learner.agent, choose_device("auto")
-        games = Cartridge("pong", config, STEP_LIMIT).emulator(
+        games = Cartridge(find_game(config.env).rom, config, STEP_LIMIT).emulator(
             config.num_envs, FastPath.choose(config, plan.task, device).emulator_threads
         )
         games.reset(seed=0)
@@ -131,28 +159,33 @@ def limits(seconds):
             return 4 * config.update_every
 
         parts = {
-            "emulator": lambda: len(games.step(actions(6, size=config.num_envs))[0]),
+            "emulator": lambda: len(games.step(actions(plan.task.spaces.actions, size=config.num_envs))[0]),
             "update": update,
             "acting": lambda: len(learner.action_values()),
             "together": training(learner),
         }
         rates = np.median(in_turns(parts.values(), seconds), axis=0)
-        keep("throughput", {"name": "limits"} | {name: round(rate) for name, rate in zip(parts, rates, strict=True)})
+        row = {name: round(rate) for name, rate in zip(parts, rates, strict=True)}
+        keep("throughput", {"name": "limits", "game": config.env} | row)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("rows", nargs="+", choices=["sb3", "same-work", "limits", "presets", "settings"])
+    parser.add_argument("rows", nargs="+", choices=["sb3", "same-work", "limits", "presets", "settings", "evaluation"])
+    parser.add_argument("--run", help="a run folder or a shipped agent, for limits and evaluation")
+    parser.add_argument("--presets", nargs="+", default=PRESETS)
     parser.add_argument("--seconds", type=float, default=20, help="for each measurement")
     args = parser.parse_args()
     for row in args.rows:
         if row == "same-work":  # the 2015 network, and a batch of 32 every 4 steps
             measure(row, {"preset": "dqn2015", "num_envs": max(16, 4 * usable_cores()), **ZOO_WORK}, args.seconds)
         elif row == "presets":
-            for preset in PRESETS:
+            for preset in args.presets:
                 measure(preset, {"preset": preset}, args.seconds)
+        elif row in ("limits", "evaluation"):
+            {"limits": limits, "evaluation": evaluation}[row](args.run or parser.error("give --run"), args.seconds)
         else:
-            {"sb3": sb3, "limits": limits, "settings": beside_default}[row](args.seconds)
+            {"sb3": sb3, "settings": beside_default}[row](args.seconds)
 
 
 if __name__ == "__main__":
