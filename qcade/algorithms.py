@@ -30,6 +30,7 @@ class Algorithm:
     default_preset: Callable[[Any, Task], str]  # from the settings that the user gave, over the defaults
     needs: Callable[[Any, Task], Needs]
     observations: tuple[str, ...] = ("discrete", "vector", "image", "mixed")  # the kinds that it takes
+    uses_torch: bool = True
 
 
 def _later(path: str) -> Callable[..., Any]:
@@ -44,6 +45,7 @@ _TABLE = Algorithm(
     default_preset=_later("tabular.learning.config:default_preset"),
     needs=_later("tabular.learning.config:needs"),
     observations=("discrete",),
+    uses_torch=False,
 )
 ALGORITHMS = {
     "dqn": Algorithm(

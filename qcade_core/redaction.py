@@ -1,7 +1,7 @@
 """Keeps secrets and home folders out of what is made for sharing.
 
-A secret need not be named like one, so text is hidden unless it is plainly harmless. A hidden value leaves no digest
-behind: a short password can be guessed from one.
+A secret need not be named like one, nor look like one. So text is hidden unless both its name and its shape are
+plainly harmless. A hidden value leaves no digest behind: a short password can be guessed from one.
 """
 
 import ast
@@ -15,7 +15,12 @@ HIDDEN = "<hidden>"
 
 _SECRET_NAME = re.compile(
     r"token|secret|passw|passphrase|passcode|pwd|cred|auth|bearer|cookie|session|login|account|header|licen[cs]e"
-    r"|(?:api|access|private)key|username|(?<![a-z])(?:keys?|pass|pw|pin|otp|cvv|salt|sig|user)(?![a-z])"
+    r"|(?:api|access|private)key|username|(?<![a-z])(?:keys?|jwt|psk|pass|pw|pin|otp|cvv|salt|sig|user)(?![a-z])"
+)
+_CHOICE_NAME = re.compile(
+    r"(?:.*_)?(?:mode|difficulty|level|map|desc|layout|scenario|task|game|variant|version|type|kind|style|method"
+    r"|strategy|policy|distribution|shape|size|colou?r|direction|goal|reward|obs|observation|action|file|data)s?"
+    r"(?:_name)?"
 )
 _COUNT_NAME = re.compile(r"(?:n|num|max|min)_.*|.*_(?:count|length|size|limit|cost|reward|rate)")
 _WORD = r"(?:[a-z]{1,14}|(?:[A-Z][a-z]{2,13}){1,3}|[A-Z]{1,14}|\d{1,4}|\d{1,3}x\d{1,3}|[A-Za-z]\d{1,2})"
@@ -88,7 +93,8 @@ def _redact(name: str, value: Any) -> Any:
     if _suggests_secret(name):
         return HIDDEN
     if isinstance(value, str):
-        return value if _PLAIN_TEXT.fullmatch(value) and not _suggests_secret(value) else HIDDEN
+        harmless = _CHOICE_NAME.fullmatch(name) and _PLAIN_TEXT.fullmatch(value) and not _suggests_secret(value)
+        return value if harmless else HIDDEN
     if isinstance(value, Mapping) and all(_PLAIN_KEY.fullmatch(str(key)) for key in value):
         return {key: _redact(str(key), item) for key, item in value.items()}
     # In ["--password", "swordfish"], one item names the next.

@@ -60,7 +60,8 @@ class Session:
         with self.display:
             self._train()
         self._save_last()
-        return self.summarise(finished=True, **self._final_score())
+        early = not limits_reached(self.config, self.learner.steps, self.state)
+        return self.summarise(finished=True, stopped_by_callback=self._stopped and early, **self._final_score())
 
     def save_unfinished(self) -> None:
         self._save_last()

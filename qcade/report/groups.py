@@ -69,11 +69,14 @@ class Group:
             notes.append("a seed repeats, so the runs are not independent")
         if self.cut_short:
             notes.append("games were cut short, so not comparable with others' scores")
-        if mixed := traits.differing(traits.shareable_texts([traits.traits_of(record) for record in self.records])):
+        values = [{name: trait.value for name, trait in traits.traits_of(record).items()} for record in self.records]
+        if mixed := traits.differing(values):
             notes.append(f"pooled over {', '.join(mixed)}")
+        if stops := [record.steps or 0 for record in self.records if record.stopped]:
+            notes.append(f"{len(stops)} stopped by a callback, the first at step {min(stops):,.0f}")
         own_code = "env" in self.settings or "custom" in self.settings.values()
-        if own_code and len(self.records) > 1 and self.records[0].facts == UNRECORDED:
-            notes.append("these runs did not record your code, which is taken to be the same")
+        if own_code and len(self.records) > 1 and any(record.facts == UNRECORDED for record in self.records):
+            notes.append("your code is taken to be the same, though not every run recorded it")
         return notes
 
 
@@ -113,14 +116,17 @@ def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]
 def group_records(records: list[Record], pool_over: Collection[str] = ()) -> list[Group]:
     """`pool_over` names the traits in which a group's runs may differ."""
     left_out = _trait_names(records, pool_over)
-    traits_by_path = {record.path: traits.traits_of(record, left_out) for record in records}
+    traits_by_path = {
+        record.path: traits.traits_of(_presumed(record, records, left_out), left_out) for record in records
+    }
     groups, ordered = [], sorted(records, key=lambda record: record.path)
     for alike in partition(ordered, lambda record: (record.env, traits.identity(traits_by_path[record.path]))):
         identity = traits.identity(traits_by_path[alike[0].path])
         # A run that has yet to record its protocol has that of the others with its traits.
-        usual = next((record.protocol for record in alike if record.protocol), UNKNOWN_PROTOCOL)
-        for protocol in sorted({record.protocol or usual for record in alike}):
-            groups.append(Group(protocol, [r for r in alike if (r.protocol or usual) == protocol], identity))
+        protocols = {record.path: record.protocol(left_out) for record in alike}
+        usual = next(filter(None, protocols.values()), UNKNOWN_PROTOCOL)
+        for protocol in sorted({text or usual for text in protocols.values()}):
+            groups.append(Group(protocol, [r for r in alike if (protocols[r.path] or usual) == protocol], identity))
     for family in partition(groups, lambda group: group.atari or group.env):
         texts = traits.shareable_texts([traits_by_path[group.records[0].path] for group in family])
         for group, own_texts in zip(family, texts, strict=True):
@@ -160,12 +166,22 @@ def compare(rivals: Sequence[Group | Aggregate]) -> list[Comparison]:
     return comparisons
 
 
+def _presumed(record: Record, records: list[Record], left_out: Collection[str]) -> Record:
+    """Pooled over versions, a run that recorded nothing joins those with its settings, if they are one experiment."""
+    if record.facts != UNRECORDED or "qcade" not in left_out:
+        return record
+    alike = [r for r in records if r.facts != UNRECORDED and (r.env, r.settings) == (record.env, record.settings)]
+    if len({traits.identity(traits.traits_of(other, left_out)) for other in alike}) != 1:
+        return record
+    return dataclasses.replace(record, facts=alike[0].facts)
+
+
 def _name(group: Group) -> str:
     return group.texts.get("label") or group.texts.get("preset") or group.settings["algo"]
 
 
 def _trait_names(records: list[Record], typed: Collection[str]) -> set[str]:
-    known = {name for record in records for name in traits.traits_of(record)} | {"versions", *PACKAGES}
+    known = {name for record in records for name in traits.traits_of(record)} | {"versions", "seed", *PACKAGES}
     names = {name if name in known else name.replace("-", "_") for name in typed}
     for name in names - known:
         hint = did_you_mean(name, known) or " Name one as the groups' labels do."

@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ import numpy as np
 
 import tabular
 from dqn.envs.atari import STEP_LIMIT
+from qcade.algorithms import algorithm
 from qcade.runs import provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import find_game, is_own_code
+from qcade.runs.fingerprints import INCIDENTAL_NAME
 from qcade.runs.shipped import find_run
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
@@ -24,7 +26,6 @@ from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.redaction import redact_location, redacted_pairs
 from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
-from tabular.learning.config import TabularConfig
 
 INCIDENTAL = MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
 UNRECORDED = {"qcade": "unrecorded"}  # what made a run from before provenance.json
@@ -33,15 +34,17 @@ LARGEST_NUMBER = 1e100  # so that sums and squares stay finite
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """`env` and `protocol` may be shared as they are. `settings` and `facts` have to be redacted first."""
+    """Its settings and its stored protocol may hold secrets, and its facts and inputs digests of them."""
 
     path: Path
     env: str
     atari: bool
-    protocol: str | None  # may be unknown until the run first stops
+    stored_protocol: str | None  # may be unknown until the run first stops
     seed: int
     settings: dict[str, Any]
     facts: dict[str, Any]  # of its provenance: versions, wrappers, and fingerprints of the user's code
+    inputs: dict[str, str]  # digests of what settings such as init_from pointed to
+    stopped: bool  # by a callback, short of its budget
     stock: bool  # the environment is the one that others know by that name
     finished: bool
     score: float | None  # of the fresh episodes that end a finished run
@@ -52,6 +55,23 @@ class Record:
     @property
     def state(self) -> str:
         return "unfinished" if not self.finished else "not evaluated" if self.score is None else "scored"
+
+    def arguments(self, left_out: Collection[str] = ()) -> dict[str, Any]:
+        """The environment's, without a seed and the like."""
+        return {
+            name: value
+            for name, value in sorted(self.settings["env_kwargs"].items())
+            if not (INCIDENTAL_NAME.fullmatch(name) or name in left_out or f"env_kwargs.{name}" in left_out)
+        }
+
+    def protocol(self, left_out: Collection[str] = ()) -> str | None:
+        """Safe to share. Older summaries spell out every argument ahead of the rules, so that part is written anew."""
+        text = self.stored_protocol
+        if text is None or not text.startswith(tuple(f"{name}=" for name in self.settings["env_kwargs"])):
+            return text
+        rules = re.fullmatch(r".*, (episodes of at most .*)", text, re.DOTALL)
+        arguments = redacted_pairs(self.arguments(left_out))
+        return ", ".join([*arguments, rules[1]] if rules else arguments)
 
     def curves(self, *tags: str) -> list[np.ndarray]:
         """For each tag, rows of step, seconds and value."""
@@ -80,7 +100,7 @@ def read_records(folders: list[str], warn: Callable[[str], None]) -> list[Record
         warn(waiting)
     for path in begun:
         try:
-            records.append(_read(path))
+            records.append(_read(path, warn))
         except (UserError, OSError) as error:
             faults.append(f"Cannot read the run in {path}: {error}")
     if not records:
@@ -99,14 +119,17 @@ def _runs_under(top: Path) -> Iterator[Path]:
             yield Path(path)
 
 
-def _read(path: Path) -> Record:
+def _read(path: Path, warn: Callable[[str], None]) -> Record:
     folder = RunFolder.existing(path)
-    config, summary, stages = config_from_dict(folder.read_config()), folder.read_summary(), provenance.read(folder)
+    config, summary = config_from_dict(folder.read_config()), folder.read_summary()
+    try:
+        stages = provenance.read(folder)
+    except UserError as error:
+        stages = []
+        warn(f"{error} Until you restore it from a copy, the run's versions and code count as unrecorded.")
     settings = {name: value for name, value in dataclasses.asdict(config).items() if name not in INCIDENTAL}
     if not is_own_code(config.env):  # Pong is one game however it is spelled; its rules are settings
         del settings["env"]
-    elif stages:  # its fingerprint says whether it is the same file, in whichever folder
-        settings["env"] = redact_location(config.env)
     if tabular.is_model_file(config.env):  # two files may share a name
         with folder.model_file.open("rb") as file:
             settings["model"] = hashlib.file_digest(file, "sha256").hexdigest()[:8]
@@ -122,10 +145,12 @@ def _read(path: Path) -> Record:
         path,
         env=game.title if game else redact_location(str(summary.get("env", typed_name))),
         atari=bool(game),
-        protocol=_redacted_protocol(str(summary["protocol"]), config) if "protocol" in summary else None,
+        stored_protocol=str(summary["protocol"]) if "protocol" in summary else None,
         seed=config.seed,
         settings=settings,
         facts=facts,
+        inputs=stages[-1].inputs if stages else {},
+        stopped=finished and summary.get("stopped_by_callback") is True,
         stock=not (config.env_kwargs or is_own_code(config.env) or "env.code" in facts),
         finished=finished,
         score=_number(summary.get("score")) if finished else None,
@@ -145,22 +170,13 @@ def _facts(stages: list[provenance.Provenance], config: RunConfig, *, atari: boo
     unused = {"python", "numpy"}
     if not atari:
         unused.add("ale-py")
-    if isinstance(config, TabularConfig):
+    if not algorithm(config.algo).uses_torch:
         unused.add("torch")
     facts = {}
     for name in dict.fromkeys(name for stage in history for name in stage if name not in unused):
         values = [value for value, _ in itertools.groupby(stage[name] for stage in history if name in stage)]
         facts[name] = values[0] if len(values) == 1 else " then ".join(map(str, values))
     return facts
-
-
-def _redacted_protocol(protocol: str, config: RunConfig) -> str:
-    """Older summaries spell out every argument ahead of the rules, so that part is written anew."""
-    if not protocol.startswith(tuple(f"{name}=" for name in config.env_kwargs)):
-        return protocol
-    rules = re.fullmatch(r".*, (episodes of at most .*)", protocol, re.DOTALL)
-    arguments = redacted_pairs(dict(sorted(config.env_kwargs.items())))
-    return ", ".join([*arguments, rules[1]] if rules else arguments)
 
 
 def _number(value: Any) -> float | None:

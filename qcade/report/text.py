@@ -6,14 +6,17 @@ from typing import Any
 
 from qcade.report.groups import Aggregate, Group, by_environment, by_protocol, compare
 from qcade.report.tables import TEXT_COLUMNS, Table, aggregates_table, comparisons_table, scores_table
+from qcade.report.traits import differing
 from qcade.runs.provenance import PACKAGES
 from qcade_core.progress import printable
 from qcade_core.redaction import without_home
 
+MOST_NAMED = 8
+
 
 def as_text(groups: list[Group], aggregates: list[Aggregate]) -> str:
     blocks = [
-        _block(f"{part[0].env} ({part[0].protocol})", scores_table(part), comparisons_table(part))
+        _block(f"{part[0].env} ({part[0].protocol})", scores_table(part), comparisons_table(part)) + _unlabelled(part)
         for part in by_environment(groups)
     ] + [
         _block(f"Across games, human-normalised ({part[0].protocol})", aggregates_table(part), comparisons_table(part))
@@ -57,6 +60,15 @@ def _comparisons(env: str | None, rivals: Sequence[Group | Aggregate]) -> list[d
         | {"better": rivals[pair.better].label, "worse": rivals[pair.worse].label}
         for pair in compare(rivals)
     ]
+
+
+def _unlabelled(groups: list[Group]) -> str:
+    """The differences that the labels leave out, which --pool-over would have to name too."""
+    labels = " ".join(group.label for group in groups)
+    names = [name for name in differing([g.texts for g in groups]) if name != "label" and f" {name}=" not in labels]
+    if len(names) > MOST_NAMED:
+        names[MOST_NAMED:] = [f"and {len(names) - MOST_NAMED} more, which the page lists"]
+    return "\n\n" + _one_line(f"  The groups also differ in: {', '.join(names)}") if names else ""
 
 
 def _block(title: str, *tables: Table) -> str:

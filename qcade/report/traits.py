@@ -23,13 +23,18 @@ Traits = dict[str, Trait]
 
 def traits_of(record: Record, left_out: Collection[str] = ()) -> Traits:
     shown, arguments = shareable_settings(record), record.settings["env_kwargs"]
-    traits = {name: _trait(value, shown.get(name)) for name, value in record.settings.items() if name != "env_kwargs"}
-    for name, value in arguments.items():
-        taken = name in traits or name in record.facts
+    # A path counts by what it held, and the user's environment by its code, however either was spelled.
+    settings = record.settings | record.inputs
+    skipped = {"env_kwargs", "env"} if "env.code" in record.facts else {"env_kwargs"}
+    traits = {name: _trait(value, shown.get(name)) for name, value in settings.items() if name not in skipped}
+    for name, value in record.arguments().items():
+        taken = name in settings or name in record.facts
         traits[f"env_kwargs.{name}" if taken else name] = _trait(value, shown["env_kwargs"][name])
     for name, value in record.facts.items():
         if _is_fingerprint(name) or name.partition(".")[2] not in arguments:  # Shop.size would repeat size
             traits[name] = _trait(value, HIDDEN if _is_fingerprint(name) else value)
+    if record.stopped:
+        traits["stopped"] = _trait("early", "early")
     return {name: trait for name, trait in traits.items() if name not in left_out}
 
 

@@ -26,10 +26,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-OUR_PACKAGES = {"qcade", "qcade_core", "dqn", "tabular"}
+from qcade import packages
+
+OUR_PACKAGES = {"qcade", "qcade_core", *packages.NAMES}
 VERSIONED_PACKAGES = OUR_PACKAGES | {"gymnasium", "ale_py", "numpy", "torch"}  # a run records their versions
-# What varies between repeats of one experiment: seeds, the module's place, and the flags that SciPy caches.
-INCIDENTAL_NAME = re.compile(r"_?(seed|random_state|np_random.*)|__file__|__name__|_has_.*_(format|indices)", re.I)
+# What varies between repeats of one experiment: seeds, where output goes, and the flags that SciPy caches.
+INCIDENTAL_NAME = re.compile(
+    r"_?(seed|random_state|np_random.*|run_(name|id)|(run|log|out|output|save|video|monitor)_?(dir|folder|path))"
+    r"|__file__|__name__|_has_.*_(format|indices)",
+    re.IGNORECASE,
+)
 MUTATORS = {"append", "appendleft", "extend", "add", "setdefault", "write", "put"}
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
 

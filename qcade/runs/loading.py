@@ -15,7 +15,7 @@ import numpy as np
 
 import tabular
 from qcade.algorithms import algorithm
-from qcade.runs import environments
+from qcade.runs import environments, provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import Environment
 from qcade.runs.migrations import stored_spaces
@@ -112,6 +112,8 @@ def load(
     folder = RunFolder.existing(run := find_run(run))
     store = folder.checkpoints
     if found := store.load(checkpoint, _warn) if checkpoint else store.load_default(_warn):
+        for name in provenance.changed_code(folder, code, found.metadata["step"]):
+            _warn(f"This {name} is not the code that {run} was trained with, so the policy may act differently.")
         return TrainedPolicy(folder, found, code).playing(env, env_kwargs, wrapper)
     if checkpoint == "best" and folder.checkpoints.paths("last"):
         raise UserError(f"{run} has no best checkpoint, as it has not been evaluated. Use --checkpoint last.")

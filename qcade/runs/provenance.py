@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from qcade import __version__
 from qcade.runs.fingerprints import INCIDENTAL_NAME, OUR_PACKAGES, fingerprint, package_of
 from qcade_core.errors import UserError
 from qcade_core.learner import Log, UserCode
@@ -22,7 +23,8 @@ from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
 from qcade_core.wrappers import layers
 
-PACKAGES = ("qcade", "torch", "ale-py", "gymnasium", "numpy")
+LIBRARIES = ("torch", "ale-py", "gymnasium", "numpy")
+PACKAGES = ("qcade", *LIBRARIES)
 ROUTINE_WRAPPERS = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
 LARGEST_FILE = 2**24
 
@@ -36,6 +38,7 @@ class Provenance:
     versions: dict[str, str]
     environment: dict[str, Any]  # its wrappers and arguments; with the user's code in it, a fingerprint too
     code: dict[str, str]  # a fingerprint for each setting that was given as a function
+    inputs: dict[str, str] = dataclasses.field(default_factory=dict)  # a digest of what a setting's path held
     step: int = 0  # from which this holds
 
     @property
@@ -45,8 +48,8 @@ class Provenance:
 
 def describe(task: Task, env: object, code: UserCode) -> Provenance:
     """`env` is what the user gave, if anything. This makes and closes one copy of the environment."""
-    versions = {"python": platform.python_version()}
-    for package in PACKAGES:
+    versions = {"python": platform.python_version(), "qcade": __version__}  # pip's record of a clone goes stale
+    for package in LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     source = [each for each in task.sources or [env] if not isinstance(each, str | Path | None)] or None
@@ -67,8 +70,18 @@ def record(folder: RunFolder, now: Provenance, step: int, log: Log) -> None:
     if changed:
         log(f"Changed since this run last trained: {', '.join(changed)}. It goes on, and reports will tell it apart.")
     if changed or not stages:
-        stages.append(dataclasses.replace(now, step=step))
+        stages.append(dataclasses.replace(now, inputs=before.inputs | now.inputs, step=step))
     write_atomically(_file(folder), json.dumps(list(map(dataclasses.asdict, stages)), indent=1).encode())
+
+
+def changed_code(folder: RunFolder, code: UserCode, step: int) -> list[str]:
+    """The settings for which `code` has another function than the run had at `step`, as far as that is known."""
+    with contextlib.suppress(UserError, IndexError):
+        then = [stage for stage in read(folder) if stage.step < step][-1]
+        # Each minor version of Python has a bytecode of its own.
+        if then.versions.get("python", "").split(".")[:2] == [*platform.python_version_tuple()[:2]]:
+            return [name for name, digest in then.code.items() if name in code and fingerprint(code[name]) != digest]
+    return []
 
 
 def read(folder: RunFolder) -> list[Provenance]:
@@ -79,7 +92,7 @@ def read(folder: RunFolder) -> list[Provenance]:
     with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
         if file.is_file() and file.stat().st_size <= LARGEST_FILE:
             stages = [Provenance(**stage) for stage in json.loads(file.read_bytes())]
-            if all(stage.facts and stage.step >= 0 for stage in stages):
+            if all(stage.facts | stage.inputs and stage.step >= 0 for stage in stages):
                 return stages
     raise UserError(f"{file} is truncated or altered.")
 

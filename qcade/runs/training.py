@@ -17,6 +17,7 @@ from qcade.runs import provenance, resuming
 from qcade.runs.configuration import plan_run
 from qcade.runs.ending import run_to_the_end
 from qcade.runs.environments import Environment, with_wrapper_functions
+from qcade.runs.fingerprints import fingerprint
 from qcade.runs.loading import model_note, policy_from, starting_point, stored_task
 from qcade.runs.run import Run
 from qcade.video.clips import evaluation_clip
@@ -26,7 +27,7 @@ from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Learner, UserCode, WarmStartable
 from qcade_core.progress import Display, in_notebook
-from qcade_core.redaction import redact
+from qcade_core.redaction import redact_settings
 from qcade_core.session import Session
 from qcade_core.storage.checkpoints import Damaged
 from qcade_core.storage.files import writing_in
@@ -79,6 +80,7 @@ class _Trainer:
     display: Display
     started: float
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    inputs: dict[str, str] = dataclasses.field(default_factory=dict)  # for `Provenance.inputs`
 
     def start(
         self,
@@ -106,7 +108,7 @@ class _Trainer:
             folder.keep_model(plan.model_file.read_bytes())
         folder.write_config(plan.config.to_dict())  # from here on, the folder holds a run
         with writing_in(folder.path):
-            provenance.record(folder, made_by, 0, self.display.log)
+            provenance.record(folder, dataclasses.replace(made_by, inputs=self.inputs), 0, self.display.log)
         return self._run(plan.config, plan.task, learner, folder, TrainState(), Best(plan.config.best_margin))
 
     def resume(self, folder: RunFolder, env: Environment | None, flags: dict[str, Any]) -> Run:
@@ -136,7 +138,7 @@ class _Trainer:
         else:
             log("Resuming from the start: the run was cut before its first checkpoint.")
         with writing_in(folder.path):
-            provenance.record(folder, made_by, step, log)
+            provenance.record(folder, dataclasses.replace(made_by, inputs=self.inputs), step, log)
         scored_in = [stage.environment for stage in provenance.read(folder) if stage.step < state.evaluated_step]
         if scored_in and scored_in[-1] != made_by.environment:
             state.evaluated_score = None
@@ -166,6 +168,7 @@ class _Trainer:
             raise UserError(f"--algo {config.algo} cannot start from another run's policy. Drop --init-from.")
         with checkpoint.being_read():
             learner.start_from(checkpoint.policy)
+        self.inputs["init_from"] = fingerprint(checkpoint.policy)
         return learner
 
     def _run(
@@ -193,6 +196,6 @@ class _Trainer:
             session.summarise(finished=False, **session.earlier_score)
         folder.write_config(settings := config.to_dict())
         if state.logged_step < 0:
-            writer.text(0, "settings", tomli_w.dumps(settings | {"env_kwargs": redact(settings["env_kwargs"])}))
+            writer.text(0, "settings", tomli_w.dumps(redact_settings(settings)))
         summary = run_to_the_end(session, self.cleanup.close)
         return Run(folder.path, summary)

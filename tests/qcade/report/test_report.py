@@ -2,6 +2,7 @@
 
 import base64
 import html.parser
+import importlib
 import json
 import shutil
 import subprocess
@@ -136,6 +137,79 @@ def test_lambdas_and_wrappers_are_different_experiments(report):
         "tabular-stepped env.code=v1": 1,
         "tabular-stepped env.code=v2": 2,
     }
+
+
+WALK = """
+import gymnasium as gym
+
+class Walk(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, pay=1, seed=None):
+        self.pay = pay
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 1, float(self.pay), True, False, {}
+
+def make_env(seed, run_name):
+    return lambda: Walk(1, seed) if run_name else None
+"""
+
+
+@pytest.fixture
+def walk(cli, monkeypatch, tmp_path):
+    Path("report_walk.py").write_text(WALK)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("report_walk")
+    del sys.modules["report_walk"]
+
+
+def train(env, seed, out, **settings):
+    return qcade.train(env, seed=seed, out=out, quiet=True, **{"steps": 20, "eval_episodes": 1} | settings)
+
+
+def test_spellings_seeds_and_run_names_are_one_experiment(report, walk):
+    for seed, env in enumerate([walk.Walk, "report_walk:Walk", "report_walk.py:Walk"]):
+        train(env, seed, f"spelled/{seed}", env_kwargs={"seed": seed})
+        train(walk.make_env(seed, f"walk__{seed}"), seed, f"thunks/{seed}")
+    for folder in ("spelled", "thunks"):
+        assert [(group["runs"], group["notes"]) for group in report(folder)["groups"]] == [(3, [])]
+
+
+def test_an_argument_can_be_pooled_over(report, walk):
+    for seed in (1, 2):
+        train(walk.Walk, seed, f"runs/{seed}", env_kwargs={"pay": seed})
+    assert len(report()["groups"]) == 2
+    (group,) = report("runs", "--pool-over", "pay")["groups"]
+    assert (group["notes"], group["protocol"][:8]) == (["pooled over pay"], "episodes")
+
+
+def test_a_starting_policy_counts_by_its_weights(report, walk):
+    for seed, (pay, start) in enumerate([(1, "pre"), (1, "moved"), (2, "pre")]):
+        shutil.rmtree(start, ignore_errors=True)
+        train(walk.Walk, 0, start, env_kwargs={"pay": pay})
+        train(walk.Walk, seed, f"runs/{seed}", init_from=start, env_kwargs={"pay": 3})
+    assert list(runs_by_label(report()).values()) == [2, 1]
+
+
+def test_a_run_that_a_callback_stopped_is_set_apart(report, walk):
+    for seed, callback in enumerate([None, lambda event: True, lambda event: event.step < 5]):
+        train(walk.Walk, seed, f"runs/{seed}", log_every=5, callback=callback)
+    whole, stopped = report()["groups"]
+    assert whole["runs"] == 2 and stopped["label"].endswith("stopped=early") and "at step 5" in stopped["notes"][0]
+
+
+def test_a_run_with_no_record_or_a_damaged_one_pools_over_versions(report, cli):
+    for seed in range(3):
+        write_provenance(write_run(f"runs/{seed}", "Taxi-v4", 1, seed, "tabular"), environment={"registered.a": 1})
+    Path("runs/0/provenance.json").unlink()
+    Path("runs/1/provenance.json").write_text("[{")
+    status, out, errors = cli("report", "runs")
+    assert status == 0 and "also differ in: registered.a" in out and "restore it" in errors
+    assert runs_by_label(report("runs", "--pool-over", "versions")) == {"tabular": 3}
 
 
 def test_stored_runs_report_the_same_whatever_presets_become(report, monkeypatch):

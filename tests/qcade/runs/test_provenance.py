@@ -9,6 +9,7 @@ import sys
 import gymnasium as gym
 import pytest
 
+import qcade
 import tabular
 from qcade.runs import provenance
 from qcade.runs.configuration import plan_run
@@ -140,7 +141,7 @@ assert "torch" not in sys.modules
     facts = json.loads(outputs[0])
     assert outputs[0] == outputs[1] and b"abc123" not in outputs[0]
     assert (facts["wrappers"], facts["Shop.size"]) == (["TransformReward"], 4)
-    assert {"qcade", "torch", "ale-py", "gymnasium"} <= facts.keys()
+    assert {"qcade", "torch", "ale-py", "gymnasium"} <= facts.keys() and facts["qcade"] == qcade.__version__
 
 
 def test_lambdas_on_one_line_and_models_differ():
@@ -158,6 +159,18 @@ def test_what_cannot_be_read_equals_nothing():
             raise RuntimeError
 
     assert fingerprint(Odd()) != fingerprint(Odd())
+
+
+def test_loading_with_another_torso_warns(tmp_path, capsys):
+    from torch import nn
+
+    def torso_with(activation):
+        return lambda shape: nn.Sequential(nn.Linear(shape[0], 4), activation())
+
+    run = qcade.train("CartPole-v1", torso=torso_with(nn.Tanh), steps=8, eval_episodes=0, out=tmp_path, quiet=True)
+    for activation in (nn.Tanh, nn.ReLU):
+        qcade.load(run, torso=torso_with(activation))
+        assert ("torso is not the code" in capsys.readouterr().err) == (activation is nn.ReLU)
 
 
 def test_a_resume_records_what_changed(tmp_path):
