@@ -29,7 +29,11 @@ def _checked_loss(loss_fn: Callable[..., Any], batch: Batch, online: Network, ta
     result = loss_fn(batch, online, target)
     if isinstance(result, Loss):
         _require_one_a_sample("loss_fn", result.losses, batch)
-        return result
+        _require_one_a_sample("loss_fn", result.priorities, batch)
+        device = result.losses.device
+        return result._replace(
+            metrics={name: torch.as_tensor(value, device=device) for name, value in result.metrics.items()}
+        )
     _require_one_a_sample("loss_fn", result, batch)
     return Loss(result, result.detach().abs(), {})
 

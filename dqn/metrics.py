@@ -20,7 +20,7 @@ class MetricMeans:
         if len(metrics) > MOST_METRICS:
             raise UserError(f"A loss may log at most {MOST_METRICS} metrics, not {len(metrics)}. Log fewer.")
         self.names = list(metrics)
-        values = [metric.float().mean() if metric.ndim else metric for metric in metrics.values()]
+        values = [metric.float().mean() if metric.ndim else metric.float() for metric in metrics.values()]
         self.sums[: 1 + len(values)] += torch.stack([self.sums.new_ones(()), *values])
 
     def is_finite(self, name: str) -> bool:

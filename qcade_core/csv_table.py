@@ -47,6 +47,7 @@ class Table:
     others: list[tuple[str, list[str]]]  # the rest, each with its heading
     lines: list[int]
     separator: str
+    title: str = ""  # what stands above the header
 
     def select(self, rows: Sequence[int]) -> "Table":
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
@@ -61,6 +62,17 @@ class Table:
                 raise UserError(
                     f"{self.path}: the column {name!r} holds yes and no, and would be ignored. "
                     "If it marks the transitions that end an episode, call it done. If not, call it note."
+                )
+            groups = [cell for cell in said if re.fullmatch(r"\d{3}(\.\d+)?", cell)]
+            if (
+                self.separator == ","
+                and groups
+                and ("" in said or min(groups) < "1")
+                and name.startswith(("note", "comment"))
+            ):
+                raise self.fault(
+                    cells.index(min(groups)),
+                    f"the {name} {min(groups)!r} looks like the rest of a number. Type 1000 without its comma.",
                 )
         if ignored := [repr(name or "(unnamed)") for name, cells in self.others if any(cells)]:
             self.remark(f"ignoring the column{'s' if len(ignored) > 1 else ''} {', '.join(ignored)}.")
@@ -124,7 +136,8 @@ def read_table(
             if close := difflib.get_close_matches(name, header, 1, cutoff=0.7):
                 raise UserError(f"{path}, line {above}: unknown column {close[0]!r}. Did you mean {name}?")
         rows = _rows(path, itertools.chain(top[above:], file), separator, above)
-        return _collect(path, rows, header, "|".join([*required, *optional]).split("|"), separator)
+        table = _collect(path, rows, header, "|".join([*required, *optional]).split("|"), separator)
+    return dataclasses.replace(table, title="".join(top[: above - 1]))
 
 
 @contextlib.contextmanager

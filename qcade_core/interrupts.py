@@ -21,7 +21,8 @@ import gymnasium as gym
 
 from qcade_core import callbacks
 
-SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # each system has three of them
+STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+WARNINGS = ("SIGUSR1", "SIGUSR2", "SIGXCPU")  # from schedulers; fatal, unless the user's code handles them
 GRACE_SECONDS = 2.0
 DOUBLE_TAP_SECONDS = 1.0  # launchers pass a Ctrl-C on, so one press can arrive twice
 
@@ -41,6 +42,7 @@ class Interrupts:
         self.received: int | None = None  # the first signal's number
         self._received_at = 0.0
         self._overdue = False
+        self._handled: list[int] = []
         self._rescuing = threading.RLock()
         self._left = threading.Event()
         self._restore = contextlib.ExitStack()  # gives the caller's handlers back
@@ -51,9 +53,9 @@ class Interrupts:
             return self
         _active.append(self)
         self._restore.callback(_active.remove, self)
-        for name in SIGNALS:
-            number = getattr(signal, name, None)
-            if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):  # as under nohup
+        for name in (*STOPPING, *WARNINGS):
+            if (number := getattr(signal, name, None)) and _is_ours_to_handle(name, signal.getsignal(number)):
+                self._handled.append(number)
                 self._restore.callback(signal.signal, number, signal.signal(number, self._handle) or signal.SIG_DFL)
         if self._rescue:
             # Python writes each signal's number here at once, even when it cannot run the handler.
@@ -89,10 +91,10 @@ class Interrupts:
                 raise Interrupted(self.received, can_save=False)
 
     def _watch(self, receiver: socket.socket, rescue: Callable[[], None]) -> None:
-        main, numbers = threading.main_thread().ident or 0, [getattr(signal, name, None) for name in SIGNALS]
+        main = threading.main_thread().ident or 0
         while data := receiver.recv(1):
             number, before = data[0], sys._current_frames()[main]
-            while number in numbers and not self._left.wait(GRACE_SECONDS):
+            while number in self._handled and not self._left.wait(GRACE_SECONDS):
                 frame = sys._current_frames()[main]
                 if self.received is None and frame is not before:  # it was meant for a child, just forked
                     break
@@ -116,6 +118,12 @@ def _wake(main_thread: int, number: int) -> None:
         signal.pthread_kill(main_thread, number)
     else:
         _thread.interrupt_main()
+
+
+def _is_ours_to_handle(name: str, handler: object) -> bool:
+    if name in WARNINGS:
+        return handler == signal.SIG_DFL
+    return not (name == "SIGHUP" and handler == signal.SIG_IGN)  # as under nohup
 
 
 def _in_users_code(frame: FrameType | None) -> bool:

@@ -36,7 +36,10 @@ class Pixels(Preprocessing):
         pixels = self._by_pixel(observations).float()
         self.background.copy_(pixels.median(0).values)
         span = float(pixels.max() - pixels.min())
-        self.scale.fill_(1 / 32 if observations.dtype == torch.uint8 and span > 32 else 1 / (span or 1))
+        if observations.dtype != torch.uint8:
+            self.scale.fill_(1 / (span or 1))
+        else:  # small numbers are codes, such as a grid's kinds of cell, and neighbouring codes must differ clearly
+            self.scale.fill_(1 / 32 if span > 32 else min(1, 5 / (span or 1)))
 
     def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         # bfloat16 holds every difference of two bytes exactly, but would round floats before they are centred.

@@ -38,7 +38,7 @@ def make_preprocessing(spaces: Spaces, motion: bool) -> Preprocessing:
         return Parts(spaces, lambda part: make_preprocessing(part, motion))
     if spaces.kind == "image":
         return Pixels(spaces, motion)
-    return Vectors(spaces) if spaces.kind == "vector" else OneHot(spaces)
+    return {"vector": Vectors, "discrete": OneHot}[spaces.kind](spaces)
 
 
 def blueprint(settings: NetworkSettings, spaces: Spaces) -> QNetwork:

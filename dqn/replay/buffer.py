@@ -86,8 +86,13 @@ class Replay:
         """Takes one step of each environment. Where `is_transition` is false, its frame begins an episode."""
         self._newest_depths = np.minimum(self._newest_depths + 1, self._stack - 1) * is_transition
         step_types = np.where(is_transition, np.where(terminated, TERMINATED, CONTINUED), NO_ACTION)
-        times = self.rows_written + np.array([[-1], [self._stack - 1], [0]])
-        slots = times % self._rows * self._envs + np.arange(self._envs)
+        now = self.rows_written
+        completed, expired, begun = (
+            now - 1,
+            now + self._stack - 1,
+            now,
+        )  # the oldest row left loses a frame of its stack
+        slots = np.array([[completed], [expired], [begun]]) % self._rows * self._envs + np.arange(self._envs)
         columns = np.vstack([slots, actions, step_types, self._newest_depths, rewards], dtype=np.float64)  # one upload
         masks = None if next_action_masks is None else torch.from_numpy(next_action_masks)
         self.write(torch.from_numpy(columns), torch.from_numpy(next_frames.reshape(self._envs, -1)), masks)
@@ -95,8 +100,7 @@ class Replay:
 
     def write(self, columns: Tensor, frames: Tensor, masks: Tensor | None) -> None:
         """The part of `add` that runs on the device: completes the newest row, and begins the next."""
-        integers = columns[:-1].long()
-        completed, _, begun, actions, step_types, stack_depths = integers
+        completed, expired, begun, actions, step_types, stack_depths = columns[:-1].long()
         self._actions[completed] = actions.short()
         self._rewards[completed] = columns[-1].float()
         self._step_types[completed] = step_types.byte()
@@ -105,8 +109,8 @@ class Replay:
         self._step_types.index_fill_(0, begun, NO_ACTION)
         if self._masks is not None and masks is not None:
             self._masks[begun] = masks
-        # The second row of slots is the oldest left, which has just lost a frame of its stack.
-        self.priorities.add(integers[:2].flatten(), F.pad(step_types != NO_ACTION, (0, self._envs)))
+        can_be_sampled = F.pad(step_types != NO_ACTION, (0, self._envs))
+        self.priorities.add(torch.cat([completed, expired]), can_be_sampled)
         self._newest.copy_(begun)
 
     def sample(self) -> tuple[Tensor, Batch]:

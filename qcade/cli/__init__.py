@@ -77,10 +77,12 @@ def _run(argv: list[str]) -> int:
 
 
 def _hint(unknown: str, parser: Parser) -> str:
-    from qcade.runs.spelling import STABLE_BASELINES3, setting_hint  # slow to import
+    from qcade.runs.spelling import CLEANRL, STABLE_BASELINES3, setting_hint  # slow to import
 
     flags = set(re.findall(r"--\w[\w-]*\w(?![\w-])", parser.format_help())) - {unknown}
-    if "--config" in flags and unknown.lstrip("-").replace("-", "_") in STABLE_BASELINES3:  # a command that trains
+    if (
+        "--config" in flags and unknown.lstrip("-").replace("-", "_") in STABLE_BASELINES3 | CLEANRL
+    ):  # a command that trains
         return setting_hint(unknown)
     return did_you_mean(unknown, flags) or f" See: {parser.prog} --help"
 

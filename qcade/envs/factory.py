@@ -9,7 +9,7 @@ from typing import Any, Self
 import gymnasium as gym
 
 from qcade.envs.imports import attribute, find_wrapper, import_users_module
-from qcade.envs.registry import find_id, make_gymnasium
+from qcade.envs.registry import find_id, make_gymnasium, require_switches
 from qcade_core.errors import UserError
 
 
@@ -70,6 +70,7 @@ def require_env(made: Any, maker: str) -> gym.Env:
 def _require_takes(source: Any, kwargs: dict[str, Any]) -> None:
     if isinstance(source, gym.Env):
         raise UserError("An environment object takes no --env-kwargs. Hand over its class.")
+    require_switches(source, kwargs)
     try:
         inspect.signature(source).bind_partial(**kwargs)
     except TypeError as error:

@@ -2,11 +2,13 @@
 
 import importlib
 import importlib.util
+import inspect
 import pkgutil
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import parse_env_id
+from gymnasium.envs.registration import load_env_creator, parse_env_id
 
 import tabular
 from dqn.envs import atari
@@ -26,17 +28,30 @@ def make_gymnasium(name: str, kwargs: dict[str, Any], **make_args: Any) -> gym.E
     module, _, env_id = name.rpartition(":")
     if module:
         import_users_module(module)
+    spec = gym.spec(registered_id(env_id))
     try:
-        return gym.make(registered_id(env_id), **kwargs | {k: v for k, v in make_args.items() if v is not None})
+        if kwargs and spec.entry_point:
+            require_switches(
+                load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point, kwargs
+            )
+        return gym.make(spec.id, **kwargs | {k: v for k, v in make_args.items() if v is not None})
     except gym.error.DependencyNotInstalled as error:
         raise (missing_extra("box2d", name) if "Box2D" in str(error) else UserError(str(error))) from None
     except ImportError as error:
         raise UserError(f"{name} needs a package that is not installed: {error}.") from None
     except (TypeError, ValueError, KeyError, AssertionError) as error:
-        if not kwargs:
+        if not kwargs or isinstance(error, UserError):
             raise
         reason = str(error).partition(" was raised from")[0]
+        reason = f"it knows no {reason}" if isinstance(error, KeyError) else reason
         raise UserError(f"{name} does not take --env-kwargs {' '.join(redacted_pairs(kwargs))}: {reason}.") from None
+
+
+def require_switches(maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+    """Any text is true in Python, so `is_slippery=no` would turn it on."""
+    for name, parameter in inspect.signature(maker).parameters.items():
+        if isinstance(parameter.default, bool) and isinstance(kwargs.get(name), str):
+            raise UserError(f"The environment's {name} is true or false, not a text. Write {name}=true or {name}=false")
 
 
 def gymnasium_ids() -> list[str]:

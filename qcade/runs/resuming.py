@@ -125,7 +125,7 @@ def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None, log: Log) -
             return filed
     except UserError:
         pass
-    log(f"{folder.config_file} is truncated or altered. Going on with the checkpoint's settings.")
+    log(f"{folder.config_file} is missing, truncated or altered. Going on with the checkpoint's settings.")
     return vouched
 
 

@@ -4,7 +4,7 @@ from qcade.algorithms import all_settings
 from qcade_core.errors import did_you_mean
 from qcade_core.settings import flag
 
-STABLE_BASELINES3 = {  # its names, and RL Zoo's
+STABLE_BASELINES3 = {  # and RL Zoo's
     "learning_rate": "--lr",
     "buffer_size": "--replay-size",
     "learning_starts": "--warmup-steps",
@@ -30,11 +30,21 @@ STABLE_BASELINES3 = {  # its names, and RL Zoo's
     "tensorboard_log": "--out",
     "log_folder": "--out",
 }
+CLEANRL = {
+    "env_id": "--env",
+    "exp_name": "--label",
+    "start_e": "--epsilon-start",
+    "end_e": "--epsilon-end",
+    "train_frequency": "--update-every",
+    "target_network_frequency": "--target-every",
+    "n_atoms": "--atoms",
+}
 
 
 def setting_hint(name: str) -> str:
     """For a flag or a keyword: a sentence with a space before it, or nothing."""
     name = name.lstrip("-").replace("-", "_")
-    if name in STABLE_BASELINES3:
-        return f" That is Stable-Baselines3's name. Use {STABLE_BASELINES3[name]}."
+    for library, names in (("Stable-Baselines3", STABLE_BASELINES3), ("CleanRL", CLEANRL)):
+        if name in names:
+            return f" That is {library}'s name. Use {names[name]}."
     return did_you_mean(flag(name), map(flag, all_settings()))

@@ -11,6 +11,8 @@ from tabular.models.transitions import Outcomes, require_within_limits
 
 def read_arrays(P: Any, R: Any, done: Any, offered: Any, costs: bool) -> tuple[Outcomes, np.ndarray]:
     """The legal transitions and the action mask [S, A], from the arguments of `MDP`."""
+    if not isinstance(costs, int | np.bool_):
+        raise UserError("costs is True or False. Give the costs themselves as R.")
     P = _transition_matrix(P)
     shape = P.shape[1], P.shape[0] // P.shape[1]
     action_mask = np.ones(shape, bool) if offered is None else as_numbers("offered", offered) != 0
@@ -61,6 +63,8 @@ def holds_matrices(given: Any) -> bool:
 
 
 def as_numbers(name: str, given: Any) -> np.ndarray:
+    if np.ma.is_masked(given):
+        raise UserError(f"{name} has masked entries. Fill them in, and mark illegal actions with offered.")
     try:
         return np.asarray(given, float)
     except (ValueError, TypeError):

@@ -1,5 +1,6 @@
 """Models and policies from CSV files."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -32,6 +33,8 @@ def read_model(path: Path, format_1: bool) -> Listing:
         terminated=_terminated(table),
     )
     if not format_1:
+        if re.search(r"(gamma|γ|discount)\W*\d", table.title, re.IGNORECASE):
+            table.remark("the discount above the header is not read. Give it as --gamma, or gamma= in Python.")
         table.ignore_other_columns()
         _check_state_names(table, transitions.terminated, declared)
     options = {"states": list(states), "actions": list(actions), "costs": paid == "cost"}
@@ -91,6 +94,11 @@ def _without_declarations(table: Table) -> tuple[Table, set[str]]:
 def _check_state_names(table: Table, terminated: np.ndarray, declared: set[str]) -> None:
     """A mistyped next state would be a new terminal one, and a mistyped state would take another's action."""
     sources, targets = table.columns["state"], table.columns["next_state"]
+    if commented := [name for name in set(sources) - {*targets, *declared} if name.startswith("#")]:
+        row = min(map(sources.index, commented))
+        raise table.fault(
+            row, "a row cannot be commented out. Delete it or, if it is meant, add a row with only that state."
+        )
     acting, entered = dict.fromkeys(sources), {sources[0], *targets}
     continued = dict.fromkeys(name for name, ends in zip(targets, terminated.tolist(), strict=True) if not ends)
     terminal = [name for name in continued if name not in acting and name not in declared]

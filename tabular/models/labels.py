@@ -19,6 +19,8 @@ class Positions(np.ndarray):
 class Labels:
     def __init__(self, kind: str, count: int, names: Sequence[Any] | None) -> None:
         """`kind` is "state" or "action". Without names, each is called by its position."""
+        if isinstance(names, set | frozenset):
+            raise UserError(f"A set has no order, so it cannot name the {kind}s. Give a list.")
         self.kind, self.count = kind, count
         self._given = None if names is None else list(map(str, names))
         if self._given is None:

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -99,12 +100,12 @@ def test_time_limit_bootstraps_from_its_own_episode():
 
 
 def test_autoreset_steps_are_neither_stored_nor_counted():
-    lengths = iter([9, 2, 3])  # the first is made to read the spaces
+    lengths = itertools.cycle([2, 3])
     made = []
     with trained(lambda: made.append(Counter(next(lengths))) or made[-1], 100, num_envs=2, batch_size=256) as learner:
         _, batch = learner.replay.sample()
     assert torch.equal(batch.next_observations, batch.observations + 1)
-    assert learner.steps == made[1].total + made[2].total
+    assert learner.steps == made[-2].total + made[-1].total  # the others only tried it out
 
 
 def test_a_million_atari_steps_take_7_gb():

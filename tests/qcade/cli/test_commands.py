@@ -53,6 +53,8 @@ POLE = [
         ("--env CartPole-v1 --env-kwargs size=5", "does not take --env-kwargs"),
         ("--env CartPole-v1 --returns c51 --v-min 3 --v-max 1", "below --v-max"),
         ("--env CartPole-v1 --config none.toml", "Cannot read none.toml"),
+        ("--env FrozenLake-v1 --env-kwargs is_slippery=no", "is_slippery=false"),
+        ("--env CartPole-v1 --start-e 1", "--epsilon-start"),
         ("--env FrozenLake-v1 --dueling", "a setting of --algo dqn"),
         ("--resume nowhere", "holds no run"),
         pytest.param(

@@ -76,6 +76,13 @@ def test_each_signal_saves_and_leaves_the_callers_handler(name):
 
 
 @posix_only
+def test_a_schedulers_warning_saves():
+    with pytest.raises(KeyboardInterrupt):
+        train(at=250, mishap=lambda: signal.raise_signal(signal.SIGUSR1))
+    assert last("run").metadata["step"] >= 250 and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+
+
+@posix_only
 def test_nohup_is_respected():
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:

@@ -66,7 +66,7 @@ def test_nothing_whole_is_an_error_that_deletes_nothing(run, cli):
 @pytest.mark.parametrize("edit", [lambda text: text[:200], lambda text: text.replace("gamma = 0.99", "gamma = 0.5")])
 def test_an_altered_config_is_named_and_repaired(edit, run, cli):
     (run / "config.toml").write_text(edit((run / "config.toml").read_text()))
-    assert "config.toml is truncated or altered" in cli("train", "--resume", run, "--steps", 700)[1]
+    assert "config.toml is missing, truncated or altered" in cli("train", "--resume", run, "--steps", 700)[1]
     assert "gamma = 0.99" in (run / "config.toml").read_text()
 
 
