@@ -16,14 +16,12 @@ from dqn.exploration import EpsilonGreedy
 from dqn.fast import devices
 from dqn.fast.path import FastPath
 from dqn.memory import place_replay
-from dqn.networks.q_network import QNetwork
-from dqn.networks.torsos import torso_name
+from dqn.networks.q_network import QNetwork, describe_network
 from dqn.optimizer import Optimizer, learning_rate
 from dqn.policy import NetworkPolicy, mask_table
 from dqn.replay.buffer import Replay, replay_bytes
 from dqn.support import SupportFitter
 from dqn.tensors import load_into, tensors_of, to_arrays
-from qcade_core.errors import RunError
 from qcade_core.learner import Episodes, Log, State, UserCode
 from qcade_core.machine import gigabytes
 from qcade_core.reward_scale import RewardScale
@@ -85,11 +83,7 @@ class DQNLearner:
             self._remember(actions, step)
             self.steps, self._mid_step = steps, False
             finished.append(step.finished)
-        if not self.agent.metrics.is_finite("loss"):
-            raise RunError(
-                f"The loss became NaN by step {self.steps:,}; any earlier checkpoint is kept. "
-                "Train again with a lower --lr, and check that rewards and observations are finite."
-            )
+        self.agent.metrics.require_finite(self.steps)
         return Episodes.concatenate(finished)
 
     def action_values(self) -> np.ndarray:
@@ -174,11 +168,10 @@ class DQNLearner:
         return NetworkPolicy(self._task.spaces, network, self._mask_table, unit, self._config.sparse_pixels)
 
     def describe(self) -> dict[str, str]:
-        config, network = self._config, self.agent.online_network
-        weights = sum(weight.numel() for weight in network.parameters())
+        config = self._config
         replay = gigabytes(replay_bytes(config.replay_size, self._task, config.num_envs))
         return {
-            "Network": f"{torso_name(config, network.inputs.shape)} torso, {weights:,} weights",
+            "Network": describe_network(config, self.agent.online_network),
             "Device": self._fast.description,
             "Memory": f"{replay} on {self.replay.device.type} for a replay of {config.replay_size:,} steps",
         }

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qcade_core.errors import UserError
+from qcade_core.errors import RunError, UserError
 
 MOST_METRICS = 63
 
@@ -23,8 +23,12 @@ class MetricMeans:
         values = [metric.float().mean() if metric.ndim else metric.float() for metric in metrics.values()]
         self.sums[: 1 + len(values)] += torch.stack([self.sums.new_ones(()), *values])
 
-    def is_finite(self, name: str) -> bool:
-        return bool(self.sums[1 + self.names.index(name)].isfinite())
+    def require_finite(self, step: int) -> None:
+        if not self.sums[1 + self.names.index("loss")].isfinite():
+            raise RunError(
+                f"The loss became NaN by step {step:,}; any earlier checkpoint is kept. "
+                "Train again with a lower --lr, and check that rewards and observations are finite."
+            )
 
     def pop(self) -> dict[str, float]:
         """The means since the last call; empty if nothing was added."""

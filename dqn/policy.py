@@ -1,5 +1,6 @@
 """A Q-network as a policy: in float32, without noise."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -67,6 +68,16 @@ def mask_table(task: Task) -> np.ndarray | None:
     shape = (task.spaces.states, task.spaces.actions)
     fits = task.spaces.kind == "discrete" and math.prod(shape) <= LARGEST_MASK_TABLE
     return np.ones(shape, bool) if task.has_action_masks and fits and task.frame_stack == 1 else None
+
+
+def logged_masks(task: Task) -> np.ndarray | None:
+    """A `NetworkPolicy`'s `action_masks`, as the task's log shows them."""
+    data = task.dataset
+    table = mask_table(dataclasses.replace(task, has_action_masks=data.action_masks is not None))
+    if table is not None:
+        rows = np.flatnonzero(data.has_action)
+        table[task.spaces.state_index(data.observations(rows))] = data.legal_actions(rows)
+    return table
 
 
 def load_policy(config: DQNConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> NetworkPolicy:

@@ -6,11 +6,13 @@ The functions import their learner on first use, so that tables and --help need 
 import dataclasses
 import pkgutil
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from dqn.config import DQNConfig
+from dqn.offline.config import CloningConfig, OfflineQConfig
+from dqn.policy_gradient.config import PolicyGradientConfig
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Learner, Log, Needs, UserCode
@@ -31,11 +33,18 @@ class Algorithm:
     needs: Callable[[Any, Task], Needs]
     observations: tuple[str, ...] = ("discrete", "vector", "image", "mixed")  # the kinds that it takes
     uses_torch: bool = True
+    learns_from: tuple[Literal["play", "data"], ...] = ("play",)
+    sized_to: Callable[[Task], dict[str, Any]] = lambda task: {}  # settings that follow from the task, over a preset's
 
 
 def _later(path: str) -> Callable[..., Any]:
     """The function `module:name`, imported when it is called."""
     return lambda *arguments: pkgutil.resolve_name(path)(*arguments)
+
+
+def _by_source(playing: str, from_data: str) -> Callable[..., Any]:
+    """As `_later`, for whichever of two functions suits the config that it is called with."""
+    return lambda config, *rest: _later(from_data if config.data else playing)(config, *rest)
 
 
 _TABLE = Algorithm(
@@ -56,7 +65,36 @@ ALGORITHMS = {
         needs=_later("dqn.defaults:needs"),
     ),
     "q-learning": _TABLE,
-    "model-based": _TABLE,
+    "model-based": dataclasses.replace(
+        _TABLE,
+        make_learner=_by_source("tabular.learning.learner:make_learner", "tabular.learning.from_log:LogLearner"),
+        load_policy=_by_source("tabular.learning.policy:load_policy", "tabular.learning.from_log:load_policy"),
+        learns_from=("play", "data"),
+        sized_to=_later("tabular.learning.config:whole_log"),
+    ),
+    "cloning": Algorithm(
+        CloningConfig,
+        make_learner=_later("dqn.offline.cloning:CloningLearner"),
+        load_policy=_later("dqn.softmax:load_policy"),
+        default_preset=_later("dqn.offline.config:default_preset"),
+        needs=_later("dqn.offline.config:needs"),
+        learns_from=("data",),
+    ),
+    "offline-q": Algorithm(
+        OfflineQConfig,
+        make_learner=_later("dqn.offline.learner:OfflineQLearner"),
+        load_policy=_later("dqn.offline.learner:load_policy"),
+        default_preset=_later("dqn.offline.config:default_preset"),
+        needs=_later("dqn.offline.config:needs"),
+        learns_from=("data",),
+    ),
+    "policy-gradient": Algorithm(
+        PolicyGradientConfig,
+        make_learner=_later("dqn.policy_gradient.learner:PolicyGradientLearner"),
+        load_policy=_later("dqn.softmax:load_policy"),
+        default_preset=_later("dqn.policy_gradient.config:default_preset"),
+        needs=_later("dqn.policy_gradient.config:needs"),
+    ),
 }
 
 
@@ -70,7 +108,8 @@ def default_algorithm(task: Task, user_values: Mapping[str, Any]) -> str:
     """A table where one is small, unless the user has described a network."""
     spaces = task.spaces
     small = spaces.kind == "discrete" and spaces.states * spaces.actions <= LARGEST_DEFAULT_TABLE
-    return "q-learning" if small and CUSTOM not in map(str, user_values.values()) else "dqn"
+    table, network = ("model-based", "offline-q") if task.load_data else ("q-learning", "dqn")
+    return table if small and CUSTOM not in map(str, user_values.values()) else network
 
 
 def all_settings() -> list[str]:

@@ -35,12 +35,15 @@ class Adapter(gym.Wrapper):
         return self._observe(observation, info, "reset", terminated=False, done=False)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        taken = self._spaces.action(action) if self._spaces.action_sizes else action
-        observation, reward, terminated, truncated, info = self.env.step(taken)
+        observation, reward, terminated, truncated, info = self.env.step(self.own_action(action))
         terminated, truncated = bool(terminated), bool(truncated)
         observation, info = self._observe(observation, info, "step", terminated, terminated or truncated)
         unit = self._statistics.reward_unit if self._statistics else 1
         return observation, unit * _finite_number(reward), terminated, truncated, info
+
+    def own_action(self, action: Any) -> Any:
+        """As the user's environment takes it."""
+        return self._spaces.action(action) if self._spaces.action_sizes else action
 
     def _observe(
         self, observation: Any, info: Any, method: str, terminated: bool, done: bool

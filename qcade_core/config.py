@@ -33,6 +33,9 @@ class TaskSettings(Settings):
         None, "cut episodes off here (default: the environment's own limit)", 1, 1e8
     )
     frame_stack: int | None = setting(None, "frames in an observation (default: 4 on Atari, else 1)", 1, 16)
+    data: str | None = setting(
+        None, "learn from this log: a recorded folder, .npz or CSV. --env then only evaluates", resumable=True
+    )
     algo: str = setting("dqn", "the learner (default: chosen from the environment's spaces)")
     preset: str = setting("", "named settings (default: chosen by environment and device)")
     init_from: str = setting("", "start from this run's policy, and from its settings in place of a preset's")

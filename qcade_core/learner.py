@@ -84,5 +84,25 @@ class WarmStartable(Protocol):
         """Takes another run's `Policy.arrays()`, before the first step."""
 
 
+class Findings(NamedTuple):
+    """What can be said of a policy without playing it."""
+
+    figures: dict[str, Any]  # for the summary, under "data"
+    text: str
+    files: Mapping[str, bytes] = {}  # for the run's folder, by name
+
+
+@runtime_checkable
+class DataLearner(Protocol):
+    """A learner from a log. A step is one sample drawn."""
+
+    @property
+    def is_finished(self) -> bool:
+        """More steps would not help."""
+
+    def conclude(self, check_interrupts: Callable[[], None]) -> Findings:
+        """Called once training is over and saved. It changes nothing."""
+
+
 def missing_code(name: str) -> UserError:
     return UserError(f"This run's {name} is its user's own code. In Python, pass the same function as {name}=.")

@@ -24,12 +24,15 @@ class Policy(abc.ABC):
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """Takes what the environment gives, and returns what its `step` takes. A Dict observation may hold the mask."""
+        masks = self._mask_batch(observation, mask)
+        return self.spaces.action(int(self.act_batch(self._observation_batch(observation), masks)[0]))
+
+    def _mask_batch(self, observation: Any, mask: Any) -> np.ndarray | None:
         spaces = self.spaces
         legal = mask_in(spaces, spaces.newest_frame(observation)) if mask is None else flat_mask(spaces, mask)
         if legal is not None and not legal.any():
             raise UserError("The mask must allow at least one action.")
-        masks = None if legal is None else legal[None]
-        return spaces.action(int(self.act_batch(self._observation_batch(observation), masks)[0]))
+        return None if legal is None else legal[None]
 
     def _observation_batch(self, observation: Any) -> np.ndarray:
         try:

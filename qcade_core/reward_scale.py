@@ -33,3 +33,10 @@ class RewardScale:
     @property
     def divisor(self) -> float:
         return self.unit or 1.0
+
+
+def unit_of(rewards: np.ndarray) -> float:
+    """The unit for rewards that are all known at once."""
+    scale = RewardScale()
+    scale.update(rewards)
+    return scale.unit * math.sqrt(scale.mean_square)

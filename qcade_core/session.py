@@ -14,7 +14,7 @@ from qcade_core.best import Best
 from qcade_core.config import RunConfig
 from qcade_core.errors import RunError
 from qcade_core.evaluation import Evaluation, evaluate
-from qcade_core.learner import Learner, State
+from qcade_core.learner import DataLearner, Learner, State
 from qcade_core.policy import Policy
 from qcade_core.progress import Display
 from qcade_core.schedules import next_multiple
@@ -50,6 +50,7 @@ class Session:
         self._saved_at = self._clip_at = time.monotonic()
         self._unlogged_steps, self._unlogged_seconds = 0, 0.0  # in `advance`, since the last logged point
         self._stopped = False  # by the callback
+        self._data_learner = self.learner if isinstance(self.learner, DataLearner) else None
 
     def run(self, check_interrupts: Callable[[], None]) -> dict[str, Any]:
         """Trains, saves and scores, and returns the summary. If it raises, call `save_unfinished`.
@@ -61,7 +62,8 @@ class Session:
             self._train()
         self._save_last()
         early = not limits_reached(self.config, self.learner.steps, self.state)
-        return self.summarise(finished=True, stopped_by_callback=self._stopped and early, **self._final_score())
+        outcome = self._findings() | self._final_score()
+        return self.summarise(finished=True, stopped_by_callback=self._stopped and early, **outcome)
 
     def save_unfinished(self) -> None:
         self._save_last()
@@ -101,8 +103,16 @@ class Session:
                 if time.monotonic() - self._saved_at >= 60 * config.checkpoint_minutes:
                     self._save_last()
 
+    @property
+    def learner_is_finished(self) -> bool:
+        return self._data_learner is not None and self._data_learner.is_finished
+
     def _is_done(self) -> bool:
-        return self._stopped or bool(limits_reached(self.config, self.learner.steps, self.state))
+        return (
+            self._stopped
+            or self.learner_is_finished
+            or bool(limits_reached(self.config, self.learner.steps, self.state))
+        )
 
     def _advance(self, until: int) -> None:
         state, learner = self.state, self.learner
@@ -159,12 +169,23 @@ class Session:
         if not self.config.eval_episodes or step <= state.evaluated_step:
             return {}
         result = self._evaluate_periodic(self.learner.policy(), step)
-        if self.best.is_replaced_by(result, self._evaluate_periodic):
+        # An environment only watches a run on data, so the policy is the same as without one.
+        if not self._data_learner and self.best.is_replaced_by(result, self._evaluate_periodic):
             self._save("best", {}, score=result.mean, top=self.best.top)
             state.best_step = step
         state.evaluated_step, state.evaluated_score = step, result.mean
         self.display.log(f"step {step:,}: evaluation {result.mean:,.6g} over {len(result.returns)} episodes")
         return {"eval/mean_reward": result.mean, "eval/mean_ep_length": float(np.mean(result.lengths))}
+
+    def _findings(self) -> dict[str, Any]:
+        if not self._data_learner:
+            return {}
+        findings = self._data_learner.conclude(self._check_interrupts)
+        for name, content in findings.files.items():
+            self.folder.write(self.folder.path / name, content)
+        self.display.log(findings.text)
+        self.state.seconds = time.monotonic() - self.started
+        return {"data": self.task.dataset.summary() | findings.figures}
 
     def _final_score(self) -> dict[str, Any]:
         """From fresh episodes: those that chose `best` would flatter it."""
@@ -212,6 +233,8 @@ class Session:
         if not all((array < math.inf).all() for array in policy.values()):  # −inf marks an illegal action
             raise RunError(f"The values became NaN by step {step:,}. Train again with a lower --lr.")
         metadata = {"step": step, "config": self.config.to_dict(), "spaces": dataclasses.asdict(self.task.spaces)}
+        if self.task.load_data:
+            metadata["data_sha256"] = self.task.dataset.digest
         if self.task.statistics:
             metadata["statistics"] = self.task.statistics.state()
         self.writer.checkpoint(kind, metadata | self.notes | more, policy, training)

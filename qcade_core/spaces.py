@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from qcade_core.errors import UserError
+from qcade_core.errors import UserError, did_you_mean
 
 MOST_ACTIONS = 2**15  # of a network, and of a MultiDiscrete or MultiBinary space, whose combinations each count
 SMALLEST_IMAGE = 5
@@ -49,6 +49,10 @@ class Spaces:
     action_starts: tuple[int, ...] = ()
     action_dtype: str = "int64"
 
+    # Of a log's states and actions, in order, where they are not numbered consecutively
+    state_names: tuple[Any, ...] = ()
+    action_names: tuple[Any, ...] = ()
+
     @classmethod
     def of(cls, env: gym.Env, layout: str = "auto") -> "Spaces":
         return cls.from_gym(env.observation_space, env.action_space, layout)
@@ -76,12 +80,30 @@ class Spaces:
             self, shape=shape, sizes=sizes, starts=starts, frames=frames, channels_last=channels_last
         )
 
+    def unstacked(self) -> Self:
+        if self.frames == 1:
+            return self
+        each = len(self.sizes) // self.frames
+        return dataclasses.replace(
+            self, shape=self.shape[1:], frames=1, sizes=self.sizes[:each], starts=self.starts[:each]
+        )
+
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy for `other` can play here, however either reads its numbers."""
 
         def essence(of: Spaces) -> tuple[Any, ...]:
             parts = [(part.path, essence(part)) for part in of.parts]
-            return of.shape, of.sizes, of.starts, of.actions, of.first_action, of.action_sizes, parts
+            return (
+                of.shape,
+                of.sizes,
+                of.starts,
+                of.actions,
+                of.first_action,
+                of.action_sizes,
+                parts,
+                of.state_names,
+                of.action_names,
+            )
 
         return essence(self) == essence(other)
 
@@ -105,6 +127,8 @@ class Spaces:
 
     def encode(self, observation: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
         """A new array [*batch, *shape] from what the environment gives. Raises Misfit."""
+        if self.state_names:
+            return self._as_array(self._position_of(observation), batch + self.shape)
         if not self.parts:
             return self._as_array(observation, batch + self.shape)
         leading = batch + self.shape[:-1]
@@ -125,6 +149,8 @@ class Spaces:
 
     def action(self, index: int) -> Any:
         """What `env.step` takes for an action counted from 0."""
+        if self.action_names:
+            return self.action_names[index]
         if not self.action_sizes:
             return index + self.first_action
         choices = np.add(np.unravel_index(index, self.action_sizes), self.action_starts)
@@ -140,6 +166,18 @@ class Spaces:
         except (ValueError, TypeError):
             pass
         raise Misfit(f"The action {_brief(action)} is outside the action_space, which has {_ranges(starts, sizes)}.")
+
+    def _position_of(self, state: Any) -> Any:
+        if np.ndim(state):
+            return [self._position_of(each) for each in state]
+        if (position := self._state_positions.get(name_key(state))) is None:
+            hint = did_you_mean(str(state), map(str, self.state_names[:1000]))
+            raise UserError(f"The log had no state {_brief(state)}, so nothing is known of it.{hint}")
+        return position
+
+    @functools.cached_property
+    def _state_positions(self) -> dict[str, int]:
+        return {name_key(name): position for position, name in enumerate(self.state_names)}
 
     def _within(self, whole: Any) -> Any:
         try:
@@ -179,6 +217,11 @@ class Spaces:
 
     def _misfit(self, fault: str) -> Misfit:
         return Misfit(f"The observation{f' part {self.name!r}' if self.path else ''} {fault}.")
+
+
+def name_key(name: Any) -> str:
+    """The same for a name in any letter case, and for 3 and 3.0."""
+    return str(name).casefold().removesuffix(".0")
 
 
 def _describe(space: gym.Space, layout: str) -> Spaces:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from qcade_core.data.dataset import Dataset
 from qcade_core.running_statistics import RunningStatistics
 from qcade_core.spaces import Spaces
 
@@ -38,6 +39,10 @@ class Task:
     statistics: RunningStatistics | None = None
     sources: tuple[Any, ...] = ()  # the functions and classes that were named to make it
 
+    # For learning from a log
+    load_data: Callable[[], Dataset] | None = None
+    has_environment: bool = True  # else `make` raises a UserError
+
     # For emulators
     family: str = ""  # such as "atari": picks the default preset, and the settings that apply
     make_vector: Callable[[int, int, int], Any] | None = None  # (copies, threads, seed): a quicker `VectorEnv`
@@ -48,6 +53,11 @@ class Task:
     @property
     def frame_stack(self) -> int:
         return self.spaces.frames
+
+    @property
+    def dataset(self) -> Dataset:
+        assert self.load_data, "only a run with --data has one"
+        return self.load_data()
 
     def make_raw(self, render_mode: str | None = None) -> gym.Env:
         """With the observations and actions that the user wrote."""

@@ -8,7 +8,7 @@ from dqn.networks.heads import HEADS, Prediction
 from dqn.networks.parts import Parts, make_branches
 from dqn.networks.pixels import Pixels
 from dqn.networks.preprocessing import OneHot, Preprocessing, Vectors
-from dqn.networks.torsos import TorsoFactory, make_torso
+from dqn.networks.torsos import TorsoFactory, make_torso, torso_name
 from qcade_core.task import Spaces
 
 
@@ -39,6 +39,11 @@ def make_preprocessing(spaces: Spaces, motion: bool) -> Preprocessing:
     if spaces.kind == "image":
         return Pixels(spaces, motion)
     return {"vector": Vectors, "discrete": OneHot}[spaces.kind](spaces)
+
+
+def describe_network(settings: TorsoSettings, network: QNetwork) -> str:
+    weights = sum(weight.numel() for weight in network.parameters())
+    return f"{torso_name(settings, network.inputs.shape)} torso, {weights:,} weights"
 
 
 def blueprint(settings: NetworkSettings, spaces: Spaces) -> QNetwork:

@@ -1,8 +1,8 @@
-"""Write a run's policy as ONNX: raw observations in, Q-values out, for any batch size."""
+"""Write a run's policy as ONNX: raw observations in, Q-values or logits out, for any batch size."""
 
 import argparse
 
-from qcade.onnx.exporting import export, may_have_masks, model_inputs
+from qcade.onnx.exporting import export, may_have_masks, model_inputs, output_name
 from qcade.runs.loading import load
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
@@ -30,6 +30,6 @@ def run(args: argparse.Namespace) -> int:
         for name, each in model_inputs(spaces).items()
     ]
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
-    print(printable(f"{', '.join(inputs)}{mask} -> q_values [batch, {spaces.actions}]"))
+    print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.actions}]"))
     print(f"On sample observations, ONNX Runtime differs from the policy by at most {difference:.1g}.")
     return 0

@@ -1,4 +1,4 @@
-"""A policy as one ONNX file: raw observations in, Q-values out, for any batch size."""
+"""A policy as one ONNX file: raw observations in, Q-values or logits out, for any batch size."""
 
 import json
 import math
@@ -31,14 +31,13 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
     `action_mask` says whether the model has that optional input. By default it has, if `may_have_masks`.
     """
     path = output_path(file, ".onnx")
-    if not isinstance(policy.learned, QPolicy):
-        raise UserError(f"An ONNX file gives Q-values, and a {policy.config.algo} policy has none. Use qcade.load.")
+    ranking = _ranking(policy)
     require_extra("export", "Export", "onnx", "onnxscript", "onnxruntime")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use to its makers
     import onnx
 
     from qcade.onnx.masks import add_mask_input
-    from qcade.onnx.tables import table_model
+    from qcade.onnx.tables import detach_output, table_model
 
     if sum(array.nbytes for array in policy.arrays().values()) > LARGEST_MODEL:
         raise UserError("This policy is over 2 GB, too large for one ONNX file. Use qcade.load instead.")
@@ -48,18 +47,28 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
         else:
             from qcade.onnx.networks import network_model
 
-            model = network_model(policy.learned, sample_inputs(policy.spaces, 2))  # type: ignore[arg-type]
+            model = network_model(ranking, sample_inputs(policy.spaces, 2))  # type: ignore[arg-type]
         if may_have_masks(policy) if action_mask is None else action_mask:
             add_mask_input(model.graph, policy.spaces.actions)
+        model.graph.output[0].name = detach_output(model.graph, output_name(policy))
         onnx.helper.set_model_props(model, _metadata(policy))
-        difference = _verify(model, policy)
+        difference = _verify(model, ranking)
         onnx.save(model, partial)
     return difference
 
 
+def output_name(policy: TrainedPolicy) -> str:
+    return "q_values" if isinstance(policy.learned, QPolicy) else "logits"
+
+
+def _ranking(policy: TrainedPolicy) -> QPolicy:
+    """What the policy takes the highest of: its Q-values, or else the logits of its probabilities."""
+    return policy.learned if isinstance(policy.learned, QPolicy) else policy.logits
+
+
 def may_have_masks(policy: TrainedPolicy) -> bool:
     """A user's environment may show its first mask at any step. Gymnasium's own show one from the start, or never."""
-    if is_own_code(policy.config.env):
+    if is_own_code(policy.config.env) or not policy.config.env:
         return True
     try:
         task = policy.task
@@ -93,7 +102,7 @@ def sample_observations(spaces: Spaces, count: int) -> np.ndarray:
     return random.standard_normal(shape, np.float32)
 
 
-def _verify(model: "onnx.ModelProto", policy: TrainedPolicy) -> float:
+def _verify(model: "onnx.ModelProto", policy: QPolicy) -> float:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -121,7 +130,7 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
         "observation_dtype": spaces.dtype,
         "preprocessing": _preprocessing(spaces),
         "first_action": spaces.first_action,
-        "action": f"{_action_rule(spaces)}; -inf marks an action that is illegal",
+        "action": f"{_action_rule(spaces, output_name(policy))}; -inf marks an action that is illegal",
         "eval_epsilon": config.eval_epsilon,
         **_environment_metadata(policy),
     }
@@ -129,6 +138,9 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
 
 
 def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
+    if not policy.config.env:
+        named = {"state_names": policy.spaces.state_names, "action_names": policy.spaces.action_names}
+        return {key: json.dumps(names, ensure_ascii=False) for key, names in named.items() if names}
     try:
         task = policy.task
     except UserError:  # own code that was not handed back, or a missing package: the model needs neither
@@ -140,10 +152,12 @@ def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
     return {"env": name, "protocol": task.protocol, "action_names": names, "preprocessing": preprocessing}
 
 
-def _action_rule(spaces: Spaces) -> str:
+def _action_rule(spaces: Spaces, output: str) -> str:
+    if spaces.action_names:
+        return f"action_names[argmax({output})]"
     if not spaces.action_sizes:
-        return "argmax(q_values) + first_action"
-    return f"unravel_index(argmax(q_values), {list(spaces.action_sizes)}) + {list(spaces.action_starts)}"
+        return f"argmax({output}) + first_action"
+    return f"unravel_index(argmax({output}), {list(spaces.action_sizes)}) + {list(spaces.action_starts)}"
 
 
 def _preprocessing(spaces: Spaces) -> str:
@@ -152,6 +166,8 @@ def _preprocessing(spaces: Spaces) -> str:
         if spaces.frames > 1
         else ""
     )
+    if spaces.state_names:
+        return f"Pass the state's position in state_names, counted from 0.{stack}"
     if spaces.parts:
         how = "each to its own input" if spaces.kind == "mixed" else "end to end, as whole numbers"
         return f"Pass the observation's parts {', '.join(part.name for part in spaces.parts)}, {how}.{stack}"

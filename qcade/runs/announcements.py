@@ -14,7 +14,7 @@ SAME_CODE = "with the same env and functions"
 
 
 def opening(session: Session) -> None:
-    config, learner, path = session.config, session.learner, session.folder.path
+    config, task, learner, path = session.config, session.task, session.learner, session.folder.path
     limits = [
         *([f"{config.steps:,} steps"] if config.steps else []),
         *([f"{config.minutes:g} minutes"] if config.minutes else []),
@@ -22,8 +22,9 @@ def opening(session: Session) -> None:
     ]
     session.display.table(
         {
-            "Environment": f"{session.task.name} ({session.task.protocol})",
-            **session.task.notes,
+            **({"Environment": f"{task.name} ({task.protocol})"} if task.has_environment else {}),
+            **task.notes,
+            **(task.dataset.describe() if task.load_data else {}),
             "Learner": f"{config.algo}, preset {config.preset}, seed {config.seed}",
             **learner.describe(),
             "Until": " or ".join(limits) or "Ctrl-C",
@@ -31,6 +32,8 @@ def opening(session: Session) -> None:
             "Curves": command_line(["tensorboard", "--logdir", str(path)]),
         }
     )
+    for remark in task.dataset.remarks if task.load_data else ():
+        session.display.log(remark)
     if config.steps and config.steps <= learner.warmup_steps:
         session.display.log(
             f"Warning: this run will not learn. Its {config.steps:,} steps end within the warm-up of "
@@ -46,12 +49,9 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
             f"Score {summary['score']:,.6g} ± {final['std']:,.3g} over {len(final['returns'])} fresh episodes "
             f"({final['checkpoint']} checkpoint, ε = {final['epsilon']:g}, {session.task.protocol})."
         )
-    lines += [
-        "Next:",
-        "  " + _eval_command(session),
-        "  " + command_line(["qcade", "report", path]),
-        "  " + resume_command(config, path, steps=2 * summary["steps"]),
-    ]
+    lines += ["Next:", "  " + _eval_command(session), "  " + command_line(["qcade", "report", path])]
+    if not session.learner_is_finished:
+        lines.append("  " + resume_command(config, path, steps=2 * summary["steps"]))
     session.display.log("\n".join(lines))
 
 
@@ -83,6 +83,8 @@ def resume_command(config: RunConfig, path: str, steps: int | None = None) -> st
 
 def _eval_command(session: Session) -> str:
     config, path = session.config, str(session.folder.path)
+    if not session.task.has_environment:
+        return f"qcade.load({path!r}).act(observation)  # in Python"
     if _needs_python(config):
         return f"qcade.evaluate(qcade.load({path!r}, ...))  # {SAME_CODE}"
     video = ["--video", "play.gif"] if session.task.family else []  # only emulators are drawn without an extra

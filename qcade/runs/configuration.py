@@ -9,6 +9,7 @@ import tabular
 from qcade.algorithms import ALGORITHMS, algorithm, all_settings, default_algorithm
 from qcade.runs import environments
 from qcade.runs.environments import Environment
+from qcade.runs.logged_data import open_data
 from qcade.runs.migrations import is_stored, migrated
 from qcade.runs.presets import read_preset
 from qcade.runs.shipped import find_run
@@ -61,14 +62,18 @@ def plan_run(
     inherited = {} if stored else _inherited_settings(file_values | flags, env)
     file_values = {name: inherited[name] for name in NAMES_THE_TASK if name in inherited} | file_values
     kept_model = None
-    if env is None:
+    data = RunConfig.parse("data", (file_values | flags).get("data"))
+    if env is None and (file_values.get("env") or not data):
         env = _env_from_file(file_values)
         kept_model = _model_beside(config_file) if tabular.is_model_file(env) else None
-    if "wrapper" not in flags and (stored or "wrapper" in inherited):
+    if env is not None and "wrapper" not in flags and (stored or "wrapper" in inherited):
         environments.require_wrappers_named(RunConfig.parse("wrapper", file_values.get("wrapper", ())), env)
-    user_values = file_values | flags | {"env": environments.env_name(env)}
+    user_values = file_values | flags | {"env": "" if env is None else environments.env_name(env)}
+    if data:  # so that a resume finds it from any folder
+        user_values["data"] = str(Path(data).absolute())
     so_far = RunConfig.from_dict({name: value for name, value in user_values.items() if name in RunConfig.fields()})
-    make_task = environments.open_environment(kept_model or env, so_far)
+    source = kept_model or env
+    make_task = open_data(source, so_far) if data or source is None else environments.open_environment(source, so_far)
     task = make_task(so_far, None)
 
     algo, preset, preset_values = _choose_learner(task, user_values, inherited, stored)
@@ -106,7 +111,7 @@ def _read_settings(file: Path) -> dict[str, Any]:
 
 def _env_from_file(file_values: dict[str, Any]) -> str:
     if not (name := RunConfig.parse("env", file_values.get("env", ""))):
-        raise UserError("Name an environment, such as: --env Pong")
+        raise UserError("Name an environment, such as: --env Pong. To learn from a log, give --data.")
     environments.require_named_by_user(name)
     return name
 
@@ -144,7 +149,7 @@ def _choose_learner(
 ) -> tuple[str, str, dict[str, Any]]:
     """The algorithm, the preset's name, and its values."""
     preset = RunConfig.parse("preset", user_values.get("preset", "")).lower()
-    preset_values = read_preset(preset) if preset and not stored else {}
+    preset_values = read_preset(preset, task) if preset and not stored else {}
     if inherited and not preset:
         preset, preset_values = inherited["preset"], inherited
     algo = user_values.get("algo") or preset_values.get("algo") or default_algorithm(task, user_values)
@@ -153,6 +158,10 @@ def _choose_learner(
         raise UserError(
             f"The preset {preset} is for --algo {preset_values['algo']}, not {algo}. Leave one of them out."
         )
+    if task.load_data and "data" not in record.learns_from:
+        raise UserError(f"--algo {algo} learns by playing. With --data, use cloning, offline-q or model-based.")
+    if not task.load_data and "play" not in record.learns_from:
+        raise UserError(f"--algo {algo} learns from a log. Add --data, with a recorded folder, .npz or CSV file.")
     if task.spaces.kind not in record.observations:
         raise UserError(
             f"--algo {algo} takes {' or '.join(record.observations)} observations, and {task.name} has "
@@ -163,8 +172,8 @@ def _choose_learner(
         so_far = {name: field.default for name, field in record.config.fields().items()}
         so_far |= {name: record.config.parse(name, value) for name, value in user_values.items() if name in so_far}
         preset = record.default_preset(types.SimpleNamespace(**so_far | {"algo": algo}), task)
-        preset_values = read_preset(preset)
-    return algo, preset, preset_values
+        preset_values = read_preset(preset, task)
+    return algo, preset, preset_values | record.sized_to(task)
 
 
 def _other_algorithms_setting(name: str, algo: str) -> str | None:

@@ -18,6 +18,7 @@ from qcade.algorithms import algorithm
 from qcade.runs import environments, provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import Environment
+from qcade.runs.logged_data import open_data, task_without_environment
 from qcade.runs.migrations import stored_spaces
 from qcade.runs.shipped import find_run
 from qcade_core.config import RunConfig
@@ -46,7 +47,8 @@ class TrainedPolicy(Policy):
         return getattr(object.__getattribute__(self, "learned"), name)  # `self.learned` would recurse in a copy
 
     def __repr__(self) -> str:
-        return f"<policy for {self.config.env}: the {self.checkpoint} checkpoint, at step {self.step:,}>"
+        source = self.config.env or self.config.data
+        return f"<policy for {source}: the {self.checkpoint} checkpoint, at step {self.step:,}>"
 
     def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
         return self.learned.act_batch(observations, action_masks)
@@ -134,6 +136,10 @@ def stored_task(
 
     `named` are the settings of `config` that the user has given just now.
     """
+    if env is None and not config.env:
+        if "spaces" not in metadata:
+            return open_data(None, config)(config, None)
+        return task_without_environment(config, stored_spaces(metadata))
     if env is None:
         environments.require_named_by_user(config.env)
         env = _own_model_file(folder, metadata) if tabular.is_model_file(config.env) else config.env
@@ -147,7 +153,8 @@ def stored_task(
     trained_on = stored_spaces(metadata) if "spaces" in metadata else None
     task = environments.make_task(env, config, trained_on)
     if trained_on and not task.spaces.fits(trained_on):
-        raise UserError(f"{task.name} has other observations or actions than this run had. Name one like it.")
+        cure = "Name one like it" + ("" if config.data is None else ", or train again with it as --env")
+        raise UserError(f"{task.name} has other observations or actions than this run had. {cure}.")
     if task.statistics and "statistics" in metadata:
         task.statistics.restore(metadata["statistics"])
     return task

@@ -53,7 +53,8 @@ def describe(task: Task, env: object, code: UserCode) -> Provenance:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     source = [each for each in task.sources or [env] if not isinstance(each, str | Path | None)] or None
-    environment = {} if task.family and source is None else _describe_environment(task, source)
+    has_own_parts = task.has_environment and not (task.family and source is None)
+    environment = _describe_environment(task, source) if has_own_parts else {}
     digests = {name: fingerprint(function) for name, function in code.items()}
     return Provenance(task.name, task.protocol, versions, environment, digests)
 

@@ -22,6 +22,8 @@ LIMITS = {"steps", "minutes", "stop_at_score"}
 def resumed_config(folder: RunFolder, checkpoint: Checkpoint | None, flags: dict[str, Any], log: Log) -> RunConfig:
     stored = _stored_config(folder, checkpoint, log)
     changes = {name: stored.parse(name, value) for name, value in flags.items()}
+    if "data" in changes and not stored.data:
+        raise UserError("--data says where a run's log has moved, and this run has none. Start a new run with it.")
     if name := _fixed_setting_changed(stored, changes):
         raise UserError(
             f"{flag(name)} cannot change in a resumed run: it is {getattr(stored, name)}. "
@@ -47,7 +49,7 @@ def require_same_env(config: RunConfig, env: Environment | None) -> Environment 
         return env if environments.is_own_code(config.env) else None
     if environments.is_own_code(config.env) and (not isinstance(env, str) or config.env.startswith("<")):
         return env
-    raise UserError(f"--env cannot change in a resumed run: it is {config.env}.")
+    raise UserError(f"--env cannot change in a resumed run: it is {config.env or 'none'}.")
 
 
 def stored_train_state(checkpoint: Checkpoint) -> TrainState:

@@ -19,6 +19,7 @@ from qcade.runs.ending import run_to_the_end
 from qcade.runs.environments import Environment, with_wrapper_functions
 from qcade.runs.fingerprints import fingerprint
 from qcade.runs.loading import model_note, policy_from, starting_point, stored_task
+from qcade.runs.logged_data import with_stored_data
 from qcade.runs.run import Run
 from qcade.video.clips import evaluation_clip
 from qcade_core.best import Best
@@ -126,6 +127,8 @@ class _Trainer:
                 log(f"{folder.path} finished at step {step:,}. To extend it, add --steps with a higher total.")
                 return Run(folder.path, summary)
         task = stored_task(folder, config, checkpoint.metadata if checkpoint else {}, env, flags.keys() & {"wrapper"})
+        if config.data:
+            task = with_stored_data(task, config, checkpoint.metadata.get("data_sha256") if checkpoint else None)
         made_by = provenance.describe(task, env, self.code)
         best = self._stored_best(folder, config, task)  # first, as making a network draws random numbers
         learner = self._learner(config, task) if checkpoint else self._fresh_learner(config, task)
@@ -157,6 +160,8 @@ class _Trainer:
         return best
 
     def _learner(self, config: RunConfig, task: Task) -> Learner:
+        if task.load_data:
+            self.inputs["data"] = task.dataset.digest
         learner = algorithm(config.algo).make_learner(config, task, self.code, self.display.log)
         return self.cleanup.enter_context(contextlib.closing(learner))
 

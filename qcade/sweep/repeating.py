@@ -11,7 +11,7 @@ from qcade_core.config import RunConfig
 from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.storage.run_folder import RunFolder, read_toml
 
-NOT_FROM_PRESETS = {"env", "wrapper", "init_from", "seed", "label"}
+NOT_FROM_PRESETS = {"env", "wrapper", "init_from", "data", "seed", "label"}
 OF_ONE_ENVIRONMENT = {"env_kwargs", "max_episode_steps"}
 
 

@@ -16,8 +16,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from qcade_core.adapter import Adapter
 from qcade_core.errors import RunError, UserError, require_extra
 from qcade_core.storage.files import write_atomically
+from qcade_core.wrappers import layers
 
 STEPS_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
 MINARI_VERSION = "0.6.0"  # of the format that is written
@@ -136,11 +138,13 @@ class _Recorder(gym.Wrapper):
 
     def __init__(self, env: gym.Env, writer: DatasetWriter, frame_stack: int) -> None:
         super().__init__(env)
-        self._writer, self._frame_stack = writer, frame_stack
+        self._writer = writer
         self._episode = _Episode(None)
-        seen: Any = env.observation_space
-        frame = gym.spaces.Box(seen.low[0], seen.high[0], dtype=seen.dtype) if frame_stack > 1 else seen
-        self.stored_spaces = frame, env.action_space
+        self._adapter = next((layer for layer in layers(env) if isinstance(layer, Adapter)), None)
+        own = self._adapter.env if self._adapter else env  # as the user wrote it
+        stacks = (layer for layer in layers(own) if isinstance(layer, gym.wrappers.FrameStackObservation))
+        self._stack = next(stacks) if frame_stack > 1 else None
+        self.stored_spaces = _storable((self._stack.env if self._stack else own).observation_space), own.action_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self.store_episode()
@@ -150,7 +154,7 @@ class _Recorder(gym.Wrapper):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        episode, taken = self._episode, copy.deepcopy(action)
+        episode, taken = self._episode, self._adapter.own_action(action) if self._adapter else copy.deepcopy(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not (episode.terminated or episode.truncated):
             self._observe(observation, info)
@@ -167,8 +171,27 @@ class _Recorder(gym.Wrapper):
 
     def _observe(self, observation: Any, info: dict[str, Any]) -> None:
         """Copies, as an environment may write into the arrays that it gave."""
-        self._episode.observations.append(copy.deepcopy(observation[-1] if self._frame_stack > 1 else observation))
+        if self._stack:
+            observation = self._stack.obs_queue[-1]
+        elif self._adapter:
+            observation = self._adapter.raw_observation
+        self._episode.observations.append(copy.deepcopy(observation))
         self._episode.action_masks.append(np.array(info["action_mask"], bool) if "action_mask" in info else None)
+
+
+def _storable(space: gym.Space) -> gym.Space:
+    """Without the parts of a Dict that are not numbers, such as a mission in words."""
+    if not isinstance(space, gym.spaces.Dict):
+        return space
+    numeric = (
+        gym.spaces.Dict,
+        gym.spaces.Tuple,
+        gym.spaces.Discrete,
+        gym.spaces.MultiDiscrete,
+        gym.spaces.MultiBinary,
+        gym.spaces.Box,
+    )
+    return gym.spaces.Dict([(key, _storable(part)) for key, part in space.items() if isinstance(part, numeric)])
 
 
 def _stack(space: gym.Space, values: list[Any]) -> Any:

@@ -42,6 +42,8 @@ class TabularConfig(EpsilonSettings, RunConfig):
     def inactive_settings(self, task: Task) -> dict[str, str]:
         replaced = EpsilonSettings.fields() if self.ucb and self.algo == "q-learning" else ()
         reasons = {name: f"{flag(name)} has no effect beside --ucb. Leave one of them out." for name in replaced}
+        for name in (*EpsilonSettings.fields(), "initial_q", "plan_every", "compiled") if self.data else ():
+            reasons[name] = f"{flag(name)} has no effect with --data, where nothing is explored. Leave it out."
         return super().inactive_settings(task) | reasons
 
 
@@ -49,12 +51,21 @@ def default_preset(config: TabularConfig, task: Task) -> str:
     """A smaller budget where each step goes through Gymnasium, which is hundreds of times slower."""
     from tabular.models.from_gymnasium import has_full_table
 
+    if config.data:
+        return "model-based"
     with task.make_raw() as env:
         suffix = "" if config.compiled and has_full_table(env) else "-stepped"
     undiscounted_with_many_actions = task.settings.get("gamma") == 1 and task.spaces.actions > MANY_ACTIONS
     if config.algo == "q-learning" and undiscounted_with_many_actions and not (suffix or config.sarsa):
         return "tabular-double"
     return ("tabular" if config.algo == "q-learning" else config.algo) + suffix
+
+
+def whole_log(task: Task) -> dict[str, int]:
+    """With --data, the budget is all of it, in one piece."""
+    if not task.load_data:
+        return {}
+    return dict.fromkeys(("steps", "log_every", "eval_every"), max(1, int(task.dataset.is_transition.sum())))
 
 
 def table_bytes(config: TabularConfig, spaces: Spaces) -> int:

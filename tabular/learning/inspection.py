@@ -49,7 +49,7 @@ def plot_policy(
             f"plot() draws the Q-values of every state, so it needs Q-values, and discrete observations with at "
             f"most {MOST_PLOTTED_STATES:,} states. For the learning curves, use run.plot()."
         )
-    mdp, layout = _layout(spaces, task, config)
+    mdp, layout = layout_of(spaces, task, config)
     observations = np.stack(np.unravel_index(np.arange(spaces.states), spaces.sizes), axis=-1) + spaces.starts
     batches = np.array_split(observations.reshape(-1, *spaces.shape), -(-spaces.states // STATES_A_BATCH))
     q = np.concatenate([policy.q_batch(batch) for batch in batches]).astype(float)
@@ -75,19 +75,19 @@ def estimated_mdp(policy: Policy, task: Callable[[], Task], config: RunConfig) -
     if not isinstance(policy, TablePolicy) or not (model := EstimatedModel.from_arrays(policy.arrays())):
         cure = "Resume it for a step, to save them." if config.algo == "model-based" else 'Use algo="model-based".'
         raise UserError(f"This checkpoint holds no counts to estimate a model from. {cure}")
-    mdp, layout = _layout(policy.spaces, task, config)
+    mdp, layout = layout_of(policy.spaces, task, config)
     options = {"start": UNKNOWN_START} if mdp is None else {"start": mdp.start, "costs": mdp.costs}
     return model.to_mdp(np.isfinite(policy.table), config.gamma, **layout, **options)
 
 
-def _layout(spaces: Spaces, task: Callable[[], Task], config: RunConfig) -> tuple[MDP | None, dict[str, Any]]:
+def layout_of(spaces: Spaces, task: Callable[[], Task], config: RunConfig) -> tuple[MDP | None, dict[str, Any]]:
     """The environment's model, if it has one, and the `states`, `actions` and `grid` to show."""
     try:
-        make = task().make_raw
-    except UserError:  # the user's own environment, not handed back: numbers will do
-        actions, grid = [], None
+        env = task().make_raw()
+    except UserError:  # a log alone, or the user's own environment, not handed back
+        actions, grid = list(map(str, spaces.action_names)), None
     else:
-        with make() as env:
+        with env:
             if known := known_model(env, config.gamma):
                 return known.mdp, {"states": known.mdp.states, "actions": known.mdp.actions, "grid": known.mdp.grid}
             actions, grid = action_names(env), grid_of(env.unwrapped)
@@ -96,6 +96,8 @@ def _layout(spaces: Spaces, task: Callable[[], Task], config: RunConfig) -> tupl
     parts = [
         list(map(str, range(start, start + size))) for start, size in zip(spaces.starts, spaces.sizes, strict=True)
     ]
+    if spaces.state_names:
+        parts = [list(map(str, spaces.state_names))]
     if grid is None or grid.states.max() + 1 != spaces.states:
         grid = _grid_of_parts(parts) if len(parts) > 1 else None
     return None, {"states": list(map(",".join, itertools.product(*parts))), "actions": actions, "grid": grid}

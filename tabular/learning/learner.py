@@ -19,7 +19,7 @@ _STORED_AS = {"q": "q", "visits": "visits", "action_mask": "offered", "random": 
 
 
 def make_learner(config: TabularConfig, task: Task, code: UserCode, log: Log) -> Learner:
-    _require_table_fits(config, task.spaces)
+    require_table_fits(config, task.spaces)
     return (ModelBasedLearner if config.algo == "model-based" else QLearner)(config, task, log)
 
 
@@ -162,7 +162,7 @@ def _hyperparameters(config: TabularConfig) -> Hyperparameters:
     return settings if config.algo == "q-learning" else settings._replace(learns=False, ucb=0.0)
 
 
-def _require_table_fits(config: TabularConfig, spaces: Spaces) -> None:
+def require_table_fits(config: TabularConfig, spaces: Spaces) -> None:
     if spaces.kind != "discrete":
         raise UserError(f"A table needs discrete observations, and these are {spaces.kind}s. Use --algo dqn.")
     pairs = spaces.states * spaces.actions

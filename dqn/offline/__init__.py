@@ -1,0 +1,1 @@
+"""Learning from a log, with no environment: cloning, conservative Q-learning, and its value estimate."""

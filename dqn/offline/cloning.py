@@ -1,0 +1,138 @@
+"""Behaviour cloning (Pomerleau 1989): predict the log's action, and keep the network that predicts best."""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dqn.gradient_descent import GradientDescent
+from dqn.learner import SECONDS_AT_A_TIME
+from dqn.losses import legal
+from dqn.offline.config import CloningConfig
+from dqn.policy import NetworkPolicy, logged_masks
+from dqn.softmax import SoftmaxPolicy
+from dqn.tensors import load_into, tensors_of
+from qcade_core.learner import Episodes, Findings, Log, State, UserCode
+from qcade_core.seeds import derive_seed
+from qcade_core.task import Task
+
+FEWEST_TO_HOLD_OUT = 200  # steps; a smaller log can spare none
+MOST_CHECKED = 4_096  # held-out steps
+UPDATES_BETWEEN_CHECKS = (50, 500)  # one pass over the log, within these
+SMALLEST_GAIN = 1e-3  # in the held-out loss
+
+
+def cloning_loss(logits: Tensor, observations: Tensor, action_masks: Tensor, actions: Tensor) -> dict[str, Tensor]:
+    """−log π(a | s), and the share of the actions that π finds likeliest."""
+    logits = legal(logits, action_masks)
+    return {"loss": F.cross_entropy(logits, actions), "accuracy": (logits.argmax(1) == actions).float().mean()}
+
+
+class CloningLearner:
+    warmup_steps = 0
+
+    def __init__(self, config: CloningConfig, task: Task, code: UserCode, log: Log) -> None:
+        self._config, self._data, self._masks = config, task.dataset, logged_masks(task)
+        self._random = np.random.default_rng(derive_seed(config.seed, "samples"))
+        steps = np.flatnonzero(self._data.has_action)
+        share = config.held_out if len(steps) >= FEWEST_TO_HOLD_OUT else 0
+        is_held_out = self._data.shuffled_positions(self._random)[steps] < share
+        self._holds_out, self._training = bool(is_held_out.any()), steps[~is_held_out]
+        self._checked = self._random.permutation(steps[is_held_out] if self._holds_out else steps)[:MOST_CHECKED]
+        self._check_every = int(np.clip(len(self._training) // config.batch_size, *UPDATES_BETWEEN_CHECKS))
+        self._descent = GradientDescent(config.as_dqn(), task, code, cloning_loss)
+        self._descent.centre_on(self._data.typical_observations())
+        self._kept = copy.deepcopy(self._descent.network).requires_grad_(False)
+        self._latest: dict[str, float] = {}
+        self._best: dict[str, float] = {}  # the kept network's accuracy and loss, its step, and the lowest loss yet
+        self._checks_without_gain = 0
+
+    @property
+    def updates(self) -> int:
+        return self._descent.updates
+
+    @property
+    def steps(self) -> int:
+        return self.updates * self._config.batch_size
+
+    @property
+    def is_finished(self) -> bool:
+        return 0 < self._config.patience <= self._checks_without_gain
+
+    def advance(self, until: int) -> Episodes:
+        deadline = time.monotonic() + SECONDS_AT_A_TIME
+        while True:
+            rows = self._random.choice(self._training, self._config.batch_size)
+            self._descent.learn(self.steps, *self._batch(rows))
+            if self.updates % self._check_every == 0:
+                self._check()
+            if self.steps >= until or self.is_finished or time.monotonic() > deadline:
+                self._descent.require_finite(self.steps)
+                return Episodes.none()
+
+    def _check(self) -> None:
+        self._latest = latest = self._measure()
+        best = self._best or {"accuracy": -1, "loss": math.inf, "lowest_loss": math.inf}
+        gained = latest["accuracy"] > best["accuracy"] or latest["loss"] < best["lowest_loss"] - SMALLEST_GAIN
+        self._checks_without_gain = 0 if gained else self._checks_without_gain + 1
+        if (latest["accuracy"], -latest["loss"]) > (best["accuracy"], -best["loss"]):
+            self._kept.load_state_dict(self._descent.network.state_dict())
+            best = best | latest | {"step": self.steps}
+        self._best = best | {"lowest_loss": min(best["lowest_loss"], latest["loss"])}
+
+    def _measure(self) -> dict[str, float]:
+        observations, *rest = self._batch(self._checked)
+        logits = torch.cat([self._descent.outputs(part) for part in observations.split(256)])
+        return {name: float(value) for name, value in cloning_loss(logits, observations, *rest).items()}
+
+    def _batch(self, rows: np.ndarray) -> tuple[Tensor, ...]:
+        data = self._data
+        return tuple(map(torch.from_numpy, (data.observations(rows), data.legal_actions(rows), data.actions[rows])))
+
+    def conclude(self, check_interrupts: Callable[[], None]) -> Findings:
+        best = self._best or self._measure() | {"step": self.steps}
+        commonest = np.bincount(self._data.actions[self._training]).argmax()
+        baseline = float(np.mean(self._data.actions[self._checked] == commonest))
+        steps = "held-out steps" if self._holds_out else "steps that it learned from, as none were held out"
+        text = (
+            f"The network from step {best['step']:,} picks the log's action in {best['accuracy']:.1%} of "
+            f"{len(self._checked):,} {steps}. Always taking the commonest action gets {baseline:.1%}."
+        )
+        figures = {"accuracy": best["accuracy"], "commonest_action_accuracy": baseline, "held_out": self._holds_out}
+        return Findings(figures | {"kept_step": best["step"]}, text)
+
+    def metrics(self) -> dict[str, float]:
+        held_out = {f"held_out/{name}": value for name, value in self._latest.items() if self._holds_out}
+        return self._descent.metrics(self.steps) | held_out
+
+    def policy(self) -> SoftmaxPolicy:
+        network = self._kept if self._best else self._descent.network
+        return SoftmaxPolicy(NetworkPolicy(self._data.spaces, network, self._masks, sparse=self._config.sparse_pixels))
+
+    def describe(self) -> dict[str, str]:
+        return self._descent.describe()
+
+    def state(self) -> State:
+        return {
+            "descent": self._descent.state(),
+            "random": self._random.bit_generator.state,
+            "latest": self._latest,
+            "best": self._best,
+            "checks_without_gain": self._checks_without_gain,
+        }
+
+    def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
+        load_into(tensors_of(self._kept), policy)
+        self._descent.restore(state["descent"])
+        self._random.bit_generator.state = state["random"]
+        self._latest, self._best = state.get("latest", {}), state.get("best", {})
+        self._checks_without_gain = state["checks_without_gain"]
+        return True
+
+    def close(self) -> None:
+        self._descent.close()

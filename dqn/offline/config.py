@@ -1,0 +1,58 @@
+"""The settings of cloning and of offline Q-learning. Imports no torch."""
+
+import dataclasses
+from typing import Any
+
+from dqn.config import DQNConfig, HeadSettings, ReplaySettings, TargetSettings, UpdateSettings
+from dqn.shared_config import PROCESS_BYTES, NetworkRunConfig, SoftmaxConfig
+from qcade_core.learner import Needs
+from qcade_core.settings import flag, setting
+from qcade_core.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class CloningConfig(SoftmaxConfig):
+    """Cloning"""
+
+    held_out: float = setting(0.1, "the share of the log that measures accuracy, and is never learned from", 0, 0.5)
+    patience: int = setting(
+        10, "stop after so many checks without a held-out gain; 0: never", 0, 1e6, resumable=True
+    )  # fmt: skip
+
+    def inactive_settings(self, task: Task) -> dict[str, str]:
+        idle = _without_effect("cloning", "gamma", "track_inputs", "clip_rewards", "life_ends_return")
+        return super().inactive_settings(task) | idle
+
+    def as_dqn(self, **more: Any) -> DQNConfig:
+        return super().as_dqn(update_every=1 / 64, **more)  # no emulator needs a core
+
+
+@dataclasses.dataclass(frozen=True)
+class OfflineQConfig(UpdateSettings, TargetSettings, HeadSettings, ReplaySettings, NetworkRunConfig):
+    """Offline Q-learning"""
+
+    cql_alpha: float = setting(0.1, "how hard values are pushed toward the log's actions; 0: plain Q-learning", 0, 1e4)
+
+    def check(self) -> None:
+        super().check()
+        self.as_dqn()
+
+    def inactive_settings(self, task: Task) -> dict[str, str]:
+        idle = _without_effect("offline-q", "replay_size", "track_inputs", "update_every", "life_ends_return")
+        return super().inactive_settings(task) | idle
+
+    def as_dqn(self, **more: Any) -> DQNConfig:
+        """A step is one sample drawn."""
+        return super().as_dqn(update_every=self.batch_size, **more)
+
+
+def default_preset(config: NetworkRunConfig, task: Task) -> str:
+    return config.algo
+
+
+def needs(config: NetworkRunConfig, task: Task) -> Needs:
+    return Needs(PROCESS_BYTES + task.dataset.frames.nbytes, network=True, heavy=task.spaces.kind == "image")
+
+
+def _without_effect(algo: str, *names: str) -> dict[str, str]:
+    return {name: f"{flag(name)} has no effect on --algo {algo}. Leave it out." for name in names}

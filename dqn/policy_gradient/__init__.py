@@ -1,0 +1,1 @@
+"""The policy gradient: one learner, of which REINFORCE and PPO are presets."""

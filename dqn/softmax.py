@@ -1,0 +1,40 @@
+"""A network whose outputs are the logits of a policy, as cloning and the policy gradient learn it."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from dqn import policy
+from dqn.policy import NetworkPolicy
+from dqn.shared_config import SoftmaxConfig
+from qcade_core.learner import UserCode
+from qcade_core.policy import Policy
+from qcade_core.spaces import Spaces
+
+
+class SoftmaxPolicy(Policy):
+    """`act` takes the likeliest legal action."""
+
+    def __init__(self, logits: NetworkPolicy) -> None:
+        super().__init__(logits.spaces)
+        self.logits, self.network = logits, logits.network
+
+    def probability_batch(self, observations: np.ndarray, action_masks: np.ndarray | None = None) -> np.ndarray:
+        """π [B, A] for encoded observations [B, …]; 0 for an illegal action."""
+        logits = self.logits.q_batch(observations).astype(np.float64)
+        return softmax(logits if action_masks is None else np.where(action_masks, logits, -np.inf), axis=1)
+
+    def probabilities(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """π [A], for an observation and a mask as `act` takes them."""
+        return self.probability_batch(self._observation_batch(observation), self._mask_batch(observation, mask))[0]
+
+    def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
+        return self.logits.act_batch(observations, action_masks)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.logits.arrays()
+
+
+def load_policy(config: SoftmaxConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> SoftmaxPolicy:
+    return SoftmaxPolicy(policy.load_policy(config.as_dqn(), spaces, arrays, code))

@@ -1,0 +1,92 @@
+"""A log as its file has it: unchecked values, in the one layout that every reader gives."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+
+from qcade_core.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """R rows, episode after episode. Each holds an observation and what came of acting on it.
+
+    An episode's final row holds its last observation. That row has an action only where the log stops without
+    showing what followed.
+    """
+
+    path: Path
+    place: Callable[[int], str]  # where the file has a row, such as "line 12"
+    observations: Any  # [R, …]: numbers or names; or a dict or tuple of such arrays
+    actions: np.ndarray  # [R, …]
+    rewards: np.ndarray
+    has_action: np.ndarray
+    terminated: np.ndarray  # the action ended the episode. A time limit is not an ending
+    is_final: np.ndarray
+    action_masks: np.ndarray | None = None
+    spaces: tuple[gym.Space, gym.Space] | None = None  # of observations and actions, where the file says
+    frame_stack: int = 1  # an observation is so many rows, the newest last
+    columns: tuple[str, ...] = ()  # the headings of a spreadsheet's observation
+    remarks: tuple[str, ...] = ()  # what the user should know of how it was read
+
+    @classmethod
+    def from_steps(
+        cls,
+        path: Path,
+        place: Callable[[int], str],
+        observations: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        next_observations: np.ndarray | None = None,
+        action_masks: np.ndarray | None = None,
+        remarks: tuple[str, ...] = (),
+    ) -> Self:
+        """From a row a step. An episode also stops where the next row does not begin at `next_observations`."""
+        count, stops = len(actions), terminated | truncated
+        stops[-1] = True
+        if next_observations is not None:
+            jumps = (next_observations[:-1] != observations[1:]).any(axis=tuple(range(1, observations.ndim)))
+            if (unmarked := np.flatnonzero(jumps & ~stops[:-1])).size:
+                remarks += (
+                    f"{len(unmarked):,} steps, the first at {place(unmarked[0] + 1)}, do not begin where the one "
+                    "before led. Each is taken to begin an episode, which makes the log's episodes shorter.",
+                )
+            stops[unmarked] = True
+        needs_final_row = terminated if next_observations is None else stops
+        steps = np.repeat(np.arange(count), 1 + needs_final_row)  # the step that each row comes from
+        has_action = np.diff(steps, prepend=-1) > 0
+        observations = observations[steps]
+        if next_observations is not None:
+            observations = observations.astype(np.result_type(observations, next_observations), copy=False)
+            observations[~has_action] = next_observations[needs_final_row]
+        if action_masks is not None:
+            action_masks = action_masks[steps].astype(bool)
+            action_masks[~has_action] = True
+        return cls(
+            path,
+            lambda row: place(steps[row]),
+            observations,
+            actions[steps],
+            np.where(has_action, rewards[steps], 0.0),
+            has_action,
+            terminated[steps] & has_action,
+            is_final=~has_action | (stops & ~needs_final_row)[steps],
+            action_masks=action_masks,
+            remarks=remarks,
+        )
+
+    @property
+    def is_spreadsheet(self) -> bool:
+        return bool(self.columns)
+
+    def refuse(self, wrong: np.ndarray, fault: Callable[[int], str]) -> None:
+        """Raises for the first row that has anything `wrong` [R, …]."""
+        if wrong.any():
+            row = int(np.unravel_index(wrong.argmax(), wrong.shape)[0])
+            raise UserError(f"{self.path}, {self.place(row)}: {fault(row)}")

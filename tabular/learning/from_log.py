@@ -1,0 +1,184 @@
+"""`--algo model-based --data`: count what the log saw, then solve the model that the counts estimate."""
+
+import csv
+import dataclasses
+import io
+import re
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from qcade_core.errors import UserError
+from qcade_core.learner import Episodes, Findings, Log, State, UserCode
+from qcade_core.spaces import Spaces
+from qcade_core.task import Task
+from tabular.display.text import TextTable, label, more
+from tabular.learning.config import TabularConfig
+from tabular.learning.estimated_model import EstimatedModel, Experience
+from tabular.learning.inspection import layout_of
+from tabular.learning.learner import require_table_fits
+from tabular.learning.policy import TablePolicy
+
+ESTIMATE_FILE = "estimate.csv"
+ROWS_SHOWN, OUTCOMES_SHOWN, NAMES_SHOWN = 40, 4, 5
+FEW_TRIES = 5
+
+
+class LogPolicy(TablePolicy):
+    """A pair that the log never tried has the value −inf, so it is a last resort, and comes with a warning."""
+
+    def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
+        actions = super().act_batch(observations, action_masks)
+        if np.isinf(self.q_batch(observations)[np.arange(len(actions)), actions]).any():
+            warnings.warn(
+                "The log tried no legal action in this state, so the action is a guess. q_values() is -inf there.",
+                stacklevel=3,
+            )
+        return actions
+
+
+class LogLearner:
+    """A step is one logged transition counted."""
+
+    warmup_steps = 0
+
+    def __init__(self, config: TabularConfig, task: Task, code: UserCode, log: Log) -> None:
+        require_table_fits(config, task.spaces)
+        self._config, self._task, data = config, task, task.dataset
+        rows = np.flatnonzero(data.is_transition)
+        if not len(rows):
+            raise UserError("No step of this log shows what followed it. Log whole episodes, or add next_state.")
+        states = task.spaces.state_index(data.observations(np.arange(len(data.actions))))
+        pairs = states[rows] * task.spaces.actions + data.actions[rows]
+        self._log = Experience(pairs, data.rewards[rows], states[rows + 1], data.terminated[rows])
+        self._starts = states[data.first_rows]
+        self.model = EstimatedModel(np.zeros((task.spaces.states, task.spaces.actions), np.int64))
+        self.steps = self.updates = 0
+
+    @property
+    def is_finished(self) -> bool:
+        return self.steps == len(self._log.pair)
+
+    def advance(self, until: int) -> Episodes:
+        counted = Experience(*(column[self.steps : max(until, self.steps + 1)] for column in self._log))
+        self.model.count(counted)
+        self.steps = self.updates = self.steps + len(counted.pair)
+        return Episodes.none()
+
+    def policy(self) -> LogPolicy:
+        """A state in which the log never acted is worth 0, as an ending is."""
+        tried = self.model.visits > 0
+        q = self.model.plan(tried, self._config.gamma, np.zeros(tried.shape)) if self.steps else np.zeros(tried.shape)
+        return LogPolicy(self._task.spaces, {"q": np.where(tried, q, -np.inf)} | self.model.arrays())
+
+    def conclude(self, check_interrupts: Callable[[], None]) -> Findings:
+        q, visits = self.policy().table, self.model.visits
+        names = layout_of(self._task.spaces, lambda: self._task, self._config)[1]
+        estimate = _Estimate(self.model, q, list(map(str, names["states"])), list(map(str, names["actions"])))
+        known = visits.any(axis=1)
+        dead_ends = np.flatnonzero(~known & (self.model.arrivals.sum(axis=0) > 0))
+        thin = np.flatnonzero(known & (visits[np.arange(len(q)), q.argmax(axis=1)] < FEW_TRIES))
+        untried = np.count_nonzero(visits[known] == 0)
+        value = float(np.where(known, q.max(axis=1), 0)[self._starts].mean())
+        lines = [
+            repr(estimate.table()),
+            f"* marks the best action. The estimated value of the log's first states is {value:,.6g}, with "
+            f"γ = {self._config.gamma:g}. Every outcome is listed in the run's {ESTIMATE_FILE}.",
+        ]
+        if untried:
+            lines.append(f"In the states that the log visits, {untried:,} pairs were never tried. None is recommended.")
+        if len(thin):
+            lines.append(f"The best action rests on fewer than {FEW_TRIES} tries in: {estimate.some_states(thin)}.")
+        if len(dead_ends):
+            lines.append(
+                f"The log reaches these but never acts there, so they count as 0: {estimate.some_states(dead_ends)}."
+            )
+        figures = {
+            "estimated_value": value,
+            "pairs_tried": int(np.count_nonzero(visits)),
+            "pairs_untried": int(untried),
+        }
+        return Findings(figures, "\n".join(lines), {ESTIMATE_FILE: estimate.to_csv().encode()})
+
+    def metrics(self) -> dict[str, float]:
+        return {"train/pairs_tried": float(np.count_nonzero(self.model.visits))}
+
+    def describe(self) -> dict[str, str]:
+        spaces = self._task.spaces
+        return {"Table": f"{spaces.states:,} states × {spaces.actions:,} actions, planned on the log's counts"}
+
+    def state(self) -> State:
+        return {"steps": self.steps}
+
+    def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
+        if state["steps"]:
+            self.advance(state["steps"])
+        return True
+
+    def close(self) -> None:
+        pass
+
+
+@dataclasses.dataclass(frozen=True)
+class _Estimate:
+    """The counts, T̂ and R̂, by name."""
+
+    model: EstimatedModel
+    q: np.ndarray
+    states: list[str]
+    actions: list[str]
+
+    def outcomes(self, state: int, action: int) -> list[tuple[int | None, int]]:
+        """Each next state, or None for an ending, with its count; the commonest first."""
+        arrivals, pair = self.model.arrivals, state * len(self.actions) + action
+        span = slice(*arrivals.indptr[pair : pair + 2])
+        counts: dict[int | None, int] = dict(
+            zip(arrivals.indices[span].tolist(), arrivals.data[span].tolist(), strict=True)
+        )
+        counts[None] = int(self.model.visits[state, action]) - sum(counts.values())
+        return sorted(((to, count) for to, count in counts.items() if count), key=lambda outcome: -outcome[1])
+
+    def reward(self, state: int, action: int) -> float:
+        return float(self.model.reward_sums[state * len(self.actions) + action] / self.model.visits[state, action])
+
+    def table(self) -> TextTable:
+        visits, rows = self.model.visits, []
+        pairs = np.argwhere(np.broadcast_to(visits.any(axis=1, keepdims=True), visits.shape))
+        for state, action in pairs[:ROWS_SHOWN].tolist():
+            cells = ["", "never tried", ""]
+            if seen := visits[state, action]:
+                shares = [
+                    f"{'(end)' if to is None else label(self.states[to])} {count / seen:.3g}"
+                    for to, count in self.outcomes(state, action)
+                ]
+                best = "*" if action == self.q[state].argmax() else ""
+                shown = ", ".join(shares[:OUTCOMES_SHOWN]) + (", …" if len(shares) > OUTCOMES_SHOWN else "")
+                cells = [f"{self.reward(state, action):,.4g}", shown, f"{best}{self.q[state, action]:,.6g}"]
+            rows.append([label(self.states[state]), label(self.actions[action]), f"{seen:,}", *cells])
+        headings = ["state", "action", "seen", "R̂", "T̂", "Q"]
+        return TextTable(headings, rows, numeric=(2, 3, 5), below=more(len(pairs), ROWS_SHOWN, "pairs"))
+
+    def to_csv(self) -> str:
+        """A row for each outcome, as `qcade solve` reads a model."""
+        writer = csv.writer(text := io.StringIO())
+        writer.writerow(["state", "action", "next_state", "probability", "reward", "done", "seen"])
+        for state, action in np.argwhere(self.model.visits).tolist():
+            for to, count in self.outcomes(state, action):
+                names = self.states[state], self.actions[action], self.states[state if to is None else to]
+                share = count / int(self.model.visits[state, action])
+                writer.writerow([*map(_as_text, names), share, self.reward(state, action), int(to is None), count])
+        return text.getvalue()
+
+    def some_states(self, states: np.ndarray) -> str:
+        names = ", ".join(label(self.states[state]) for state in states[:NAMES_SHOWN])
+        return names + (f" and {len(states) - NAMES_SHOWN:,} more" if len(states) > NAMES_SHOWN else "")
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a name such as =1+1."""
+    return f"'{name}" if re.match(r"[=+@\t\r]|-(?![\d.]+$)", name) else name
+
+
+def load_policy(config: TabularConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> LogPolicy:
+    return LogPolicy(spaces, arrays)

@@ -1,0 +1,85 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from logs import chain, chain_log
+from toys import same_weights
+
+import qcade
+import tabular
+from dqn.losses import Loss
+from dqn.networks.heads import Prediction
+from dqn.offline.learner import conservative_loss
+from dqn.offline.replay import LoggedReplay
+from dqn.replay.buffer import Batch
+from qcade.runs.configuration import plan_run
+
+SMALL = {"algo": "offline-q", "mlp_layers": (16,), "hidden": 16, "gamma": 0.8, "quiet": True}
+
+
+def train(tmp_path, name, updates, batch_size=128, **settings):
+    steps = updates * batch_size
+    pace = {"steps": steps, "lr_steps": steps, "batch_size": batch_size, "target_every": 4 * batch_size, "lr": 0.01}
+    data = settings.pop("data", None) or chain_log(tmp_path / "log.npz")
+    return qcade.train(data=data, out=tmp_path / name, **SMALL | pace | settings)
+
+
+def test_the_conservative_term_counts_only_legal_actions():
+    q = torch.tensor([[0.0, math.log(3), 100]])
+    batch = Batch(q, torch.tensor([0]), q, q, q, q, action_masks=torch.tensor([[True, True, False]]))
+    td = Loss(torch.tensor([5.0]), torch.tensor([7.0]), {}, Prediction(q, q, None, q, None))
+    result = conservative_loss(batch, None, None, lambda *_: td, alpha=2)
+    assert (result.losses.item(), result.priorities.item()) == pytest.approx((5 + 2 * math.log(4), 7))
+
+
+def test_without_the_term_it_finds_the_exact_q_and_its_estimates_are_the_exact_ones(tmp_path):
+    """Every step of the log ends at a time limit, and none of them may be taken for an ending."""
+    run = train(tmp_path, "run", 300, cql_alpha=0, max_episode_steps=1)
+    policy, exact = qcade.load(run), tabular.solve(chain())
+    assert np.array([policy.q_values(state) for state in range(3)]) == pytest.approx(exact.q, rel=0.04)
+    found = run.summary["data"]
+    assert found["estimated_value"] == pytest.approx(exact.values.mean(), rel=0.01)
+    assert (found["estimated_score"], found["log_score"]) == pytest.approx((8 / 3, 11 / 6), rel=0.01)
+    assert (found["agreement"], found["unfamiliar"]) == (0.5, 0)
+
+
+def test_an_action_that_the_log_never_took_is_not_chosen_and_else_the_estimate_is_distrusted(tmp_path):
+    """All rewards are costs, so an untrained value would look best."""
+    steps = {"observations": np.zeros(200, int), "actions": np.ones(200, int), "rewards": -np.ones(200)}
+    np.savez(log := tmp_path / "log.npz", **steps, terminals=np.arange(200) % 5 == 4)
+    careful = train(tmp_path, "careful", 60, data=log)
+    assert qcade.load(careful).act(0) == 1 and careful.summary["data"]["trusted"]
+    reckless = train(
+        tmp_path, "reckless", 20, data=log, loss_fn=lambda batch, online, _: -online(batch.observations).q[:, 0]
+    )
+    assert reckless.summary["data"]["unfamiliar"] == 1 and not reckless.summary["data"]["trusted"]
+
+
+def test_the_unit_of_reward_makes_no_difference(tmp_path):
+    small, large = (
+        qcade.load(train(tmp_path, str(unit), 10, data=chain_log(tmp_path / "log.npz", reward_unit=unit))).q_values(0)
+        for unit in (2.0**-20, 2.0**20)
+    )
+    assert small * 2.0**40 == pytest.approx(large, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [{"returns": "c51", "prioritized": True, "n_step": 2}, {"returns": "iqn", "noisy": True, "munchausen": True}],
+)
+def test_the_dqns_variants_combine_and_resume_exactly(variant, tmp_path):
+    whole = train(tmp_path, "whole", 8, 8, **variant)
+    qcade.train(resume=train(tmp_path, "cut", 8, 8, steps=24, **variant), steps=64, quiet=True)
+    assert same_weights(whole, tmp_path / "cut") and whole.summary["updates"] == 8
+
+
+@pytest.mark.parametrize(("ending", "target"), [("terminals", 2), ("timeouts", 6)])
+def test_stacks_and_returns_stay_within_their_episode(ending, target, tmp_path):
+    steps = {"observations": [[1.0], [2], [7]], "next_observations": [[2.0], [3], [8]], "rewards": [1, 2, 100]}
+    np.savez(tmp_path / "log.npz", **steps, actions=[0, 1, 0], **{"terminals": [0, 0, 0], ending: [0, 1, 0]})
+    settings = {"algo": "offline-q", "frame_stack": 2, "n_step": 3, "gamma": 0.5, "batch_size": 64}
+    plan = plan_run(None, settings | {"data": str(tmp_path / "log.npz")})
+    batch = LoggedReplay(plan.config.as_dqn(), plan.task, plan.task.dataset.rewards).sample()[1]
+    seen = torch.column_stack([batch.observations[..., 0], batch.rewards + 16 * batch.discounts]).unique(dim=0)
+    assert seen.tolist() == [[1, 1, target], [1, 2, 2 if ending == "terminals" else 10], [7, 7, 108]]
