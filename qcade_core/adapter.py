@@ -1,13 +1,12 @@
 """A user's environment as learners want it, with each slip in what it returns named."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from qcade_core.action_masks import mask_in, mask_method
+from qcade_core.action_masks import MaskFinder
 from qcade_core.errors import RunError
 from qcade_core.running_statistics import RunningStatistics
 from qcade_core.spaces import Misfit, Spaces
@@ -25,13 +24,12 @@ class Adapter(gym.Wrapper):
         self._spaces, self._statistics = spaces, statistics
         self.action_space = gym.spaces.Discrete(spaces.actions, start=spaces.first_action)
         self.is_training = False  # only then do wrappers' running statistics move
-        self._ask_for_mask: Callable[[], np.ndarray | None] | None = None
+        self.mask_finder: MaskFinder | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         if self._statistics:
             self._statistics.set_updating(self.env, self.is_training)
         observation, info = self.env.reset(seed=seed, options=options)
-        self._ask_for_mask = self._ask_for_mask or mask_method(self._spaces, self.env)
         return self._observe(observation, info, "reset", terminated=False, done=False)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -51,7 +49,8 @@ class Adapter(gym.Wrapper):
         self.raw_observation, self.raw_info = observation, info
         try:
             self._observation = self._spaces.encode(observation)
-            mask = self._mask(observation, info)
+            self.mask_finder = self.mask_finder or MaskFinder(self._spaces, self.env)
+            mask = self.mask_finder(observation, info)
         except Misfit as misfit:
             if not terminated:  # nothing is learned from a final state, so the one before stands in
                 raise EnvironmentFault(f"{misfit} Mend the environment's {method}(), or its spaces.") from None
@@ -64,12 +63,6 @@ class Adapter(gym.Wrapper):
         else:
             raise EnvironmentFault(f"After {method}(), the action mask allows nothing. End the episode there.")
         return self._observation, info
-
-    def _mask(self, observation: Any, info: Any) -> np.ndarray | None:
-        mask = mask_in(self._spaces, info) if info else None
-        if mask is None and self._spaces.parts:
-            mask = mask_in(self._spaces, self._spaces.newest_frame(observation))
-        return self._ask_for_mask() if mask is None and self._ask_for_mask else mask
 
 
 def _finite_number(reward: Any) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qcade_core.action_masks import flat_mask, mask_in
+from qcade_core.action_masks import flat_mask, mask_in_observation
 from qcade_core.errors import UserError
 from qcade_core.spaces import Misfit, Spaces
 
@@ -24,12 +24,12 @@ class Policy(abc.ABC):
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """Takes what the environment gives, and returns what its `step` takes. A Dict observation may hold the mask."""
-        masks = self._mask_batch(observation, mask)
-        return self.spaces.action(int(self.act_batch(self._observation_batch(observation), masks)[0]))
+        observations, masks = self._observation_batch(observation), self._mask_batch(observation, mask)
+        return self.spaces.action(int(self.act_batch(observations, masks)[0]))
 
     def _mask_batch(self, observation: Any, mask: Any) -> np.ndarray | None:
         spaces = self.spaces
-        legal = mask_in(spaces, spaces.newest_frame(observation)) if mask is None else flat_mask(spaces, mask)
+        legal = mask_in_observation(spaces, observation) if mask is None else flat_mask(spaces, mask)
         if legal is not None and not legal.any():
             raise UserError("The mask must allow at least one action.")
         return None if legal is None else legal[None]

@@ -17,6 +17,7 @@ from qcade_core.errors import UserError, did_you_mean
 from qcade_core.task import Task
 
 CUSTOM = "custom"  # the value of a setting that the user gave a function for
+TUPLE = "__tuple__"
 
 
 class When(NamedTuple):
@@ -112,7 +113,11 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that TOML and JSON can both hold; a setting that is None is left out."""
-        values = json.loads(json.dumps(dataclasses.asdict(self)))
+        values = {
+            name: _tuples_marked(value) if isinstance(value, dict) else value
+            for name, value in dataclasses.asdict(self).items()
+        }
+        values = json.loads(json.dumps(values))
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -141,7 +146,7 @@ def _convert(value: Any, kind: Any, limits: Mapping[str, Any]) -> Any:
     if origin is dict:
         try:
             tomli_w.dumps({**value})  # refuses None, and keys that JSON would turn into text
-            return json.loads(json.dumps({**value}, allow_nan=False))
+            return json.loads(json.dumps(_tuples_marked({**value}), allow_nan=False), object_hook=_tuple_unmarked)
         except (TypeError, ValueError):
             raise _Expected(
                 "a table of finite numbers, text, true, false and lists, with text for keys: config.toml cannot hold "
@@ -156,6 +161,20 @@ def _convert(value: Any, kind: Any, limits: Mapping[str, Any]) -> Any:
             raise _Expected("text")
         return value
     return _number(value, kind, limits["low"], limits["high"])
+
+
+def _tuples_marked(value: Any) -> Any:
+    """TOML and JSON would turn a tuple into a list, and `(1, 1) != [1, 1]` in the user's code."""
+    if isinstance(value, dict):
+        return {key: _tuples_marked(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        items = list(map(_tuples_marked, value))
+        return {TUPLE: items} if isinstance(value, tuple) else items
+    return value
+
+
+def _tuple_unmarked(table: dict[str, Any]) -> Any:
+    return tuple(table[TUPLE]) if table.keys() == {TUPLE} else table
 
 
 def _number(value: Any, kind: type, low: float, high: float) -> int | float:

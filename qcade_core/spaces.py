@@ -55,6 +55,9 @@ class Spaces:
 
     @classmethod
     def of(cls, env: gym.Env, layout: str = "auto") -> "Spaces":
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, name, None), gym.Space):
+                raise UserError(f"The environment needs an {name} from gymnasium.spaces, such as spaces.Discrete(2).")
         return cls.from_gym(env.observation_space, env.action_space, layout)
 
     @classmethod
@@ -89,23 +92,21 @@ class Spaces:
         )
 
     def fits(self, other: "Spaces") -> bool:
-        """Whether a policy for `other` can play here, however either reads its numbers."""
+        """Whether a policy for `other` can play here, however either reads its numbers or orders its parts."""
+        return self.outline == other.outline
 
-        def essence(of: Spaces) -> tuple[Any, ...]:
-            parts = [(part.path, essence(part)) for part in of.parts]
-            return (
-                of.shape,
-                of.sizes,
-                of.starts,
-                of.actions,
-                of.first_action,
-                of.action_sizes,
-                parts,
-                of.state_names,
-                of.action_names,
-            )
-
-        return essence(self) == essence(other)
+    @property
+    def outline(self) -> str:
+        """The spaces in words, without what is only a way of reading them."""
+        parts = sorted(
+            f"{part.name} {part.shape}{list(part.sizes) or ''}{list(part.starts) if any(part.starts) else ''}"
+            for part in self.parts or (self,)
+        )
+        stack = f" × {self.shape[0]}" if self.parts and self.frames > 1 else ""
+        actions = " × ".join(map(str, self.action_sizes or [self.actions])) + (
+            f" from {self.first_action}" if self.first_action else ""
+        )
+        return f"observations {', '.join(map(str.strip, parts))}{stack} and {actions} actions"
 
     @property
     def name(self) -> str:
@@ -132,7 +133,7 @@ class Spaces:
         if not self.parts:
             return self._as_array(observation, batch + self.shape)
         leading = batch + self.shape[:-1]
-        return self.join([part.encode(part._within(observation), leading) for part in self.parts], batch)
+        return self.join([part.encode(part.within(observation), leading) for part in self.parts], batch)
 
     def join(self, parts: list[np.ndarray], batch: tuple[int, ...] = ()) -> np.ndarray:
         """One array [*batch, *shape] from an array for each part."""
@@ -140,12 +141,6 @@ class Spaces:
         if self.dtype == "uint8":  # images stay bytes, and the other parts ride along as theirs
             return np.concatenate([piece.view(np.uint8) for piece in pieces], -1)
         return np.concatenate(pieces, -1, dtype=self.dtype)
-
-    def newest_frame(self, observation: Any) -> Any:
-        """Of a Dict observation that may be stacked: its arrays at the top level."""
-        if self.frames == 1 or not isinstance(observation, dict):
-            return observation
-        return {key: part[-1] for key, part in observation.items() if isinstance(part, np.ndarray)}
 
     def action(self, index: int) -> Any:
         """What `env.step` takes for an action counted from 0."""
@@ -179,7 +174,7 @@ class Spaces:
     def _state_positions(self) -> dict[str, int]:
         return {name_key(name): position for position, name in enumerate(self.state_names)}
 
-    def _within(self, whole: Any) -> Any:
+    def within(self, whole: Any) -> Any:
         try:
             return functools.reduce(operator.getitem, self.path, whole)
         except (LookupError, TypeError):

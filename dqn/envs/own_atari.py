@@ -39,9 +39,20 @@ def fixed_rules(env: gym.Env, skips: bool) -> dict[str, Fixed]:
 
 def with_recipe(env: gym.Env, rules: AtariSettings, skips: bool) -> gym.Env:
     """Gives single grey frames of the rules' size, 4 emulator frames apart unless it `skips` already."""
+    env = _with_true_scores(env)
     if not skips:
         env = gym.wrappers.MaxAndSkipObservation(_NoopStart(env, rules.noop_max), FRAME_SKIP)
     return _GreyFrames(env, rules.frame_size)
+
+
+def _with_true_scores(env: gym.Env) -> gym.Env:
+    """Takes out the usual wrappers that clip rewards and end episodes at a lost life. The rules do both in training."""
+    if not isinstance(env, gym.Wrapper):
+        return env
+    env.env = _with_true_scores(env.env)
+    if isinstance(env, gym.wrappers.AtariPreprocessing):
+        env.terminal_on_life_loss = False
+    return env.env if type(env).__name__ in ("ClipRewardEnv", "ClipReward", "EpisodicLifeEnv") else env
 
 
 class OwnAtariVectorEnv(GymVectorEnv):

@@ -9,6 +9,7 @@ import gymnasium as gym
 
 from qcade.envs import probe
 from qcade.envs.factory import Factory
+from qcade.envs.generators import OwnGenerators
 from qcade_core.single_copy import SingleCopy
 from qcade_core.spaces import Spaces
 
@@ -49,6 +50,10 @@ def _copies_of(env: gym.Env, factory: Factory) -> Copies:
 def checked_for_sharing(copies: Copies, first: gym.Env, spaces: Spaces, alone: probe.Play) -> Copies:
     """Falls back to one copy where two disturb each other, as through a simulator in a global variable."""
     with copies.make(None) as second:
-        if probe.disturbs(first, second, spaces, alone):
-            return Copies(SingleCopy(copies.make, closes=True), "two would share their state")
-    return copies
+        try:
+            OwnGenerators(second).reset(seed=1)
+        except Exception as error:
+            why = f"a second one's reset() fails with {type(error).__name__}"
+        else:
+            why = "two would share their state" if probe.disturbs(first, second, spaces, alone) else ""
+    return Copies(SingleCopy(copies.make, closes=True), why) if why else copies

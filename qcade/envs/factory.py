@@ -46,11 +46,14 @@ class Factory:
         if isinstance(source, str):
             return make_gymnasium(source, self.kwargs, max_episode_steps=self.limit, **rendering)
         if not isinstance(source, gym.Env) and callable(source):
-            return source(**self.kwargs | (rendering if "render_mode" in inspect.signature(source).parameters else {}))
-        twin = copy.deepcopy(require_env(source, "The environment"))
-        if render_mode in twin.metadata.get("render_modes", ()):
-            twin.unwrapped.render_mode = render_mode
-        return twin
+            if "render_mode" in inspect.signature(source).parameters:
+                return source(**self.kwargs | rendering)
+            made = require_env(source(**self.kwargs), self.name)
+        else:
+            made = copy.deepcopy(require_env(source, "The environment"))
+        if render_mode in made.metadata.get("render_modes", ()):
+            made.unwrapped.render_mode = render_mode
+        return made
 
 
 def name_of(source: Any) -> str:

@@ -12,6 +12,7 @@ from dqn.envs import atari, own_atari
 from qcade.envs import probe
 from qcade.envs.copies import checked_for_sharing, find_copies
 from qcade.envs.factory import Factory, name_of
+from qcade.envs.generators import OwnGenerators
 from qcade_core.adapter import Adapter
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
@@ -35,7 +36,11 @@ class GymnasiumSource:
         self._copies = find_copies(factory)
         with self._copies.make(None) as env:
             self._spaces, self._stock = Spaces.of(env, image_layout), probe.is_stock(env)
-            self._name = env.spec.id if env.spec else name_of(env if factory.name == "lambda" else factory.source)
+            self._name = (
+                env.spec.id
+                if env.spec
+                else name_of(factory.source if factory.name.isidentifier() and factory.name != "lambda" else env)
+            )
             self._own_limit = _step_limit(env)
             self._gamma = getattr(getattr(env.unwrapped, "mdp", None), "gamma", None)  # from `MDP.make_env`
             self._normalises = bool(normalisers(env))
@@ -57,6 +62,8 @@ class GymnasiumSource:
     def _task(self, config: RunConfig, spaces: Spaces, make_copy: Callable[[str | None], gym.Env]) -> Task:
         usual_limit = DISCRETE_STEP_LIMIT if spaces.kind == "discrete" else STEP_LIMIT
         limit = config.max_episode_steps or self._own_limit or usual_limit
+        if self._play.uses_global_generators:
+            make_copy = functools.partial(_with_own_generators, make_copy)
         statistics = None
         if self._normalises:
             with make_copy(None) as env:
@@ -69,6 +76,8 @@ class GymnasiumSource:
         if not self._own_limit and config.steps and max(config.steps, DISCRETE_STEP_LIMIT) < usual_limit:
             settings["max_episode_steps"] = max(config.steps, DISCRETE_STEP_LIMIT)  # no episode outlasts the run
         why_single, notes = self._copies.why_single, self._play.notes | _describe(spaces)
+        if not (self._stock or self._is_atari):
+            notes["Masks"] = f"from {self._play.mask_source}" if self._play.mask_source else "none seen so far"
         make_remote = self._workers(config, make, spaces)
         if why_single or make_remote:
             notes["Copies"] = f"one, since {why_single}" if why_single else "each in a process of its own"
@@ -77,7 +86,7 @@ class GymnasiumSource:
             protocol(limit, config.env_kwargs),
             spaces,
             make,
-            has_action_masks=self._play.has_masks
+            has_action_masks=bool(self._play.mask_source)
             or (not self._stock and not self._is_atari and spaces.actions <= MOST_ACTIONS_MASKED_IN_CASE),
             step_limit=limit,
             settings=settings,
@@ -147,6 +156,10 @@ def _make_raw(
     if limit != _step_limit(env):
         env = gym.wrappers.TimeLimit(env, limit)
     return gym.wrappers.FrameStackObservation(env, stack) if stack > 1 else env
+
+
+def _with_own_generators(make_copy: Callable[[str | None], gym.Env], render_mode: str | None) -> gym.Env:
+    return OwnGenerators(make_copy(render_mode))
 
 
 def _make_adapted(

@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from qcade.envs.generators import OwnGenerators
 from qcade_core.adapter import Adapter, EnvironmentFault
 from qcade_core.errors import UserError
-from qcade_core.seeds import global_generators_kept
 from qcade_core.spaces import Spaces
 from qcade_core.wrappers import layers
 
@@ -23,7 +23,8 @@ LIBRARIES = ("gymnasium", "tabular")  # whose environments keep the contract, an
 @dataclasses.dataclass(frozen=True)
 class Play:
     seen: list[tuple[bytes, float]]  # observations and rewards
-    has_masks: bool
+    mask_source: str  # empty where no mask was seen
+    uses_global_generators: bool
     step_seconds: float  # of the quickest step,
     step_cpu_seconds: float  # and how much of that it computed
     notes: dict[str, str]
@@ -38,13 +39,13 @@ def is_stock(env: gym.Env) -> bool:
 
 def play(env: gym.Env, spaces: Spaces, seed: int = 0, between: Callable[[], object] = lambda: None) -> Play:
     """A few random legal steps. Raises a UserError for a slip."""
-    adapted, choices = Adapter(env, spaces), np.random.default_rng(seed)
+    adapted, choices = Adapter(seeded := OwnGenerators(env), spaces), np.random.default_rng(seed)
     times: list[tuple[float, float]] = []
     notes: dict[str, str] = {}
     try:
         with _contract_checked(env.unwrapped):
             observation, info = adapted.reset(seed=seed)
-            seen, has_masks = [(observation.tobytes(), 0.0)], "action_mask" in info
+            seen = [(observation.tobytes(), 0.0)]
             for _ in range(STEPS):
                 notes |= _outside_bounds(env, adapted.raw_observation)
                 between()
@@ -53,20 +54,19 @@ def play(env: gym.Env, spaces: Spaces, seed: int = 0, between: Callable[[], obje
                 observation, reward, terminated, truncated, info = adapted.step(int(action) + spaces.first_action)
                 times.append((time.perf_counter() - began[0], time.thread_time() - began[1]))
                 seen.append((observation.tobytes(), reward))
-                has_masks |= "action_mask" in info
                 if terminated or truncated:
                     break
     except EnvironmentFault as fault:
         raise UserError(str(fault)) from None
-    return Play(seen, has_masks, *min(times), notes)
+    mask_source = adapted.mask_finder.source if adapted.mask_finder else ""
+    return Play(seen, mask_source, seeded.has_drawn_since(seed), *min(times), notes)
 
 
 def disturbs(first: gym.Env, second: gym.Env, spaces: Spaces, alone: Play) -> bool:
     """Whether resetting `second` between `first`'s steps changes a play that otherwise repeats."""
 
     def disturb() -> None:
-        with global_generators_kept():  # sharing those is harmless
-            second.reset(seed=1)
+        OwnGenerators(second).reset(seed=1)
 
     return play(first, spaces, between=disturb).seen != alone.seen and play(first, spaces).seen == alone.seen
 

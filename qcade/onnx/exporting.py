@@ -134,6 +134,15 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
         "eval_epsilon": config.eval_epsilon,
         **_environment_metadata(policy),
     }
+    if config.wrapper or policy.statistics:
+        metadata["preprocessing"] = (
+            f"Apply the environment's wrappers first. {str(metadata['preprocessing']).removeprefix('None: ')}"
+        )
+    if policy.statistics:
+        metadata["preprocessing"] = (
+            f"{metadata['preprocessing']} NormalizeObservation is (x - mean) / sqrt(var + 1e-8), by `statistics`."
+        )
+        metadata["statistics"] = json.dumps(policy.statistics)
     return {key: str(value) for key, value in metadata.items()}
 
 

@@ -28,6 +28,8 @@ Environment = Union[str, Path, Callable[..., gym.Env], gym.Env, "tabular.MDP"]
 TaskMaker = Callable[[RunConfig, Spaces | None], Task]
 """Takes the run's settings, and the spaces that it has stored, if any."""
 
+WRAPPED = "wrapped by wrapper="  # the name of an environment that was given with wrappers as functions
+
 
 def env_name(env: Environment) -> str:
     """What the settings call it."""
@@ -56,6 +58,11 @@ def require_wrappers_named(stored: Sequence[str], env: Environment) -> None:
         )
 
 
+def require_wrapper_functions(trained_on: str, env: Environment) -> None:
+    if WRAPPED in trained_on and WRAPPED not in env_name(env):
+        raise UserError("This run had wrappers of its user's own. Pass them again as wrapper=, or wrapper=[] for none.")
+
+
 def wrapper_options(wrappers: Sequence[str]) -> list[str]:
     return [word for text in wrappers for word in ("--wrapper", text)]
 
@@ -65,6 +72,9 @@ def with_wrapper_functions(env: Environment | None, wrapper: Any) -> tuple[Envir
     wrappers = list(wrapper) if isinstance(wrapper, list | tuple) else [wrapper]
     if not any(map(callable, wrappers)):
         return env, wrapper
+    stock = {kind: f"gymnasium.wrappers:{name}" for name, kind in vars(gym.wrappers).items() if isinstance(kind, type)}
+    if all(isinstance(stock.get(each, each), str) for each in wrappers):
+        return env, [stock.get(each, each) for each in wrappers]
     if env is None:
         raise UserError("A wrapper that is a function or a class needs the environment too: add env=.")
     functions = tuple(each if callable(each) else find_wrapper(each) for each in wrappers)
@@ -72,6 +82,7 @@ def with_wrapper_functions(env: Environment | None, wrapper: Any) -> tuple[Envir
     def wrapped(render_mode: str | None = None, **kwargs: Any) -> gym.Env:
         return dataclasses.replace(_factory(env, RunConfig(env_kwargs=kwargs)), wrappers=functions)(render_mode)
 
+    wrapped.__name__ = WRAPPED
     return wrapped, None
 
 

@@ -26,6 +26,7 @@ from qcade_core.errors import UserError
 from qcade_core.learner import UserCode
 from qcade_core.policy import Policy
 from qcade_core.progress import printable
+from qcade_core.spaces import Spaces
 from qcade_core.storage.checkpoints import Checkpoint, Kind
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
@@ -75,6 +76,11 @@ class TrainedPolicy(Policy):
         return stored_task(
             self._folder, dataclasses.replace(self.config, **changes), self._metadata, self._env, changes
         )
+
+    @property
+    def statistics(self) -> list[dict[str, Any]]:
+        """The mean and variance that each of the environment's normalising wrappers had, from the outside in."""
+        return self._metadata.get("statistics", [])
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
         """The environment under the run's own rules, with raw rewards and whole games."""
@@ -144,6 +150,8 @@ def stored_task(
         environments.require_named_by_user(config.env)
         env = _own_model_file(folder, metadata) if tabular.is_model_file(config.env) else config.env
     else:
+        if "wrapper" not in named:
+            environments.require_wrapper_functions(config.env, env)
         kwargs = (
             config.env_kwargs if "env_kwargs" in named else environments.kwargs_for(env, config.env, config.env_kwargs)
         )
@@ -154,8 +162,12 @@ def stored_task(
     task = environments.make_task(env, config, trained_on)
     if trained_on and not task.spaces.fits(trained_on):
         cure = "Name one like it" + ("" if config.data is None else ", or train again with it as --env")
-        raise UserError(f"{task.name} has other observations or actions than this run had. {cure}.")
-    if task.statistics and "statistics" in metadata:
+        raise UserError(f"{_difference(task, 'this run', trained_on)} {cure}.")
+    if "statistics" in metadata:
+        if not task.statistics:
+            raise UserError(
+                f"This run had NormalizeObservation or NormalizeReward, and {task.name} has not. Wrap it alike."
+            )
         task.statistics.restore(metadata["statistics"])
     return task
 
@@ -166,13 +178,22 @@ def starting_point(config: RunConfig, task: Task) -> Checkpoint:
     if checkpoint is None:
         raise UserError(f"{config.init_from} has no checkpoint to start from yet.")
     with checkpoint.being_read():
-        if not task.spaces.fits(stored_spaces(checkpoint.metadata)):
+        before = stored_spaces(checkpoint.metadata)
+        if [part.path for part in before.parts] != [part.path for part in task.spaces.parts] and task.spaces.fits(
+            before
+        ):
             raise UserError(
-                f"{task.name} has other observations or actions than {config.init_from} had. Drop --init-from."
+                f"List the observation's parts in their earlier order: {', '.join(p.name for p in before.parts)}."
             )
+        if not task.spaces.fits(before):
+            raise UserError(f"{_difference(task, config.init_from, before)} Drop --init-from.")
         if task.statistics and "statistics" in checkpoint.metadata:
             task.statistics.restore(checkpoint.metadata["statistics"])
     return checkpoint
+
+
+def _difference(task: Task, run: str, spaces: Spaces) -> str:
+    return f"{task.name} has other observations or actions than {run} had: {task.spaces.outline}, not {spaces.outline}."
 
 
 def model_note(content: bytes) -> dict[str, str]:

@@ -74,5 +74,9 @@ def _evaluate_rule(
         for index in range(episodes):
             played.append(episode := Episode(adapted, task.spaces, seed + index, epsilon))
             while not episode.done:
-                episode.step(int(task.spaces.action_index(rule(adapted.raw_observation, adapted.raw_info))))
+                action = rule(adapted.raw_observation, episode.info | (adapted.raw_info or {}))
+                index_of_action, mask = int(task.spaces.action_index(action)), episode.info.get("action_mask")
+                if mask is not None and not mask[index_of_action]:
+                    raise UserError(f'The rule chose {action}, which is illegal there. See info["action_mask"].')
+                episode.step(index_of_action)
     return Evaluation.of(played)

@@ -103,7 +103,10 @@ def frame_rate(env: gym.Env) -> float:
 
 
 def screen(env: gym.Env) -> Image.Image:
-    return Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")
+    pixels = np.asarray(env.render())
+    if pixels.dtype.kind == "f" and pixels.max() <= 1:
+        pixels = 255 * pixels
+    return Image.fromarray(pixels.astype(np.uint8, copy=False)).convert("RGB")
 
 
 def pictures(

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import random
 import threading
 from pathlib import Path
 
@@ -74,6 +75,14 @@ MASKS = {
     "from step only": {"info": lambda self: {"action_mask": self.legal()} if self.time % 2 else {}},
     "info, plural": {"info": lambda self: {"action_masks": self.legal().tolist()}},
     "a list": {"info": lambda self: {"legal_actions": np.flatnonzero(self.legal()).tolist()}},
+    "ones and zeros under a list's name": {"info": lambda self: {"valid_actions": self.legal()}},
+    "beside another mask": {"info": lambda self: {"mask": np.ones(3)}, "legal_actions_mask": Guarded.legal},
+    "nested": {
+        "observation_space": spaces.Dict(
+            cue=Cue.observation_space, rules=spaces.Dict(legal_actions=spaces.MultiBinary(3))
+        ),
+        "show": lambda self: {"cue": Cue.show(self), "rules": {"legal_actions": self.legal()}},
+    },
     "a method": {"action_masks": lambda self: self.legal().astype(bool)},
     "an attribute": {"action_mask": property(Guarded.legal)},
     "in the observation": {
@@ -87,6 +96,25 @@ MASKS = {
 def test_no_illegal_action_is_sent(convention, train):
     env = type("Masked", (Guarded,), MASKS[convention])
     assert train(lambda: gym.wrappers.RecordEpisodeStatistics(env()), steps=200, eval_epsilon=0.5).summary["finished"]
+
+
+@pytest.mark.parametrize("wrapper", ["FlattenObservation", "FrameStackObservation(3)"])
+def test_a_mask_in_the_observation_is_found_under_wrappers(wrapper, train):
+    env = type("Masked", (Guarded,), MASKS["in the observation"])
+    assert train(env, wrapper=f"gymnasium.wrappers:{wrapper}", steps=120).summary["finished"]
+
+
+def test_a_mask_beneath_a_wrapper_that_renumbers_the_actions_is_refused(train):
+    env = type("Masked", (Guarded,), MASKS["a method"])
+    with pytest.raises(qcade.UserError, match="changes the actions"):
+        train(lambda: gym.wrappers.TransformAction(env(), lambda action: 2 - action, None))
+
+
+def test_a_rule_sees_the_mask_and_must_obey_it():
+    env = type("Masked", (Guarded,), MASKS["a method"])
+    assert qcade.evaluate(lambda _, info: np.flatnonzero(info["action_mask"])[-1], 2, env=env).lengths == [10, 10]
+    with pytest.raises(qcade.UserError, match="illegal"):
+        qcade.evaluate(lambda *_: 2, env=env)
 
 
 def test_a_mask_that_first_comes_late_in_training_is_obeyed(train):
@@ -111,6 +139,7 @@ SLIPS = {
     "NaN": {"step": lambda self, action: (self.show(), np.nan, False, False, {})},
     "one number": {"step": lambda self, action: (self.show(), [1, 2], False, False, {})},
     "allows nothing": {"info": lambda self: {"action_mask": [0, 0, 0]}},
+    "from gymnasium.spaces": {"action_space": 2},
     "has 2 entries": {"info": lambda self: {"action_mask": [1, 1]}},
 }
 
@@ -167,13 +196,27 @@ class OneSimulator(Cue):
         return super().show() * (1 + self.time / 100)
 
 
+class LocksLate(Cue):
+    port, holds = threading.Lock(), False
+
+    def reset(self, *, seed=None, options=None):
+        self.holds = self.holds or self.port.acquire(blocking=False)
+        if not self.holds:
+            raise BlockingIOError
+        return super().reset(seed=seed)
+
+    def close(self):
+        if self.holds:
+            self.port.release()
+
+
 def uncopyable():
     env = Cue()
     env.connection = threading.Lock()
     return env
 
 
-@pytest.mark.parametrize("make", [lambda: HoldsAPort, lambda: OneSimulator, uncopyable])
+@pytest.mark.parametrize("make", [lambda: HoldsAPort, lambda: OneSimulator, lambda: LocksLate, uncopyable])
 def test_one_copy_is_enough(make, train, tmp_path):
     settings = {name: value for name, value in QUICK.items() if name != "num_envs"}
     run = qcade.train(make(), out=tmp_path / "one", eval_every=155, **settings)
@@ -194,6 +237,36 @@ def test_running_statistics_carry_over_to_evaluation_and_scores_stay_raw(train):
     run = train(make)
     assert run.score == pytest.approx(10) == qcade.evaluate(run, 3, env=make).mean
     assert last(run).metadata["statistics"][1]["count"] < QUICK["steps"] * 1.2  # evaluation has not moved them
+
+
+class Careless(Cue):
+    def show(self):
+        self.cue = (random.randrange(3) + np.random.randint(3)) % 3
+        return super().show()
+
+
+def test_a_seed_fixes_an_environment_that_draws_from_the_global_generators(train):
+    before = random.getstate()
+    whole, cut = train(Careless, "whole", steps=200), train(Careless, steps=130)
+    assert same_weights(whole, qcade.train(Careless, resume=cut, steps=200)) and random.getstate() == before
+    assert qcade.evaluate(lambda *_: 0, env=Careless) == qcade.evaluate(lambda *_: 0, env=Careless)
+
+
+def test_a_tuple_stays_a_tuple(train):
+    def make(goal, path):
+        assert (goal, path) == ((1, (2, 3)), [4])
+        return Cue()
+
+    run = train(make, env_kwargs={"goal": (1, (2, 3)), "path": [4]}, steps=20)
+    assert qcade.train(make, resume=run, steps=40).summary["finished"]
+
+
+def test_a_dicts_keys_may_come_in_another_order(train):
+    class Reordered(Shop):
+        observation_space = spaces.Dict(list(Shop.observation_space.items())[::-1])
+
+    run = train(Shop, steps=150)
+    assert qcade.evaluate(run, 3, env=Reordered) == qcade.evaluate(run, 3, env=Shop)
 
 
 def test_processes_are_chosen_by_measuring():
@@ -242,6 +315,10 @@ def test_wrappers_by_name_and_as_functions(train, cli):
     assert json.loads(cli("eval", "named", "--env", "cues:Cue", "--env-kwargs", "prize=3", "--json")[1])["mean"] == 300
     run = train("cues:Cue", wrapper=doubled)
     assert run.score == 20 == qcade.evaluate(run, 2, env="cues:Cue", wrapper=doubled).mean
+    with pytest.raises(qcade.UserError, match="Pass them again"):
+        qcade.evaluate(run, env="cues:Cue")
+    stock = train(Cue, "stock", wrapper=gym.wrappers.NormalizeObservation, steps=20)
+    assert isinstance(qcade.load(stock, env=Cue).make_env().env, gym.wrappers.NormalizeObservation)
 
 
 def test_a_stored_wrapper_runs_only_when_the_user_names_it(cli):
@@ -302,3 +379,14 @@ def test_a_sweep_varies_the_environments_arguments(cli):
     one, seven = (json.loads(Path(f"out/Cue/prize={p}/seed-0/summary.json").read_text())["score"] for p in (1, 7))
     assert seven == 7 * one > 0
     assert "2 finished" in cli("sweep", *arguments, "--steps", 100, "--eval-episodes", 2)[1]
+
+
+def test_a_game_is_scored_whole_and_raw_under_the_usual_wrappers():
+    class ClipRewardEnv(gym.RewardWrapper):
+        def reward(self, reward):
+            return np.sign(reward)
+
+    def make():
+        return ClipRewardEnv(gym.make("ALE/SpaceInvaders-v5"))
+
+    assert qcade.evaluate(lambda *_: 1, 1, env=make, max_episode_steps=250).mean >= 15  # a few invaders, at 5 and up
