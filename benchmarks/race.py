@@ -67,17 +67,21 @@ def race(device, name, seed):
 
 
 def record(run, epsilon):
-    """Its time is that of a command which starts, makes one update and saves, plus its steps at their rate."""
+    """Its time is that of a command which starts, makes its first updates and saves, plus its steps at their rate."""
     config = qcade.load(run).config
     name = f"ALE/{config.env}-v5" if config.sticky_actions and "/" not in config.env else config.env
     row = {"device": "cpu", "name": name, "seed": config.seed, "timed": "by rate", "epsilon": epsilon} | outcome(run)
-    if timed := [earlier for earlier in kept("race") if earlier["name"] == name and "rate" in earlier]:
-        start_up, rate = timed[0]["start_up"], timed[0]["rate"]
-    else:
-        with tempfile.TemporaryDirectory() as out:
-            brief = {"env": name, "steps": 200, "warmup-steps": 100, "eval-episodes": 0, "device": "cpu", "out": out}
-            start_up, rate = round(command_seconds(brief), 1), round(rate_of(run, seconds=8))
+    timed = [earlier for earlier in kept("race") if "rate" in earlier]
+    rates = [earlier["rate"] for earlier in timed if earlier["name"] == name]
+    start_up = timed[0]["start_up"] if timed else round(start_up_seconds(name), 1)
+    rate = rates[0] if rates else round(rate_of(run, seconds=6))
     keep("race", row | {"start_up": start_up, "rate": rate, "seconds": round(start_up + row["steps"] / rate)})
+
+
+def start_up_seconds(game):
+    with tempfile.TemporaryDirectory() as out:
+        brief = {"steps": 200, "warmup-steps": 100, "eval-episodes": 0}
+        return command_seconds({"env": game, "device": "cpu", "out": out} | brief)
 
 
 def command_seconds(settings):
