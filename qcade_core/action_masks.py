@@ -68,6 +68,8 @@ class MaskFinder:
 
     def __call__(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray | None:
         spaces = self._spaces
+        if not (info or spaces.parts or self._layer is not None or self._flattened):
+            return None
         for name in (*MASK_NAMES, *LIST_NAMES) if info else ():
             if info.get(name) is not None:
                 return self._found(f'info["{name}"]', _read(spaces, name, info[name]))
@@ -82,7 +84,7 @@ class MaskFinder:
             value = getattr(self._layer, self._name)
             value = value() if callable(value) else value
             return None if value is None else self._found(self._name, _read(spaces, self._name, value))
-        if info and np.size(info.get(VAGUE_NAME, ())) == spaces.actions:
+        if info and VAGUE_NAME in info and np.size(info[VAGUE_NAME]) == spaces.actions:
             return self._found(f'info["{VAGUE_NAME}"]', flat_mask(spaces, info[VAGUE_NAME]))
         mask = mask_in_observation(spaces, observation, [VAGUE_NAME])
         return None if mask is None else self._found("the observation", mask)

@@ -67,7 +67,7 @@ class Adapter(gym.Wrapper):
 
 def _finite_number(reward: Any) -> float:
     try:
-        number = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+        number = float(reward if isinstance(reward, (float, int)) else np.asarray(reward).item())
     except (TypeError, ValueError):
         raise EnvironmentFault(f"step() returned the reward {reward!r:.60}. Return one number.") from None
     if not math.isfinite(number):

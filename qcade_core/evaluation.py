@@ -15,8 +15,6 @@ from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
 from qcade_core.task import Task
 
-SIDE_BY_SIDE = 10
-
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
@@ -78,10 +76,10 @@ def evaluate(
     """
     played: list[Episode] = []
     with contextlib.ExitStack() as stack:
-        threads = SIDE_BY_SIDE if task.make_remote else cores or usable_cores()
+        threads = task.side_by_side if task.make_remote else cores or usable_cores()
         parallel = task.releases_gil or task.make_remote
         each = stack.enter_context(ThreadPoolExecutor(threads)).map if parallel else map
-        copies = 1 if task.single_copy else min(episodes, SIDE_BY_SIDE)
+        copies = min(episodes, task.side_by_side)
         idle = [stack.enter_context((task.make_remote or task.make)()) for _ in range(copies)]
         playing: list[Episode] = []
         while playing or len(played) < episodes:

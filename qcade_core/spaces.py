@@ -181,6 +181,8 @@ class Spaces:
             raise Misfit(f"The observation has no part {self.name!r}, which the observation_space names.") from None
 
     def _as_array(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+        if self.sizes and self._is_plainly_valid(value, shape):
+            return np.array(value, np.int64)
         raw = np.asarray(value) if not isinstance(value, tuple) else self._from_tuple(value, shape)
         if raw.dtype.kind not in "biuf":
             raise self._misfit(f"is {_brief(value)}, where the observation_space has numbers")
@@ -201,6 +203,19 @@ class Spaces:
                     f"is {found}, outside the observation_space of whole numbers, {_ranges(self.starts, self.sizes)}"
                 )
         return array
+
+    def _is_plainly_valid(self, value: Any, shape: tuple[int, ...]) -> bool:
+        """Of a discrete observation, in plain Python: NumPy's checks would take longer than a table's whole step."""
+        if not shape:
+            return isinstance(value, int | np.integer) and 0 <= int(value) - self.starts[0] < self.sizes[0]
+        return (
+            isinstance(value, tuple | list)
+            and (len(value),) == shape == (len(self.sizes),)
+            and all(
+                isinstance(number, int | np.integer) and 0 <= int(number) - start < size
+                for number, start, size in zip(value, self.starts, self.sizes, strict=True)
+            )
+        )
 
     def _from_tuple(self, value: tuple[Any, ...], shape: tuple[int, ...]) -> np.ndarray:
         """Gymnasium batches and stacks a Tuple of Discretes part by part."""

@@ -28,6 +28,7 @@ class Task:
     make: Callable[..., gym.Env]  # make(render_mode=None): a fresh copy as learners want it, time limit included
     has_action_masks: bool = False  # or may come to have
     step_limit: int = 27_000
+    side_by_side: int = 10  # copies that an evaluation plays at once
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # its own defaults, such as a model's γ
     fixed: dict[str, Fixed] = dataclasses.field(default_factory=dict)
     notes: dict[str, str] = dataclasses.field(default_factory=dict)  # lines for the opening banner, by label

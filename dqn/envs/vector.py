@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from qcade_core.action_masks import stack_action_masks
-from qcade_core.errors import RunError
+from qcade_core.errors import RunError, UserError
 from qcade_core.learner import Episodes, State
 from qcade_core.restorable import RestorableEnv
 from qcade_core.seeds import derive_seed
@@ -61,6 +61,8 @@ class GymVectorEnv:
     """Any Gymnasium environment. Copies in other processes step while the caller works."""
 
     def __init__(self, task: Task, count: int, seed: int) -> None:
+        if task.single_copy and count > 1:
+            raise UserError(f"{task.name} allows one copy, and this run has {count}. Start a new one with --init-from.")
         self._task = task
         with contextlib.ExitStack() as opened:
             self._map: Callable[..., Iterator[Any]] = map

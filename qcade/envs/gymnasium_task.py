@@ -25,6 +25,7 @@ from qcade_core.task import Fixed, Task
 # For environments that would otherwise never end, such as CliffWalking under a poor policy.
 DISCRETE_STEP_LIMIT, STEP_LIMIT = 1_000, 27_000
 MOST_ACTIONS_MASKED_IN_CASE = 1024  # replay keeps room for masks that may turn up late, unless that would be large
+LIGHT_COPIES = 50  # of Gymnasium's own small environments, which cost less than the network's pass that they share
 SLOW_STEP_SECONDS, SLOW_RUN_SECONDS = 0.001, 10  # past both, processes repay their messages and their start
 
 
@@ -89,6 +90,7 @@ class GymnasiumSource:
             has_action_masks=bool(self._play.mask_source)
             or (not self._stock and not self._is_atari and spaces.actions <= MOST_ACTIONS_MASKED_IN_CASE),
             step_limit=limit,
+            side_by_side=1 if why_single else LIGHT_COPIES if plain and not make_remote else Task.side_by_side,
             settings=settings,
             fixed={"num_envs": Fixed(1, f"It allows one copy, since {why_single}.")} if why_single else {},
             notes=notes,

@@ -146,7 +146,9 @@ def _model_task(model: "tabular.MDP", config: RunConfig) -> Task:
     make = functools.partial(model.make_env, limit)
     title = Path(name).name if tabular.is_model_file(name) else "MDP" if is_own_code(name) else name.lower()
     settings = {"gamma": model.gamma, "max_episode_steps": limit}
-    return Task(title, protocol(limit, {}), Spaces.of(make()), make, True, limit, settings)
+    return Task(
+        title, protocol(limit, {}), Spaces.of(make()), make, has_action_masks=True, step_limit=limit, settings=settings
+    )
 
 
 def kwargs_for(env: Environment, trained_on: str, kwargs: dict[str, Any]) -> dict[str, Any]:
