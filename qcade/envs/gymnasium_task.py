@@ -26,7 +26,7 @@ from qcade_core.task import Fixed, Task
 DISCRETE_STEP_LIMIT, STEP_LIMIT = 1_000, 27_000
 MOST_ACTIONS_MASKED_IN_CASE = 1024  # replay keeps room for masks that may turn up late, unless that would be large
 LIGHT_COPIES = 50  # of Gymnasium's own small environments, which cost less than the network's pass that they share
-SLOW_STEP_SECONDS, SLOW_RUN_SECONDS = 0.001, 10  # past both, processes repay their messages and their start
+SLOW_STEP_SECONDS, SLOW_RUN_SECONDS = 0.002, 10  # past both, processes repay their messages and their start
 
 
 class GymnasiumSource:

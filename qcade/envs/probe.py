@@ -25,7 +25,7 @@ class Play:
     seen: list[tuple[bytes, float]]  # observations and rewards
     mask_source: str  # empty where no mask was seen
     uses_global_generators: bool
-    step_seconds: float  # of the quickest step,
+    step_seconds: float  # of the quickest step, since the first may compile and any may be interrupted,
     step_cpu_seconds: float  # and how much of that it computed
     notes: dict[str, str]
 
@@ -55,7 +55,7 @@ def play(env: gym.Env, spaces: Spaces, seed: int = 0, between: Callable[[], obje
                 times.append((time.perf_counter() - began[0], time.thread_time() - began[1]))
                 seen.append((observation.tobytes(), reward))
                 if terminated or truncated:
-                    break
+                    observation, info = adapted.reset(seed=seed)
     except EnvironmentFault as fault:
         raise UserError(str(fault)) from None
     mask_source = adapted.mask_finder.source if adapted.mask_finder else ""

@@ -66,7 +66,8 @@ class Slow(Cue):
         self.seconds, self.fails_at = seconds, fails_at
 
     def step(self, action):
-        time.sleep(self.seconds)
+        if self.seconds:
+            time.sleep(self.seconds)
         if self.time == self.fails_at:
             raise KeyError("the simulator fell over")
         return super().step(action)

@@ -278,6 +278,15 @@ def test_processes_are_chosen_by_measuring():
     )
 
 
+def test_one_slow_first_step_starts_no_processes():
+    class Compiles(Slow):
+        def step(self, action):
+            result, self.seconds = super().step(action), 0
+            return *result[:2], True, *result[3:]
+
+    assert plan_run(lambda: Compiles(0.05), {}).task.make_remote is None
+
+
 def test_processes_give_the_same_run_and_pass_errors_on(train):
     small = {"steps": 150, "num_envs": 2, "eval_episodes": 2, "env_kwargs": {"seconds": 0}}
     here, there = (train(Slow, choice, env_processes=choice, **small) for choice in ("off", "on"))
