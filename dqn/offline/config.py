@@ -15,9 +15,7 @@ class CloningConfig(SoftmaxConfig):
     """Cloning"""
 
     held_out: float = setting(0.1, "the share of the log that measures accuracy, and is never learned from", 0, 0.5)
-    patience: int = setting(
-        10, "stop after so many checks without a held-out gain; 0: never", 0, 1e6, resumable=True
-    )  # fmt: skip
+    patience: int = setting(10, "stop after so many checks without a held-out gain; 0: never", 0, 1e6, resumable=True)
 
     def inactive_settings(self, task: Task) -> dict[str, str]:
         idle = _without_effect("cloning", "gamma", "track_inputs", "clip_rewards", "life_ends_return")

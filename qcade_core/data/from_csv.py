@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from qcade_core.errors import UserError
 
 ROW_NUMBERS = ("", "unnamed_0", "index", "row", "id")  # headings of a column that only counts the rows
 MISSING = ("nan", "na", "n/a", "#n/a", "null", "inf", "-inf", "#value!", "#div/0!", "#ref!")
+WITH_UNIT = re.compile(r"-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[^\d\s]+")
 CELLS_JUDGED, MOST_KINDS_JUDGED = 200, 10_000
 
 
@@ -99,7 +101,7 @@ class _Sheet:
         if state:
             now, later = [state], ["next_state"] if "next_state" in others else []
         else:
-            numeric = [name for name, cells in others.items() if _mostly_numbers(cells)]
+            numeric = [name for name, cells in others.items() if _mostly_numbers(cells, with_units=True)]
             now = [name for name in numeric if not (name.startswith("next_") and name[5:] in numeric)]
             later = [f"next_{name}" for name in now if f"next_{name}" in numeric]
             if not now:
@@ -154,7 +156,8 @@ def _is_number(cell: str) -> bool:
     return True
 
 
-def _mostly_numbers(cells: list[str]) -> bool:
-    """If so, the cells that are not numbers are mistakes."""
+def _mostly_numbers(cells: list[str], with_units: bool = False) -> bool:
+    """If so, the cells that are not plain numbers are mistakes. `with_units` counts the likes of $5 and 2.5 kg."""
     judged = [cell for cell in cells[:: 1 + len(cells) // CELLS_JUDGED] if cell]
-    return 2 * sum(map(_is_number, judged)) > len(judged)
+    numbers = [cell for cell in judged if _is_number(cell) or (with_units and WITH_UNIT.fullmatch(cell))]
+    return 2 * len(numbers) > len(judged)

@@ -87,6 +87,7 @@ def test_next_columns_are_the_next_observation_and_nothing_bootstraps_across_a_j
     [
         ("2.5,20", "2.5,", "line 3, action 'b': the y '' is not a number"),
         ("3.5,30", "nan,30", "line 4, action 'a': the x 'nan' is not a number"),
+        ("0,", "0 kg,", "line 2, action 'a': the y '10 kg' is not a number"),
         (",b,", ",,", "line 3: the action is empty"),
         ("2,1\n", "2,maybe\n", "line 3, action 'b': done is 'maybe'"),
         (",done", ",over", "Add a column called done"),
