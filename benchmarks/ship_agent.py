@@ -1,6 +1,6 @@
 """Turns finished Atari runs into shipped agents: python benchmarks/ship_agent.py runs/Pong-1 runs/Breakout-1
 
-An agent keeps the policy alone, with its weights in float16, and is scored anew as it is shipped.
+An agent keeps the policy alone, with its weights in float16, and is scored anew, at its preset's ε.
 """
 
 import argparse
@@ -41,21 +41,23 @@ def cut_down(run, agent, episodes):
     checkpoint, summary = run.checkpoints.load_default(print), run.read_summary()
     if not summary.get("finished"):
         raise SystemExit(f"{run.path} has not finished.")
-    config = config_from_dict(checkpoint.metadata["config"])
+    trained = config_from_dict(checkpoint.metadata["config"])
+    epsilon = plan_run(trained.env, {"preset": trained.preset}).config.eval_epsilon
+    config = dataclasses.replace(trained, eval_epsilon=epsilon, eval_episodes=episodes)
     arrays = {
         name: array.astype(np.float16) if name.endswith("weight") and array.ndim > 1 else array
         for name, array in checkpoint.policy.items()
     }
     agent.path.mkdir()
     agent.write_config(config.to_dict())
-    agent.checkpoints.save("best", checkpoint.metadata, arrays, {})
+    agent.checkpoints.save("best", checkpoint.metadata | {"config": config.to_dict()}, arrays, {})
     shutil.copy(run.path / "provenance.json", agent.path)
-    rows = (row for row in read_metrics(run.metrics_file) if "eval/mean_reward" in row)
+    rows = (row for row in read_metrics(run.metrics_file) if row.keys() & CURVES[2:])
     agent.metrics_file.write_text("".join(json.dumps({k: row[k] for k in CURVES if k in row}) + "\n" for row in rows))
-    result = qcade.evaluate(qcade.load(agent.path), episodes)
+    result = qcade.evaluate(qcade.load(agent.path))
     evaluation = {"checkpoint": "best", "step": checkpoint.metadata["step"], "seed": 0, "epsilon": config.eval_epsilon}
     evaluation |= {"std": result.std, **dataclasses.asdict(result)}
-    agent.write_summary(summary | {"score": result.mean, "evaluation": evaluation, "command": command_of(config)})
+    agent.write_summary(summary | {"score": result.mean, "evaluation": evaluation, "command": command_of(trained)})
 
 
 def ship(run, episodes):
@@ -76,7 +78,7 @@ def ship(run, episodes):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+")
-    parser.add_argument("--episodes", type=int, default=30)
+    parser.add_argument("--episodes", type=int, default=10)
     args = parser.parse_args()
     for run in args.runs:
         ship(run, args.episodes)

@@ -43,3 +43,13 @@ def test_a_run_becomes_an_agent_that_goes_by_its_name(cli, monkeypatch, tmp_path
     assert qcade.load("CartPole-v1").config.env == "FrozenLake-v1"
     with pytest.raises(qcade.UserError, match="holds no run"):
         qcade.load("./elsewhere/CartPole-v1")
+
+
+def test_the_shipped_agents_are_small_and_load_and_are_documented():
+    assert sum(file.stat().st_size for file in shipped.FOLDER.rglob("*") if file.is_file()) <= 5_000_000
+    assert "Pong" in shipped.agents()
+    docs = (ROOT / "docs/videos.md").read_text(encoding="utf-8")
+    for name, folder in shipped.agents().items():
+        agent = qcade.load(folder)
+        assert agent.config.env == name and np.isfinite(agent.q_values(np.zeros(agent.spaces.shape, np.uint8))).all()
+        assert json.loads((folder / "summary.json").read_text())["command"] in docs
