@@ -24,7 +24,7 @@ from qcade.runs.environments import gymnasium_task
 
 GAMMA, TIME_LIMIT, STATES, ACTIONS = 0.7, 4, 3, 2
 Q_TOLERANCE = 0.05  # of the range of Q*
-HASTE = 80  # the recipe's schedules pass so many times sooner here
+HASTE = 50  # the recipe's schedules pass so many times sooner here
 SPREAD_TOLERANCE = 0.15  # of the largest true standard deviation
 
 # Rewards are skewed, so that a loss that seeks the median misses. The best action differs by state.
