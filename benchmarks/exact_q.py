@@ -21,10 +21,11 @@ from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
 from qcade.runs.configuration import plan_run
 from qcade.runs.environments import gymnasium_task
+from qcade_core.task import Task
 
 GAMMA, TIME_LIMIT, STATES, ACTIONS = 0.7, 4, 3, 2
 Q_TOLERANCE = 0.05  # of the range of Q*
-HASTE = 50  # the recipe's schedules pass so many times sooner here
+HASTE = 60  # the recipe's schedules pass so many times sooner here
 SPREAD_TOLERANCE = 0.15  # of the largest true standard deviation
 
 # Rewards are skewed, so that a loss that seeks the median misses. The best action differs by state.
@@ -236,7 +237,7 @@ def default_recipe(seed=0):
     sooner = {name: getattr(plan.config, name) // HASTE for name in f"{schedules} optimism_steps lr_steps".split()}
     own = {"gamma": GAMMA, "early_gamma": GAMMA - 0.1, "epsilon_end": 1.0, "replay_size": sooner["steps"]}
     spaces = dataclasses.replace(plan.task.spaces, actions=ACTIONS)
-    task = dataclasses.replace(gymnasium_task(lambda: SmallGame(spaces.shape), {}, TIME_LIMIT), spaces=spaces)
+    task = Task("SmallGame", "", spaces, lambda: gym.wrappers.TimeLimit(SmallGame(spaces.shape), TIME_LIMIT))
     return dataclasses.replace(plan.config, **sooner, **own), SmallGame(spaces.shape), task
 
 
