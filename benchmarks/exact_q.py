@@ -102,7 +102,7 @@ class SmallGame(SmallMDP):
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.observations = np.zeros((STATES, *shape), np.uint8)
         for state, frame in np.ndindex(STATES, shape[0]):
-            self.observations[state, frame, 8 + 15 * state :, 20 + 2 * frame :][:2, :2] = 200
+            self.observations[state, frame, 0, 8 + 15 * state :, 20 + 2 * frame :][:2, :2] = 200
 
 
 def optimum():
@@ -236,7 +236,8 @@ def default_recipe(seed=0):
     schedules = "steps early_n_steps early_gamma_steps priority_beta_from priority_beta_steps exploration_run_steps"
     sooner = {name: getattr(plan.config, name) // HASTE for name in f"{schedules} optimism_steps lr_steps".split()}
     own = {"gamma": GAMMA, "early_gamma": GAMMA - 0.1, "epsilon_end": 1.0, "replay_size": sooner["steps"]}
-    spaces = dataclasses.replace(plan.task.spaces, actions=ACTIONS)
+    stack, *sides = plan.task.spaces.shape  # the game gives whole stacks: real ones would show the past and the time
+    spaces = dataclasses.replace(plan.task.spaces, actions=ACTIONS, shape=(stack, 1, *sides), frames=1)
     task = Task("SmallGame", "", spaces, lambda: gym.wrappers.TimeLimit(SmallGame(spaces.shape), TIME_LIMIT))
     return dataclasses.replace(plan.config, **sooner, **own), SmallGame(spaces.shape), task
 
