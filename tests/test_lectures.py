@@ -4,6 +4,7 @@ import ast
 import json
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 NOTEBOOK = Path(__file__).parents[1] / "docs" / "lectures.ipynb"
@@ -21,10 +22,12 @@ def run_cell(source, names):
 
 def test_the_lectures_run_and_what_they_say_is_true(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
     cells = [cell["source"] for cell in json.loads(NOTEBOOK.read_text("utf-8"))["cells"] if cell["cell_type"] == "code"]
     names = {}
     shown = [run_cell("".join(lines), names) for lines in cells]
     assert sum(isinstance(output, bytes) for output in shown) >= 14
+    assert float(shown[-1]) > 0  # the shipped agent wins its game of Pong
     assert "[0.7, -6.56, -8.97, -9.25, -9.77]" in shown
 
     def last(run, tag, points=1):
