@@ -17,7 +17,7 @@ def default_preset(config: DQNConfig, task: Task) -> str:
         return "pixels" if max(sorted(image.shape)[-2] for image in images) >= SMALLEST_SCREEN else "boards"
     if task.spaces.kind == "discrete":
         return "one-hot"
-    return "cartpole" if task.name == "CartPole-v1" else "mlp"
+    return {"CartPole-v1": "cartpole", "LunarLander-v3": "lunarlander"}.get(task.name, "mlp")
 
 
 def needs(config: DQNConfig, task: Task) -> Needs:
