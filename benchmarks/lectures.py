@@ -4,7 +4,7 @@
     python benchmarks/lectures.py pong-cloning --teacher RUN
     python benchmarks/lectures.py pong-gradient --minutes 14
 
-With no rows, it prints the table that is kept in lectures.jsonl. Each run is a whole command, timed in CPU seconds,
+With no rows, it prints the table that is kept in results/. Each run is a whole command, timed in CPU seconds,
 start-up included. Offline learners never see the environment: it only scores them afterwards, on fresh episodes.
 sb3-ppo needs the `peers` extra. d3rlpy pins an older Gymnasium, so --d3rlpy names the Python of a venv that has it.
 """
@@ -24,7 +24,7 @@ from inventory import Inventory, reorder_rule
 import qcade
 from qcade_core.data.writer import DatasetWriter
 
-RESULTS = Path(__file__).with_suffix(".jsonl")
+RESULTS = Path(__file__).parent / "results" / "lectures.jsonl"
 SB3_PPO = """
 import sys, time
 import gymnasium as gym

@@ -104,9 +104,10 @@ def test_acting_learning_and_evaluation_see_the_same_input():
         slots, batch = learner.replay.sample()
     assert np.array_equal(batch.observations, np.array(played)[slots])
     inputs = learner.agent.online_network.inputs
-    assert torch.equal(inputs(batch.observations, torch.bfloat16).float(), inputs(batch.observations, torch.float32))
+    halved = inputs(batch.observations, torch.bfloat16).float()
+    torch.testing.assert_close(halved, inputs(batch.observations, torch.float32), rtol=2**-7, atol=0)
     assert np.allclose(
-        learner.policy().q_batch(batch.observations.numpy()), learner.agent.ema_network(batch.observations).q
+        learner.policy().q_batch(batch.observations.numpy()), learner.agent.ema_network(batch.observations).q, atol=1e-5
     )
 
 

@@ -71,7 +71,7 @@ def test_no_host_read_and_no_change_of_shape(labels, monkeypatch):
         agent, traces = learner.agent, []
         for steps in (30, 80):  # before and after the ring wraps, at other rates
             advance_to(learner, steps)
-            frames, is_transition = learner._stack.observations.clone(), torch.ones(2, dtype=torch.bool)
+            frames, is_transition = learner._stack._frames[:, -1].clone(), torch.ones(2, dtype=torch.bool)
             places = [tensor.data_ptr() for tensor in agent.tensors().values()]
             with monkeypatch.context() as patch, Trace() as trace:
                 for method in ("tolist", "numpy", "cpu"):  # these reach the host without an operation

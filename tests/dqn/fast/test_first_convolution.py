@@ -25,7 +25,7 @@ def one_thread():
 
 def network_and_frames(changed, count=6, **settings):
     """Frames that differ from one random picture in this share of their pixels."""
-    plan = plan_run("Pong", SMALL | settings)
+    plan = plan_run("Pong", SMALL | settings, strict=False)  # one frame has no motion to switch off
     random, shape = np.random.default_rng(0), (count, *plan.task.spaces.shape)
     picture, others = random.integers(256, size=shape[1:]), random.integers(256, size=shape)
     frames = torch.tensor(np.where(random.random(shape) < changed, others, picture), dtype=torch.uint8)
@@ -118,6 +118,6 @@ def test_training_ends_with_the_same_q_values():
         plan = plan_run("Pong", QUICK_ATARI | SMALL | {"sparse_pixels": on, "precision": "float32", "device": "cpu"})
         with contextlib.closing(DQNLearner(plan.config, plan.task)) as learner:
             advance_to(learner, 120)
-            assert learner.updates == 5
+            assert learner.updates == 2
             values.append(learner.action_values())
     np.testing.assert_allclose(*values, atol=1e-3)

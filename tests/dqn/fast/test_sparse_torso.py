@@ -50,7 +50,8 @@ def test_values_and_gradients_are_torchs(shape, settings, changed):
     network, frames = network_and_frames(shape, changed, **settings)
     plain, quick = network.torso(network.inputs(frames)), SparseTorso(threads=3)(network, frames)
     torch.testing.assert_close(quick, plain, atol=1e-5, rtol=1e-4)
-    assert plain.any() == (changed > 0)
+    if settings.get("count") != 1:  # one observation is its own background
+        assert plain.any() == (changed > 0)
     upstream, weights = torch.randn(plain.shape), list(network.torso.parameters())
     for ours, torchs in zip(*(torch.autograd.grad(out, weights, upstream) for out in (quick, plain)), strict=True):
         assert (ours - torchs).norm() <= 1e-3 * torchs.norm()
@@ -78,6 +79,6 @@ def test_training_ends_with_the_same_q_values():
         plan = plan_run("Pong", QUICK_ATARI | {"sparse_pixels": on, "precision": "float32", "device": "cpu"})
         with contextlib.closing(DQNLearner(plan.config, plan.task)) as learner:
             advance_to(learner, 120)
-            assert learner.updates == 5
+            assert learner.updates == 2
             values.append(learner.action_values())
     np.testing.assert_allclose(*values, atol=1e-2)

@@ -224,7 +224,7 @@ def test_own_image_environment_and_torso(tmp_path, cli):
         qcade.load(run, torso=lambda: torch.nn.Identity())
 
 
-@pytest.mark.parametrize(("size", "torso"), [(10, "fine"), (40, "small")])
+@pytest.mark.parametrize(("size", "torso"), [(10, "fine"), (40, "pooled")])
 def test_images_get_a_torso_that_fits(size, torso, cli):
     arguments = flags(env_kwargs=f"size={size}", steps=600, warmup_steps=100, eval_episodes=5)
     out = cli("train", "--env", "toys:Side-v0", *arguments)[1]

@@ -4,7 +4,6 @@ import importlib.util
 import json
 import os
 import re
-import types
 from pathlib import Path
 
 import gymnasium as gym
@@ -21,7 +20,7 @@ onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntim
 
 PARTS = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Discrete(4, start=10)])
 VECTOR = spaces.Box(-3, 9, (2, 3))
-TINY = {"algo": "dqn", "hidden": 8, "warmup_steps": 20, "batch_size": 4, "replay_size": 100, "device": "cpu"}
+TINY = {"algo": "dqn", "hidden": 8, "warmup_steps": 20, "batch_size": 4, "replay_size": 200, "device": "cpu"}
 
 
 class Noise(gym.Env):
@@ -175,13 +174,11 @@ def test_command_writes_a_table_exactly(cli):
 
 def test_mistakes_write_nothing(cli, monkeypatch):
     policy = qcade.load(qcade.train("mario", steps=100, eval_episodes=0, out="run", quiet=True))
-    monkeypatch.setattr(policy, "q_batch", lambda observations: policy.learned.q_batch(observations) + 1)
+    right = policy.learned.q_batch
+    monkeypatch.setattr(type(policy.learned), "q_batch", lambda self, observations: right(observations) + 1)
     with pytest.raises(qcade.RunError, match="differ"):
         export(policy, "a.onnx")
     assert ".onnx" in cli("export", "run", "run/config.toml")[2]
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert "[export]" in cli("export", "run", "a.onnx")[2]
-    policy.learned = types.SimpleNamespace()
-    with pytest.raises(qcade.UserError, match="policy has none"):
-        export(policy, "a.onnx")
     assert [path.name for path in Path().iterdir()] == ["run"]

@@ -28,14 +28,15 @@ class Walk(gym.Env):
     observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(2)
 
     def __init__(self, broken=False):
-        self.broken = broken
+        self.broken, self.steps = broken, 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         return 0, {}
 
     def step(self, action):
-        if self.broken:
+        self.steps += 1
+        if self.broken and self.steps > 500:  # an error at once would stop the sweep before it began
             raise RuntimeError("the walk broke")
         time.sleep(0.02 * pathlib.Path("slow").exists())
         return int(self.np_random.integers(3)), action + self.np_random.random(), False, False, {}

@@ -169,8 +169,12 @@ def test_a_failed_film_leaves_the_old_file(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
+class Unlit(Lamp):
+    metadata = {"render_modes": []}  # noqa: RUF012
+
+
 def test_an_environment_that_cannot_draw_is_refused(tmp_path):
-    policy, task, config = player(lambda: Lamp())
+    policy, task, config = player(lambda: Unlit())
     with pytest.raises(qcade.UserError, match="cannot be filmed"):
         filmed(policy, task, tmp_path / "a.gif", 0, 0)
     assert evaluation_clip(policy, task, config) is None
