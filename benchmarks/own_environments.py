@@ -22,14 +22,14 @@ import qcade
 HERE = Path(__file__).parent
 MINATAR, MINATAR_SECONDS = "MinAtar/Breakout-v1", 180
 ROWS = {  # the environment, its seeds, and further flags
-    "cartpole": ("CartPole-v1", 20),
-    "acrobot": ("Acrobot-v1", 3),
-    "mountaincar": ("MountainCar-v0", 3),
-    "lunarlander": ("LunarLander-v3", 3),
-    "inventory": (f"{HERE / 'inventory.py'}:Inventory", 3),
-    "empty": ("MiniGrid-Empty-8x8-v0", 3),
-    "doorkey": ("MiniGrid-DoorKey-5x5-v0", 3),
-    "minatar": (MINATAR, 1, "--minutes", 0.95 * MINATAR_SECONDS / 60),
+    "cartpole": ("CartPole-v1", range(20, 40)),
+    "acrobot": ("Acrobot-v1", range(3)),
+    "mountaincar": ("MountainCar-v0", range(3)),
+    "lunarlander": ("LunarLander-v3", range(3)),
+    "inventory": (f"{HERE / 'inventory.py'}:Inventory", range(3)),
+    "empty": ("MiniGrid-Empty-8x8-v0", range(3)),
+    "doorkey": ("MiniGrid-DoorKey-5x5-v0", range(3)),
+    "minatar": (MINATAR, [0], "--minutes", 0.95 * MINATAR_SECONDS / 60),
 }
 ZOO = """
 from stable_baselines3 import DQN
@@ -46,8 +46,8 @@ def timed(*arguments):
 
 
 def train_and_score(row, seeds):
-    env, count, *flags = ROWS[row]
-    for seed in seeds or range(count):
+    env, usual, *flags = ROWS[row]
+    for seed in seeds or usual:
         with tempfile.TemporaryDirectory() as out:
             seconds = timed("-m", "qcade", "train", "--env", env, "--seed", seed, "--out", out, *flags)
             steps = json.loads(Path(out, "summary.json").read_text())["steps"]
