@@ -115,9 +115,12 @@ def test_a_square_stack_is_left_to_torch():
 def test_training_ends_with_the_same_q_values():
     values = []
     for on in (True, False):
-        plan = plan_run("Pong", QUICK_ATARI | SMALL | {"sparse_pixels": on, "precision": "float32", "device": "cpu"})
+        plan = plan_run(
+            "Pong",
+            QUICK_ATARI | SMALL | {"sparse_pixels": on, "update_every": 16, "precision": "float32", "device": "cpu"},
+        )
         with contextlib.closing(DQNLearner(plan.config, plan.task)) as learner:
             advance_to(learner, 120)
-            assert learner.updates == 2
+            assert learner.updates == 5
             values.append(learner.action_values())
     np.testing.assert_allclose(*values, atol=1e-3)
