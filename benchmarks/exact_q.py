@@ -60,7 +60,7 @@ AXES = {
         "cosine": {"lr_schedule": "cosine"},
         "constant-averaged": {"lr_schedule": "constant", "lr": 1.5e-3, "average_steps": 4_000},
     },
-    "optimizer": {kind: {"optimizer": kind} for kind in ("adam", "rmsprop", "centred-rmsprop")},
+    "optimizer": {kind: {"optimizer": kind} for kind in ("adam", "soap", "rmsprop", "centred-rmsprop")},
     "horizon": {"1-step": {}, "3-step": {"n_step": 3}},
     "sampling": {"uniform": {}, "prioritized": {"prioritized": True}},
     "head": {"plain": {}, "dueling": {"dueling": True}},

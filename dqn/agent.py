@@ -62,9 +62,10 @@ class Agent:
         replay.update_priorities(slots, self.learn(batch))
 
     def finish_update(self) -> None:
-        """Counts it, and moves the target network and the moving average where they are due."""
+        """Counts it, and moves the optimiser's bases, the target network and the moving average where they are due."""
         settings = self._settings
         self.updates += 1
+        self.optimizer.finish_update(self.updates)
         if settings.target_tau < 1:
             soft_update(self.target_network, self.online_network, settings.target_tau)
         elif settings.target_every and self.updates % max(1, round(settings.target_every / settings.update_every)) == 0:

@@ -219,11 +219,13 @@ class UpdateSettings(Settings):
 class OptimizerSettings(Settings):
     """The optimiser"""
 
-    optimizer: Literal["adam", "rmsprop", "centred-rmsprop"] = setting("adam", "RMSProp has ε inside the root")
+    optimizer: Literal["adam", "soap", "rmsprop", "centred-rmsprop"] = setting(
+        "adam", "soap is Adam on decorrelated gradients; RMSProp has ε inside the root"
+    )
     optimizer_eps: float = setting(1e-5, "the optimiser's ε", 1e-30, 1)
     rmsprop_decay: float = setting(
         0.95, "the decay of RMSProp's averages", 0, 1,
-        when=given("--optimizer rmsprop or centred-rmsprop", lambda config: config.optimizer != "adam"),
+        when=given("--optimizer rmsprop or centred-rmsprop", lambda config: "rmsprop" in config.optimizer),
     )  # fmt: skip
     lr: float = setting(5e-4, "the learning rate", 1e-12, 1e12)
     lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", "how the rate falls")

@@ -60,6 +60,7 @@ class GradientDescent:
         self._optimizer.lr.fill_(learning_rate(self._config, step))
         self._learn(*batch)
         self.updates += 1
+        self._optimizer.finish_update(self.updates)
 
     def require_finite(self, step: int) -> None:
         self._means.require_finite(step)

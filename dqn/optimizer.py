@@ -1,4 +1,4 @@
-"""Adam and RMSProp, with all their state in device tensors that exist from the start."""
+"""Adam, SOAP and RMSProp, with all their state in device tensors that exist from the start."""
 
 import math
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from dqn.config import OptimizerSettings
+from dqn.soap import SQUARE_DECAY, Eigenbasis
 from dqn.tensors import stored_name
 from qcade_core.schedules import linear
 
@@ -24,8 +25,11 @@ class Optimizer:
     def __init__(self, settings: OptimizerSettings, network: nn.Module, device: torch.device) -> None:
         self._settings = settings
         self._weights = {stored_name(name): w for name, w in network.named_parameters() if w.requires_grad}
-        self._means = {name: torch.zeros_like(w) for name, w in self._weights.items()}
-        self._squares = {name: torch.zeros_like(w) for name, w in self._weights.items()}
+        soap = settings.optimizer == "soap"
+        self._bases = {name: Eigenbasis(w) for name, w in self._weights.items() if soap and w.ndim > 1}
+        self._stepped = self._weights | {name: basis.step for name, basis in self._bases.items()}
+        self._means = {name: torch.zeros_like(w) for name, w in self._stepped.items()}
+        self._squares = {name: torch.zeros_like(w) for name, w in self._stepped.items()}
         self._counts = {name: torch.zeros((), device=device) for name in self._weights}
         self.lr = torch.tensor(settings.lr, device=device)
 
@@ -33,21 +37,34 @@ class Optimizer:
         for weight in self._weights.values():
             weight.grad = None
 
+    @torch.no_grad()
     def step(self) -> None:
         gradients = {name: w.grad for name, w in self._weights.items() if w.grad is not None}
-        weights, means, squares, counts = (
-            [part[name] for name in gradients] for part in (self._weights, self._means, self._squares, self._counts)
+        if self._settings.max_grad_norm:
+            nn.utils.clip_grad_norm_(self._weights.values(), self._settings.max_grad_norm)
+        bases = {name: basis for name, basis in self._bases.items() if name in gradients}
+        for name, basis in bases.items():
+            basis.rotate(gradients[name])
+            gradients[name] = basis.gradient
+        stepped, means, squares, counts = (
+            [part[name] for name in gradients] for part in (self._stepped, self._means, self._squares, self._counts)
         )
-        with torch.no_grad():
-            if self._settings.max_grad_norm:
-                nn.utils.clip_grad_norm_(weights, self._settings.max_grad_norm)
-            if self._settings.optimizer == "adam":
-                self._adam(weights, list(gradients.values()), means, squares, counts)
-            else:
-                self._rmsprop(weights, list(gradients.values()), means, squares)
+        if self._settings.optimizer in ("adam", "soap"):
+            self._adam(stepped, list(gradients.values()), means, squares, counts)
+        else:
+            self._rmsprop(stepped, list(gradients.values()), means, squares)
+        for name, basis in bases.items():
+            basis.add_step_to(self._weights[name].mul_(1 - self.lr * self._settings.weight_decay))
+
+    def finish_update(self, updates: int) -> None:
+        """The part of a step that differs from one to the next, which a captured graph cannot hold."""
+        for name, basis in self._bases.items():
+            basis.follow(updates, self._means[name], self._squares[name])
 
     def tensors(self) -> dict[str, Tensor]:
         parts = {"mean": self._means, "square": self._squares, "count": self._counts}
+        parts["basis"] = {name: basis.vectors for name, basis in self._bases.items()}
+        parts["covariance"] = {name: basis.covariance for name, basis in self._bases.items()}
         return {f"{kind}.{name}": tensor for kind, part in parts.items() for name, tensor in part.items()}
 
     def _adam(
@@ -58,9 +75,10 @@ class Optimizer:
         squares: list[Tensor],
         counts: list[Tensor],
     ) -> None:
+        beta2 = SQUARE_DECAY if self._settings.optimizer == "soap" else 0.999
         adam(
             weights, gradients, means, squares, [], counts, fused=True, capturable=self.lr.is_cuda, lr=self.lr,
-            beta1=0.9, beta2=0.999, eps=self._settings.optimizer_eps, amsgrad=False, maximize=False,
+            beta1=0.9, beta2=beta2, eps=self._settings.optimizer_eps, amsgrad=False, maximize=False,
             weight_decay=self._settings.weight_decay, decoupled_weight_decay=True,
         )  # fmt: skip
 

@@ -41,7 +41,7 @@ def test_exploring_actions_are_held_only_at_first():
             assert ((actions[1:] == actions[:-1]).mean() > 0.65) == held
 
 
-@pytest.mark.parametrize("kind", ["adam", "rmsprop"])
+@pytest.mark.parametrize("kind", ["adam", "soap", "rmsprop"])
 def test_weight_decay_is_apart_from_the_gradient(kind):
     layer = torch.nn.Linear(2, 2, bias=False)
     before, layer.weight.grad = layer.weight.detach().clone(), torch.zeros(2, 2)
