@@ -20,11 +20,11 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from inventory import Inventory, reorder_rule
+from results_file import kept, rewrite
 
 import qcade
 from qcade_core.data.writer import DatasetWriter
 
-RESULTS = Path(__file__).parent / "results" / "lectures.jsonl"
 SB3_PPO = """
 import sys, time
 import gymnasium as gym
@@ -157,13 +157,9 @@ ROWS = {
 }
 
 
-def kept():
-    return [json.loads(line) for line in RESULTS.read_text().splitlines()] if RESULTS.exists() else []
-
-
 def show():
     for name in ROWS:
-        rows = [row for row in kept() if row["row"] == name]
+        rows = [row for row in kept("lectures") if row["row"] == name]
         print(name if rows else f"{name}: not measured")
         for key in list(rows[0])[1:] if rows else ():
             print(f"  {key:<24}" + "".join(f"{row[key]:>12,.6g}" for row in rows))
@@ -182,6 +178,6 @@ if __name__ == "__main__":
         for seed in args.seeds[:1] if name.startswith("pong") else args.seeds:
             with tempfile.TemporaryDirectory() as folder:
                 row = {"row": name, "seed": seed} | ROWS[name](Path(folder), seed, args)
-            others = [old for old in kept() if (old["row"], old["seed"]) != (name, seed)]
-            RESULTS.write_text("".join(json.dumps(each) + "\n" for each in [*others, row]))
+            others = [old for old in kept("lectures") if (old["row"], old["seed"]) != (name, seed)]
+            rewrite("lectures", [*others, row])
     show()

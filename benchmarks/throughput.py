@@ -27,6 +27,7 @@ TURN_SECONDS = 0.25
 PRESETS = ["laptop", "gpu", "dqn2013", "dqn2015", "c51", "qrdqn", "iqn", "rainbow", "btr"]
 SETTINGS = [  # each on top of the default preset
     {},
+    {"optimizer": "adam"},
     {"double": True},
     {"munchausen": False},
     {"prioritized": False},

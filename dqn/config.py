@@ -184,6 +184,7 @@ class TargetSettings(Settings):
         False, "soft targets, with the log-policy added to the reward", when=OUR_TARGET, replaces="double"
     )
     munchausen_alpha: float = setting(0.9, "the log-policy's weight", 0, 1, when=MUNCHAUSEN)
+    munchausen_steps: int = setting(0, "steps over which that rises from 0; 0: at once", 0, MOST_STEPS, when=MUNCHAUSEN)
     munchausen_tau: float = setting(0.03, "the policy's temperature", 1e-6, 100, when=MUNCHAUSEN)
     munchausen_floor: float = setting(-1.0, "the least that τ log π counts as", high=0, when=MUNCHAUSEN)
     target_fn: Literal["custom"] | None = setting(

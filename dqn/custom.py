@@ -8,21 +8,22 @@ import torch
 from torch import Tensor
 
 from dqn.config import TargetSettings
-from dqn.losses import Loss, LossFunction, Network, target_rule, td_loss
+from dqn.losses import Loss, LossFunction, MunchausenSchedule, Network, target_rule, td_loss
 from dqn.networks.heads import Distribution
 from dqn.replay.buffer import Batch
 from qcade_core.errors import UserError
 from qcade_core.learner import UserCode, missing_code
 
 
-def choose_loss(settings: TargetSettings, code: UserCode) -> LossFunction:
+def choose_loss(settings: TargetSettings, code: UserCode, schedule: MunchausenSchedule | None = None) -> LossFunction:
     for name in ("loss_fn", "target_fn"):
         if getattr(settings, name) and name not in code:
             raise missing_code(name)
     if settings.loss_fn:
         return functools.partial(_checked_loss, code["loss_fn"])
-    rule = functools.partial(_checked_target, code["target_fn"]) if settings.target_fn else target_rule(settings)
-    return functools.partial(td_loss, rule=rule)
+    if settings.target_fn:
+        return functools.partial(td_loss, rule=functools.partial(_checked_target, code["target_fn"]))
+    return functools.partial(td_loss, rule=target_rule(settings, schedule))
 
 
 def _checked_loss(loss_fn: Callable[..., Any], batch: Batch, online: Network, target: Network) -> Loss:

@@ -15,6 +15,7 @@ from dqn.envs.vector import Step, make_vector_env
 from dqn.exploration import EpsilonGreedy
 from dqn.fast import devices
 from dqn.fast.path import FastPath
+from dqn.losses import MunchausenSchedule
 from dqn.memory import place_replay
 from dqn.networks.q_network import QNetwork, describe_network
 from dqn.optimizer import Optimizer, learning_rate
@@ -42,8 +43,9 @@ class DQNLearner:
         self._mid_step = False
         self._fixed_states: np.ndarray | None = None  # from the warm-up, to measure progress on
         self._reward_scale = RewardScale()
-        loss_fn = choose_loss(config, code)
         self._device = device = devices.choose_device(config.device)
+        self._munchausen = MunchausenSchedule(config, device)
+        loss_fn = choose_loss(config, code, self._munchausen)
         self._fast = fast = FastPath.choose(config, task, device)
         replay_device = place_replay(config, task, device)
         with contextlib.ExitStack() as opened:
@@ -105,6 +107,7 @@ class DQNLearner:
         if due > agent.updates:
             agent.optimizer.lr.fill_(learning_rate(config, step))
             self.replay.set_schedules(step)
+            self._munchausen.set_step(step)
         while agent.updates < due:
             agent.learn_from(self.replay)
             agent.finish_update()

@@ -14,6 +14,7 @@ from torch import Tensor
 from dqn.config import TargetSettings
 from dqn.networks.heads import Distribution, Prediction, take_actions
 from dqn.replay.buffer import Batch
+from qcade_core.schedules import linear
 
 ILLEGAL = -1e30  # finite, since −inf times a probability of 0 is NaN
 
@@ -25,6 +26,7 @@ class Loss(NamedTuple):
     prediction: Prediction | None = None  # of the online network, for a loss that adds a term to this one
 
 
+Scalar = float | Tensor
 Network = Callable[[Tensor], Prediction]
 TargetRule = Callable[[Batch, Network, Network, Tensor], Distribution]
 """(batch, online, target, q) → y [B, M], where `q` [B, A] is Q_online(s)."""
@@ -46,7 +48,7 @@ def double_target(batch: Batch, online: Network, target: Network, q: Tensor) -> 
 
 
 def munchausen_target(
-    batch: Batch, online: Network, target: Network, q: Tensor, *, alpha: float, tau: float, floor: float
+    batch: Batch, online: Network, target: Network, q: Tensor, *, alpha: Scalar, tau: Scalar, floor: float
 ) -> Distribution:
     """y = r + α τ log π(a | s) + γ Σ_a′ π(a′ | s′) (Q_target(s′, a′) − τ log π(a′ | s′)), with π = softmax(Q / τ).
 
@@ -70,15 +72,26 @@ def td_loss(batch: Batch, online: Network, target: Network, rule: TargetRule = g
     return Loss(losses, errors, {"mean_q": q.gather(1, batch.actions[:, None]).mean()}, prediction)
 
 
-def target_rule(settings: TargetSettings) -> TargetRule:
-    if settings.munchausen:
-        return functools.partial(
-            munchausen_target,
-            alpha=settings.munchausen_alpha,
-            tau=settings.munchausen_tau,
-            floor=settings.munchausen_floor,
-        )
-    return double_target if settings.double else greedy_target
+class MunchausenSchedule:
+    """α rises from 0, and τ with it, so that (1 − α) τ, the entropy's weight, stays as it is."""
+
+    def __init__(self, settings: TargetSettings, device: torch.device) -> None:
+        self._settings = settings
+        self.alpha_and_tau = torch.tensor([settings.munchausen_alpha, settings.munchausen_tau], device=device)
+
+    def set_step(self, step: int) -> None:
+        settings, final = self._settings, self._settings.munchausen_alpha
+        if settings.munchausen_steps:
+            alpha = linear(0, final, settings.munchausen_steps, step)
+            tau = settings.munchausen_tau * (max(1 - final, 1e-3) / max(1 - alpha, 1e-3))  # α may be 1
+            self.alpha_and_tau.copy_(torch.tensor([alpha, tau]), non_blocking=True)
+
+
+def target_rule(settings: TargetSettings, schedule: MunchausenSchedule | None = None) -> TargetRule:
+    if not settings.munchausen:
+        return double_target if settings.double else greedy_target
+    alpha, tau = schedule.alpha_and_tau if schedule else (settings.munchausen_alpha, settings.munchausen_tau)
+    return functools.partial(munchausen_target, alpha=alpha, tau=tau, floor=settings.munchausen_floor)
 
 
 def bootstrap(rewards: Tensor, discounts: Tensor, next_returns: Distribution) -> Distribution:

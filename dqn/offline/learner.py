@@ -16,7 +16,7 @@ from dqn.envs.frame_stack import FrameStack
 from dqn.fast import devices
 from dqn.fast.path import FastPath
 from dqn.learner import SECONDS_AT_A_TIME
-from dqn.losses import Loss, LossFunction, Network, legal
+from dqn.losses import Loss, LossFunction, MunchausenSchedule, Network, legal
 from dqn.networks.heads import Head
 from dqn.networks.q_network import QNetwork, describe_network
 from dqn.offline.config import OfflineQConfig
@@ -58,8 +58,10 @@ class OfflineQLearner:
         self._unit = unit_of(rewards) if config.scale_rewards else 0
         rewards = rewards / (self._unit or 1)
         self._masks = logged_masks(task)
-        loss_fn = functools.partial(conservative_loss, td_loss=choose_loss(config, code), alpha=settings.cql_alpha)
         self._device = device = devices.choose_device(config.device)
+        self._munchausen = MunchausenSchedule(config, device)
+        td_loss = choose_loss(config, code, self._munchausen)
+        loss_fn = functools.partial(conservative_loss, td_loss=td_loss, alpha=settings.cql_alpha)
         self._fast = fast = FastPath.choose(config, dataclasses.replace(task, releases_gil=False), device)
         with contextlib.ExitStack() as opened:
             opened.enter_context(devices.seeded(derive_seed(config.seed, "torch"), device))
@@ -89,6 +91,7 @@ class OfflineQLearner:
         while True:
             self.agent.optimizer.lr.fill_(learning_rate(self._config, self.steps))
             self.replay.set_schedules(self.steps)
+            self._munchausen.set_step(self.steps)
             self.agent.learn_from(self.replay)
             self.agent.finish_update()
             if self.steps >= until or time.monotonic() > deadline:

@@ -1,6 +1,7 @@
 """What changes over a run follows the step count, and weight decay is AdamW's."""
 
 import contextlib
+import functools
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from toys import TINY, advance_to
 from benchmarks.exact_q import small_task
 from dqn.config import DQNConfig, OptimizerSettings
 from dqn.learner import DQNLearner
+from dqn.losses import munchausen_target, td_loss
 from dqn.optimizer import Optimizer
 
 
@@ -23,6 +25,18 @@ def test_the_discount_rises_to_gamma():
         for step, gamma in ((20, 0.7), (50, 0.9)):
             advance_to(learner, step)
             assert learner.replay.sample()[1].discounts.max() == pytest.approx(gamma)
+
+
+@pytest.mark.parametrize("step, alpha, tau", [(20, 0.4, 0.1), (50, 0.8, 0.3)])
+def test_munchausen_rises_and_keeps_the_weight_of_the_entropy(step, alpha, tau):
+    settings = {"munchausen": True, "munchausen_alpha": 0.8, "munchausen_tau": 0.3, "munchausen_steps": 40}
+    with learner_with(**settings) as learner:
+        advance_to(learner, step)
+        agent, batch = learner.agent, learner.replay.sample()[1]
+        networks = agent.online_network, agent.target_network
+        rule = functools.partial(munchausen_target, alpha=alpha, tau=tau, floor=-1)
+        wanted = td_loss(batch, *networks, rule).priorities
+        torch.testing.assert_close(agent.learn(batch), wanted)
 
 
 def test_optimism_fades_until_acting_is_on_q_alone():
