@@ -71,11 +71,20 @@ def record(run, epsilon):
     config = qcade.load(run).config
     name = f"ALE/{config.env}-v5" if config.sticky_actions and "/" not in config.env else config.env
     row = {"device": "cpu", "name": name, "seed": config.seed, "timed": "by rate", "epsilon": epsilon} | outcome(run)
-    timed = [earlier for earlier in kept("race") if "rate" in earlier]
-    rates = [earlier["rate"] for earlier in timed if earlier["name"] == name]
-    start_up = timed[0]["start_up"] if timed else round(start_up_seconds(name), 1)
-    rate = rates[0] if rates else round(rate_of(run, seconds=6))
-    keep("race", row | {"start_up": start_up, "rate": rate, "seconds": round(start_up + row["steps"] / rate)})
+    timed = [earlier for earlier in kept("race") if "rates" in earlier]
+    known = [earlier["rates"] for earlier in timed if earlier["name"] == name]
+    paces = config.early_update_every or config.update_every, config.update_every
+    row["start_up"] = timed[0]["start_up"] if timed else round(start_up_seconds(name), 1)
+    row["rates"] = known[0] if known else [round(rate_of(run, 4, update_every=pace)) for pace in paces]
+    row["early_steps"] = config.early_update_steps
+    keep("race", row | {"seconds": round(seconds_at(row, row["steps"]))})
+
+
+def seconds_at(row, step):
+    if "rates" not in row:
+        return row["seconds"] * step / row["steps"]
+    early = min(step, row["early_steps"])
+    return row["start_up"] + early / row["rates"][0] + (step - early) / row["rates"][1]
 
 
 def start_up_seconds(game):
@@ -119,9 +128,8 @@ def plot():
         axes = figure.add_subplot(lines, 4, place, title=f"{name} ({device})", xlabel="minutes")
         for row in (row for row in rows if (row["device"], row["name"]) == (device, name)):
             steps, scores = zip(*row["curve"], strict=True)
-            start_up, colour = row.get("start_up", 0), f"C{row['seed']}"
-            minutes = [(start_up + (row["seconds"] - start_up) * step / row["steps"]) / 60 for step in steps]
-            axes.plot(minutes, scores, color=colour)
+            colour = f"C{row['seed']}"
+            axes.plot([seconds_at(row, step) / 60 for step in steps], scores, color=colour)
             if row["score"] is not None and (row["epsilon"] == 0.05 or name not in DQN_2013):
                 axes.plot(row["seconds"] / 60, row["score"], "o", color=colour)
         if name in DQN_2013:
