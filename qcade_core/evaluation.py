@@ -61,6 +61,12 @@ def choose_actions(policy: Policy, episodes: list[Episode]) -> list[int]:
     return policy.act_batch(np.array([episode.observation for episode in episodes]), masks).tolist()
 
 
+def _step_each(moves: list[tuple[Episode, int]]) -> None:
+    """One thread's share: handing over each step by itself would cost a good part of an emulator's step."""
+    for episode, action in moves:
+        episode.step(action)
+
+
 def evaluate(
     policy: Policy,
     task: Task,
@@ -76,9 +82,8 @@ def evaluate(
     """
     played: list[Episode] = []
     with contextlib.ExitStack() as stack:
-        threads = task.side_by_side if task.make_remote else cores or usable_cores()
-        parallel = task.releases_gil or task.make_remote
-        each = stack.enter_context(ThreadPoolExecutor(threads)).map if parallel else map
+        threads = task.side_by_side if task.make_remote else (cores or usable_cores()) if task.releases_gil else 1
+        each = stack.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 or task.make_remote else map
         copies = min(episodes, task.side_by_side)
         idle = [stack.enter_context((task.make_remote or task.make)()) for _ in range(copies)]
         playing: list[Episode] = []
@@ -87,7 +92,8 @@ def evaluate(
                 played.append(Episode(idle.pop(), task.spaces, seed + len(played), epsilon))
                 playing.append(played[-1])
             callback()
-            list(each(Episode.step, playing, choose_actions(policy, playing)))
+            moves = list(zip(playing, choose_actions(policy, playing), strict=True))
+            list(each(_step_each, [moves[first::threads] for first in range(min(threads, len(moves)))]))
             idle += [episode.env for episode in playing if episode.done]
             playing = [episode for episode in playing if not episode.done]
     return Evaluation.of(played)

@@ -20,6 +20,7 @@ from qcade_core.task import Spaces, Task
 
 FRAME_SKIP = FRAME_STACK = 4
 STEP_LIMIT = 27_000  # 30 minutes of play
+SIDE_BY_SIDE = 30  # games in an evaluation, which share each pass through the network
 UNLOADABLE = ("combat", "joust", "maze_craze", "warlords")  # ALE exits the process on these
 
 
@@ -77,6 +78,7 @@ def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, 
         family="atari",
         make_vector=functools.partial(AtariVectorEnv, cartridge),
         releases_gil=True,
+        side_by_side=SIDE_BY_SIDE,
         step_limit=cartridge.step_limit,
         frame_skip=FRAME_SKIP,
         preprocessing=(
