@@ -15,6 +15,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -23,6 +24,7 @@ from inventory import Inventory, reorder_rule
 from results_file import kept, rewrite
 
 import qcade
+from qcade.runs.configuration import plan_run
 from qcade_core.data.writer import DatasetWriter
 
 SB3_PPO = """
@@ -151,9 +153,34 @@ def pong_gradient(folder, seed, args):
     return train(folder, None, 30, *flags) | {"minutes": args.minutes}
 
 
+def million_steps(folder, seed, args):
+    """CPU seconds to read and check a log of four numbers a step, in episodes of 1,000, as arrays and as text."""
+    count, random = 10**6, np.random.default_rng(seed)
+    observations, actions = random.normal(size=(count, 4)).astype(np.float32), random.integers(2, size=count)
+    rewards, ends = random.random(count), np.arange(1, count + 1) % 1_000 == 0
+    np.savez(folder / "log.npz", observations=observations, actions=actions, rewards=rewards, terminals=ends)
+    table = np.column_stack([observations, actions, rewards, ends])
+    np.savetxt(folder / "log.csv", table, "%.5g", ",", header="a,b,c,d,action,reward,done", comments="")
+    seconds = {}
+    for form in ("npz", "csv"):
+        began = time.process_time()
+        assert plan_run(None, {"algo": "offline-q", "data": str(folder / f"log.{form}")}).task.dataset.has_action.any()
+        seconds[f"{form}_cpu_seconds"] = round(time.process_time() - began, 1)
+    return seconds
+
+
 ROWS = {
     row.__name__.replace("_", "-"): row
-    for row in (pong_cloning, inventory, cartpole_offline, d3rlpy_cql, cartpole_gradient, sb3_ppo, pong_gradient)
+    for row in (
+        pong_cloning,
+        inventory,
+        cartpole_offline,
+        d3rlpy_cql,
+        cartpole_gradient,
+        sb3_ppo,
+        pong_gradient,
+        million_steps,
+    )
 }
 
 
@@ -175,7 +202,7 @@ if __name__ == "__main__":
     parser.add_argument("--d3rlpy-updates", type=int, default=10_000)
     args = parser.parse_args()
     for name in args.rows:
-        for seed in args.seeds[:1] if name.startswith("pong") else args.seeds:
+        for seed in args.seeds[:1] if name.startswith(("pong", "million")) else args.seeds:
             with tempfile.TemporaryDirectory() as folder:
                 row = {"row": name, "seed": seed} | ROWS[name](Path(folder), seed, args)
             others = [old for old in kept("lectures") if (old["row"], old["seed"]) != (name, seed)]
