@@ -5,6 +5,8 @@ features do. Along the eigenvectors of the gradient's covariance they are uncorr
 learned as quickly as a strong one. Shapes: O outputs, and N blocks of S inputs.
 """
 
+import contextlib
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -43,8 +45,13 @@ class Eigenbasis:
             return
         self.covariance.baddbmm_(self.gradient.mT, self.gradient, beta=1 - OBSERVED_SHARE, alpha=OBSERVED_SHARE)
         if updates % TURN_EVERY == 0 or updates.bit_count() == 1:
-            # On the host, since MPS has no eigh. NaN is reported from the loss.
-            variances, turn = (part.to(mean.device) for part in torch.linalg.eigh(self.covariance.cpu().nan_to_num()))
-            turned = variances.diag_embed(), self.vectors @ turn, mean @ turn, square @ turn.square()
-            for tensor, new in zip((self.covariance, self.vectors, mean, square), turned, strict=True):
-                tensor.copy_(F.hardshrink(new, NEGLIGIBLE))
+            with contextlib.suppress(torch.linalg.LinAlgError):  # any basis is sound, so the old one may stay
+                self._turn(mean, square)
+
+    def _turn(self, mean: Tensor, square: Tensor) -> None:
+        # MPS has no eigh, and in float32 it fails to converge where many units are dead. The loss reports NaN.
+        covariance = self.covariance.nan_to_num().cpu().double()
+        variances, turn = (part.float().to(mean.device) for part in torch.linalg.eigh(covariance))
+        turned = variances.diag_embed(), self.vectors @ turn, mean @ turn, square @ turn.square()
+        for tensor, new in zip((self.covariance, self.vectors, mean, square), turned, strict=True):
+            tensor.copy_(F.hardshrink(new, NEGLIGIBLE))

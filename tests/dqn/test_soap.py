@@ -72,3 +72,14 @@ def test_a_dead_or_diverged_layer_leaves_the_basis_whole(gradient):
     optimizer = descend(torch.nn.Linear(40, 2), lambda layer: layer.weight.sum() * gradient, 32, optimizer="soap")
     vectors = optimizer.tensors()["basis.weight"][0]
     torch.testing.assert_close(vectors @ vectors.T, torch.eye(40))
+
+
+def test_training_goes_on_where_no_eigenvectors_are_found(monkeypatch):
+    def failing(matrix):
+        raise torch.linalg.LinAlgError("failed to converge")
+
+    monkeypatch.setattr(torch.linalg, "eigh", failing)
+    layer = torch.nn.Linear(3, 2)
+    before = layer.weight.detach().clone()
+    descend(layer, lambda layer: layer.weight.sum(), 20, optimizer="soap", lr=0.1)
+    torch.testing.assert_close(layer.weight.detach(), before - 2, atol=1e-3, rtol=0)
