@@ -148,7 +148,7 @@ def test_a_runs_evaluations_keep_to_its_cores(tmp_path, monkeypatch):
     monkeypatch.setattr(evaluation, "usable_cores", lambda: 8)
     monkeypatch.setattr(evaluation, "ThreadPoolExecutor", lambda size: pools.append(size) or ThreadPoolExecutor(size))
     qcade.train("Pong", out=tmp_path / "run", steps=50, eval_episodes=2, device="cpu", **QUICK_ATARI)
-    assert set(pools) == {1}
+    assert not pools  # one core needs none
 
 
 @pytest.mark.parametrize(("game", "rows"), [("Pong", 210), ("Carnival", 214), ("AirRaid", 250)])
