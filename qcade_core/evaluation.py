@@ -61,6 +61,12 @@ def choose_actions(policy: Policy, episodes: list[Episode]) -> list[int]:
     return policy.act_batch(np.array([episode.observation for episode in episodes]), masks).tolist()
 
 
+def _stepping_threads(task: Task, cores: int) -> int:
+    if task.make_remote:  # each only waits for its process
+        return task.side_by_side
+    return (cores or usable_cores()) if task.releases_gil else 1
+
+
 def _step_each(moves: list[tuple[Episode, int]]) -> None:
     """One thread's share: handing over each step by itself would cost a good part of an emulator's step."""
     for episode, action in moves:
@@ -82,7 +88,7 @@ def evaluate(
     """
     played: list[Episode] = []
     with contextlib.ExitStack() as stack:
-        threads = task.side_by_side if task.make_remote else (cores or usable_cores()) if task.releases_gil else 1
+        threads = _stepping_threads(task, cores)
         each = stack.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 or task.make_remote else map
         copies = min(episodes, task.side_by_side)
         idle = [stack.enter_context((task.make_remote or task.make)()) for _ in range(copies)]

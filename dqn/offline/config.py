@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from dqn.config import DQNConfig, HeadSettings, ReplaySettings, TargetSettings, UpdateSettings
+from dqn.config import FEWEST_STEPS_AN_UPDATE, DQNConfig, HeadSettings, ReplaySettings, TargetSettings, UpdateSettings
 from dqn.shared_config import PROCESS_BYTES, NetworkRunConfig, SoftmaxConfig
 from qcade_core.learner import Needs
 from qcade_core.settings import flag, setting
@@ -22,7 +22,7 @@ class CloningConfig(SoftmaxConfig):
         return super().inactive_settings(task) | idle
 
     def as_dqn(self, **more: Any) -> DQNConfig:
-        return super().as_dqn(update_every=1 / 64, **more)  # no emulator needs a core
+        return super().as_dqn(update_every=FEWEST_STEPS_AN_UPDATE, **more)  # no emulator needs a core
 
 
 @dataclasses.dataclass(frozen=True)
