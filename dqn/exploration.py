@@ -1,5 +1,7 @@
 """ε-greedy, in which an exploring action may be held for a while (εz-greedy; Dabney et al. 2021)."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from qcade_core.learner import State
@@ -18,10 +20,10 @@ class EpsilonGreedy:
         self._cumulative = weights.cumsum() / weights.sum()
         self._mean_run = float(weights @ np.arange(1, longest_run + 1) / weights.sum())
 
-    def choose(self, q: np.ndarray | None, action_masks: np.ndarray | None, epsilon: float) -> np.ndarray:
-        """Actions [envs], for values [envs, A].
+    def choose(self, values: Callable[[], np.ndarray], action_masks: np.ndarray | None, epsilon: float) -> np.ndarray:
+        """Actions [envs]. `values` gives Q [envs, A], and is not called where every environment explores.
 
-        ε is the share of steps that explore, however long the runs are. Without `q`, all of them do.
+        ε is the share of steps that explore, however long the runs are.
         """
         envs = np.arange(self._shape[0])
         draws = self._random.random(self._shape)
@@ -29,16 +31,15 @@ class EpsilonGreedy:
         if action_masks is not None:
             draws[~action_masks] = -1
             self._steps_left[~action_masks[envs, self._held]] = 0
-        chance = 1 if q is None else epsilon / (epsilon + self._mean_run * (1 - epsilon))
+        chance = epsilon / (epsilon + self._mean_run * (1 - epsilon))
         starting = (self._steps_left == 0) & (start < chance)
         self._held = np.where(starting, draws.argmax(1), self._held)
         self._steps_left = np.where(starting, np.searchsorted(self._cumulative, length) + 1, self._steps_left)
         exploring = self._steps_left > 0
         self._steps_left -= exploring
-        if q is None:
+        if exploring.all():
             return self._held
-        if action_masks is not None:
-            q = np.where(action_masks, q, -np.inf)
+        q = values() if action_masks is None else np.where(action_masks, values(), -np.inf)
         greedy = (draws + 2 * (q == q.max(1, keepdims=True))).argmax(1)  # the draws break ties
         return np.where(exploring, self._held, greedy)
 

@@ -57,7 +57,7 @@ class GradientDescent:
 
     def learn(self, step: int, *batch: Tensor) -> None:
         """One update, at the learning rate of `step`. Every batch has the same shapes, and observations first."""
-        self._optimizer.lr.fill_(learning_rate(self._config, step))
+        self._optimizer.set_step(step)
         self._learn(*batch)
         self.updates += 1
         self._optimizer.finish_update(self.updates)

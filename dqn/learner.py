@@ -74,8 +74,7 @@ class DQNLearner:
             self._fade_exploration()
             if self.steps >= self.warmup_steps and self._fixed_states is None:
                 self._end_warm_up()
-            q = self.action_values() if self.steps >= self.warmup_steps or self._config.init_from else None
-            actions = self._exploration.choose(q, self._action_masks, self.epsilon)
+            actions = self._exploration.choose(self.action_values, self._action_masks, self.epsilon)
             steps = self.steps + int((~self._envs.done).sum())
             self._mid_step = True
             self._envs.send(actions)
@@ -105,7 +104,7 @@ class DQNLearner:
         if self._support and due > 0:
             self._support.check()
         if due > agent.updates:
-            agent.optimizer.lr.fill_(learning_rate(config, step))
+            agent.optimizer.set_step(step)
             self.replay.set_schedules(step)
             self._munchausen.set_step(step)
         while agent.updates < due:

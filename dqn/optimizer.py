@@ -33,6 +33,9 @@ class Optimizer:
         self._counts = {name: torch.zeros((), device=device) for name in self._weights}
         self.lr = torch.tensor(settings.lr, device=device)
 
+    def set_step(self, step: int) -> None:
+        self.lr.fill_(learning_rate(self._settings, step))
+
     def zero_grad(self) -> None:
         for weight in self._weights.values():
             weight.grad = None
@@ -42,6 +45,8 @@ class Optimizer:
         gradients = {name: w.grad for name, w in self._weights.items() if w.grad is not None}
         if self._settings.max_grad_norm:
             nn.utils.clip_grad_norm_(self._weights.values(), self._settings.max_grad_norm)
+        if self._settings.weight_decay:
+            torch._foreach_mul_([self._weights[name] for name in gradients], 1 - self.lr * self._settings.weight_decay)
         bases = {name: basis for name, basis in self._bases.items() if name in gradients}
         for name, basis in bases.items():
             basis.rotate(gradients[name])
@@ -54,7 +59,7 @@ class Optimizer:
         else:
             self._rmsprop(stepped, list(gradients.values()), means, squares)
         for name, basis in bases.items():
-            basis.add_step_to(self._weights[name].mul_(1 - self.lr * self._settings.weight_decay))
+            basis.add_step_to(self._weights[name])
 
     def finish_update(self, updates: int) -> None:
         """The part of a step that differs from one to the next, which a captured graph cannot hold."""
@@ -78,18 +83,16 @@ class Optimizer:
         beta2 = SQUARE_DECAY if self._settings.optimizer == "soap" else 0.999
         adam(
             weights, gradients, means, squares, [], counts, fused=True, capturable=self.lr.is_cuda, lr=self.lr,
-            beta1=0.9, beta2=beta2, eps=self._settings.optimizer_eps, amsgrad=False, maximize=False,
-            weight_decay=self._settings.weight_decay, decoupled_weight_decay=True,
+            beta1=0.9, beta2=beta2, eps=self._settings.optimizer_eps, weight_decay=0, amsgrad=False, maximize=False,
         )  # fmt: skip
 
     def _rmsprop(
         self, weights: list[Tensor], gradients: list[Tensor], means: list[Tensor], squares: list[Tensor]
     ) -> None:
-        share = 1 - self._settings.rmsprop_decay
+        share, eps = 1 - self._settings.rmsprop_decay, self._settings.optimizer_eps
         for weight, gradient, mean, square in zip(weights, gradients, means, squares, strict=True):
-            if self._settings.weight_decay:
-                weight.mul_(1 - self.lr * self._settings.weight_decay)
-            variance = square.lerp_(gradient.square(), share)
+            scratch = gradient * gradient  # the only temporary, so that a large layer stays in the cache
+            variance = square.lerp_(scratch, share)
             if self._settings.optimizer == "centred-rmsprop":  # rounding can take the difference below zero
-                variance = square.addcmul(mean.lerp_(gradient, share), mean, value=-1).clamp_(min=0)
-            weight.addcmul_((variance + self._settings.optimizer_eps).rsqrt_().mul_(self.lr), gradient, value=-1)
+                variance = torch.addcmul(square, mean.lerp_(gradient, share), mean, value=-1, out=scratch).relu_()
+            weight.addcmul_(torch.add(variance, eps, out=scratch).rsqrt_().mul_(self.lr), gradient, value=-1)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
@@ -90,16 +90,19 @@ def evaluate(
     with contextlib.ExitStack() as stack:
         threads = _stepping_threads(task, cores)
         each = stack.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 or task.make_remote else map
-        copies = min(episodes, task.side_by_side)
-        idle = [stack.enter_context((task.make_remote or task.make)()) for _ in range(copies)]
-        playing: list[Episode] = []
-        while playing or len(played) < episodes:
-            while idle and len(played) < episodes:
-                played.append(Episode(idle.pop(), task.spaces, seed + len(played), epsilon))
-                playing.append(played[-1])
+
+        def begin(envs: Iterable[gym.Env]) -> list[Episode]:
+            """A seeded reset loads an Atari game again, which threads can do while the next game is made."""
+            seeds = range(seed + len(played), seed + episodes)
+            begun = list(each(lambda seed, env: Episode(env, task.spaces, seed, epsilon), seeds, envs))
+            played.extend(begun)
+            return begun
+
+        playing = begin(stack.enter_context((task.make_remote or task.make)()) for _ in range(task.side_by_side))
+        while playing:
             callback()
             moves = list(zip(playing, choose_actions(policy, playing), strict=True))
             list(each(_step_each, [moves[first::threads] for first in range(min(threads, len(moves)))]))
-            idle += [episode.env for episode in playing if episode.done]
-            playing = [episode for episode in playing if not episode.done]
+            if idle := [episode.env for episode in playing if episode.done]:
+                playing = [episode for episode in playing if not episode.done] + begin(idle)
     return Evaluation.of(played)

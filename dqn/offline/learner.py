@@ -89,7 +89,7 @@ class OfflineQLearner:
     def advance(self, until: int) -> Episodes:
         deadline = time.monotonic() + SECONDS_AT_A_TIME
         while True:
-            self.agent.optimizer.lr.fill_(learning_rate(self._config, self.steps))
+            self.agent.optimizer.set_step(self.steps)
             self.replay.set_schedules(self.steps)
             self._munchausen.set_step(self.steps)
             self.agent.learn_from(self.replay)

@@ -120,14 +120,21 @@ def test_spectral_norm_bounds_the_weights():
 
 
 def test_ties_are_broken_at_random():
-    choices = EpsilonGreedy(4000, 4, 1, seed=0).choose(np.zeros((4000, 4)), None, 0)
+    choices = EpsilonGreedy(4000, 4, 1, seed=0).choose(lambda: np.zeros((4000, 4)), None, 0)
     assert np.bincount(choices) == pytest.approx([1000] * 4, abs=100)
+
+
+def test_no_values_are_computed_where_every_environment_explores():
+    explorer, calls = EpsilonGreedy(1, 4, 1, seed=0), []
+    for _ in range(1000):
+        explorer.choose(lambda: calls.append(1) or np.zeros((1, 4)), None, 0.8)
+    assert len(calls) == pytest.approx(200, abs=40)
 
 
 @pytest.mark.parametrize("longest_run", [1, 100])
 def test_epsilon_is_the_share_of_exploring_steps(longest_run):
     explorer, q = EpsilonGreedy(200, 4, longest_run, seed=0), np.tile([9.0, 5, 0, 0], (200, 1))
     masks = np.tile([False, True, True, False], (200, 1))
-    choices = np.array([explorer.choose(q, masks, 0.4) for _ in range(600)])[200:]
+    choices = np.array([explorer.choose(lambda: q, masks, 0.4) for _ in range(600)])[200:]
     assert set(choices.ravel()) == {1, 2}
     assert (choices == 2).mean() == pytest.approx(0.2, abs=0.015)
