@@ -16,7 +16,6 @@ WITHOUT = {
     "pooling": {"torso": "small"},
     "motion": {"motion": False},
     "soap": {"optimizer": "adam"},
-    "early-updates": {"early_update_every": 0},
     "munchausen": {"munchausen": False},
     "rising-munchausen": {"munchausen_steps": 0},
     "huber": {"kappa": 0},

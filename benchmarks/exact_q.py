@@ -20,7 +20,8 @@ import tabular
 from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
 from qcade.runs.configuration import plan_run
-from qcade.runs.environments import gymnasium_task
+from qcade.runs.environments import make_task
+from qcade_core.config import RunConfig
 from qcade_core.task import Task
 
 GAMMA, TIME_LIMIT, STATES, ACTIONS = 0.7, 4, 3, 2
@@ -227,14 +228,14 @@ def settings_of(labels):
 
 def small_task(settings):
     side = {"small": 16, "impala": 6 + 3 * ("pool" in settings)}.get(settings.get("torso"), 0)
-    return SmallMDP(side), gymnasium_task(lambda: SmallMDP(side), {}, TIME_LIMIT)
+    return SmallMDP(side), make_task(lambda: SmallMDP(side), RunConfig(max_episode_steps=TIME_LIMIT))
 
 
 def default_recipe(seed=0):
     """The `laptop` preset as it ships, but for the task's γ, uniform play, and schedules that pass sooner."""
     plan = plan_run("Pong", {"preset": "laptop", "device": "cpu", "cores": 1, "seed": seed})
     schedules = "steps early_n_steps early_gamma_steps priority_beta_from priority_beta_steps exploration_run_steps"
-    schedules += " optimism_steps munchausen_steps early_update_steps lr_steps"
+    schedules += " optimism_steps munchausen_steps lr_steps"
     sooner = {name: getattr(plan.config, name) // HASTE for name in schedules.split()}
     own = {"gamma": GAMMA, "early_gamma": GAMMA - 0.1, "epsilon_end": 1.0, "replay_size": sooner["steps"]}
     stack, *sides = plan.task.spaces.shape  # the game gives whole stacks: real ones would show the past and the time

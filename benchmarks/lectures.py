@@ -11,7 +11,6 @@ sb3-ppo needs the `peers` extra. d3rlpy pins an older Gymnasium, so --d3rlpy nam
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from commands import command
 from inventory import Inventory, reorder_rule
 from results_file import kept, rewrite
 
@@ -61,16 +61,9 @@ print(scores.mean(), seconds)
 """
 
 
-def command(*arguments):
-    """Runs a qcade command, and returns its CPU seconds."""
-    before = sum(os.times()[2:4])
-    subprocess.run([sys.executable, "-m", "qcade", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
-    return round(sum(os.times()[2:4]) - before, 1)
-
-
 def train(folder, env, episodes, *arguments):
     out = Path(tempfile.mkdtemp(dir=folder))
-    seconds = command("train", "--out", out, *arguments)
+    seconds = command("train", "--out", out, *arguments).cpu
     summary = json.loads((out / "summary.json").read_text())
     score = qcade.evaluate(qcade.load(out, env=env), episodes).mean
     figures = {
@@ -185,8 +178,9 @@ ROWS = {
 
 
 def show():
+    measured = kept("lectures")
     for name in ROWS:
-        rows = [row for row in kept("lectures") if row["row"] == name]
+        rows = [row for row in measured if row["row"] == name]
         print(name if rows else f"{name}: not measured")
         for key in list(rows[0])[1:] if rows else ():
             print(f"  {key:<24}" + "".join(f"{row[key]:>12,.6g}" for row in rows))

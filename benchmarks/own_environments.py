@@ -7,14 +7,13 @@ The rows `zoo` and `sb3-minatar` need the `peers` extra, and MiniGrid and MinAta
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from commands import command, python
 from results_file import keep
 
 import qcade
@@ -39,17 +38,11 @@ DQN("MlpPolicy", "CartPole-v1", learning_rate=2.3e-3, batch_size=64, buffer_size
 """
 
 
-def timed(*arguments):
-    began = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
-    return round(time.perf_counter() - began, 1)
-
-
 def train_and_score(row, seeds):
     env, usual, *flags = ROWS[row]
     for seed in seeds or usual:
         with tempfile.TemporaryDirectory() as out:
-            seconds = timed("-m", "qcade", "train", "--env", env, "--seed", seed, "--out", out, *flags)
+            seconds = command("train", "--env", env, "--seed", seed, "--out", out, *flags).wall
             steps = json.loads(Path(out, "summary.json").read_text())["steps"]
             score = round(qcade.evaluate(out, 100, env=env).mean, 3)
         keep("own_environments", {"row": row, "seed": seed, "score": score, "steps": steps, "seconds": seconds})
@@ -57,7 +50,7 @@ def train_and_score(row, seeds):
 
 def zoo():
     """Stable-Baselines3's DQN on CartPole, with RL Zoo's settings."""
-    keep("own_environments", {"row": "zoo", "seconds": timed("-c", ZOO)})
+    keep("own_environments", {"row": "zoo", "seconds": python("-c", ZOO).wall})
 
 
 def sb3_minatar():

@@ -6,6 +6,7 @@
     python benchmarks/race.py record RUN...         # runs made by --steps: times them by their rate on this machine
     python benchmarks/race.py score                 # plays 30 fresh games for each row, on any machine
     python benchmarks/race.py plot
+    python benchmarks/race.py table
 
 Rows that are already in benchmarks/results/ are skipped.
 """
@@ -13,22 +14,23 @@ Rows that are already in benchmarks/results/ are skipped.
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from commands import command
 from results_file import keep, kept, rewrite
 from throughput import rate_of
 
 import qcade
+from qcade.report import published
 from qcade_core.storage.logger import read_metrics
 
 ROOT = Path(__file__).parent.parent
 GAMES = 30
 CURVE_POINTS = 25
-TRAINING_SHARE = 0.95  # of a row's time; the last save must fit in the rest
+RATE_SECONDS = 6
+TRAINING_SHARE = 0.98  # of a row's time; the last save must fit in the rest
 DQN_2013 = {
     "BeamRider": 4092,
     "Breakout": 168,
@@ -38,7 +40,7 @@ DQN_2013 = {
     "Seaquest": 1705,
     "SpaceInvaders": 581,
 }
-ATARI_5 = [f"ALE/{game}-v5" for game in ("BattleZone", "DoubleDunk", "NameThisGame", "Phoenix", "Qbert")]
+ATARI_5 = [f"ALE/{game}-v5" for game in published.suites()["atari5"]]
 
 
 def rows_for(device):
@@ -62,42 +64,30 @@ def race(device, name, seed):
     (ROOT / "runs").mkdir(exist_ok=True)
     out = tempfile.mkdtemp(dir=ROOT / "runs", prefix=f"{name.replace('/', '-')}-{seed}-")
     settings = {"env": game, "seed": seed, "minutes": seconds * TRAINING_SHARE / 60, "eval-episodes": 0, "out": out}
-    seconds = command_seconds(settings | {"device": "cuda" if device == "gpu" else "cpu"})
+    seconds = training_seconds(settings | {"device": "cuda" if device == "gpu" else "cpu"})
     keep("race", row | {"seconds": round(seconds)} | outcome(Path(out)))
 
 
-def record(run, epsilon):
+def record(run):
     """Its time is that of a command which starts, makes its first updates and saves, plus its steps at their rate."""
-    config = qcade.load(run).config
+    config, timed = qcade.load(run).config, [earlier for earlier in kept("race") if "rate" in earlier]
     name = f"ALE/{config.env}-v5" if config.sticky_actions and "/" not in config.env else config.env
-    row = {"device": "cpu", "name": name, "seed": config.seed, "timed": "by rate", "epsilon": epsilon} | outcome(run)
-    timed = [earlier for earlier in kept("race") if "rates" in earlier]
-    known = [earlier["rates"] for earlier in timed if earlier["name"] == name]
-    paces = config.early_update_every or config.update_every, config.update_every
-    row["start_up"] = timed[0]["start_up"] if timed else round(start_up_seconds(name), 1)
-    row["rates"] = known[0] if known else [round(rate_of(run, 4, update_every=pace)) for pace in paces]
-    row["early_steps"] = config.early_update_steps
-    keep("race", row | {"seconds": round(seconds_at(row, row["steps"]))})
-
-
-def seconds_at(row, step):
-    if "rates" not in row:
-        return row["seconds"] * step / row["steps"]
-    early = min(step, row["early_steps"])
-    return row["start_up"] + early / row["rates"][0] + (step - early) / row["rates"][1]
+    row = {"device": "cpu", "name": name, "seed": config.seed, "timed": "by rate", "epsilon": rows_for("cpu")[name][2]}
+    known = [earlier["rate"] for earlier in timed if earlier["name"] == name]
+    row["start_up"] = timed[0]["start_up"] if timed else start_up_seconds(name)
+    row["rate"] = known[0] if known else round(rate_of(run, RATE_SECONDS))
+    row |= outcome(run)
+    keep("race", row | {"seconds": round(row["start_up"] + row["steps"] / row["rate"])})
 
 
 def start_up_seconds(game):
     with tempfile.TemporaryDirectory() as out:
         brief = {"steps": 200, "warmup-steps": 100, "eval-episodes": 0}
-        return command_seconds({"env": game, "device": "cpu", "out": out} | brief)
+        return training_seconds({"env": game, "device": "cpu", "out": out} | brief)
 
 
-def command_seconds(settings):
-    flags = [f"--{key}={value}" for key, value in settings.items()]
-    began = time.monotonic()
-    subprocess.run([sys.executable, ROOT / "train.py", *flags], stdout=subprocess.DEVNULL, check=True)
-    return time.monotonic() - began
+def training_seconds(settings):
+    return command("train", *(f"--{key}={value}" for key, value in settings.items())).wall
 
 
 def outcome(run):
@@ -129,28 +119,43 @@ def plot():
         for row in (row for row in rows if (row["device"], row["name"]) == (device, name)):
             steps, scores = zip(*row["curve"], strict=True)
             colour = f"C{row['seed']}"
-            axes.plot([seconds_at(row, step) / 60 for step in steps], scores, color=colour)
-            if row["score"] is not None and (row["epsilon"] == 0.05 or name not in DQN_2013):
+            axes.plot([row["seconds"] * step / row["steps"] / 60 for step in steps], scores, color=colour)
+            if row["score"] is not None:
                 axes.plot(row["seconds"] / 60, row["score"], "o", color=colour)
         if name in DQN_2013:
             axes.axhline(DQN_2013[name], color="grey", linestyle=":")
     figure.savefig(ROOT / "docs/images/race.png", dpi=80)
 
 
+def table():
+    """Each game's longest run of each seed."""
+    for device in ("cpu", "gpu"):
+        rows = [row for row in kept("race") if row["device"] == device and row["score"] is not None]
+        longest = {(row["name"], row["seed"]): row for row in sorted(rows, key=lambda row: row["steps"])}
+        normalised = {}
+        for name in dict.fromkeys(name for name, _ in sorted(longest)):
+            runs = [row for key, row in sorted(longest.items()) if key[0] == name]
+            mean = statistics.mean(row["score"] for row in runs)
+            if name in ATARI_5:
+                game = name.removeprefix("ALE/").removesuffix("-v5")
+                normalised[game] = published.human_normalised(game, mean)
+            each = "{score:,} ± {standard_error:,} (seed {seed}: {steps:,} steps, {seconds:,} s)"
+            print(f"{device} {name:<20}{mean:>9,.1f}  " + "; ".join(each.format(**row) for row in runs))
+        if (median := published.atari5_estimate(normalised)) is not None:
+            print(f"{device} Atari-5 predicts a median of {median:.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["cpu", "gpu", "record", "score", "plot"])
+    parser.add_argument("what", choices=["cpu", "gpu", "record", "score", "plot", "table"])
     parser.add_argument("names", nargs="*", help="rows, or for record, run folders")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--epsilon", type=float, default=0.05, help="at which recorded runs are scored")
     args = parser.parse_args()
     if args.what == "record":
         for run in args.names:
-            record(Path(run), args.epsilon)
-    elif args.what == "plot":
-        plot()
-    elif args.what == "score":
-        score()
+            record(Path(run))
+    elif args.what in ("score", "plot", "table"):
+        {"score": score, "plot": plot, "table": table}[args.what]()
     else:
         for name in args.names or rows_for(args.what):
             for seed in args.seeds:

@@ -95,19 +95,19 @@ def measure(name, settings, seconds):
 
 
 @contextlib.contextmanager
-def learning_as(run, **changes):
+def learning_as(run):
     """`learning` with a finished run's weights and ε, since the sparse kernels' speed depends on what was learned."""
     policy = qcade.load(run, "last")
     config = policy.config
     settings = {"epsilon_start": config.epsilon_end, "sticky_actions": config.sticky_actions, "lr": config.lr / 10}
-    with learning(settings | changes, config.env) as (plan, learner):
+    with learning(settings, config.env) as (plan, learner):
         for network in (learner.agent.online_network, learner.agent.target_network):
             network.load_state_dict(policy.network.state_dict())
         yield plan, learner
 
 
-def rate_of(run, seconds, **changes):
-    with learning_as(run, **changes) as (_, learner):
+def rate_of(run, seconds):
+    with learning_as(run) as (_, learner):
         return per_second(training(learner), seconds)
 
 
@@ -115,7 +115,7 @@ def evaluation(run, seconds):
     """From the first step to the last, so without loading the games."""
     policy, times = qcade.load(run), []
     task = plan_run(policy.config.env, {"max_episode_steps": round(200 * seconds)}).task
-    result = evaluate(policy, task, 10, 0, 0.05, callback=lambda: times.append(time.perf_counter()))
+    result = evaluate(policy, task, task.side_by_side, 0, 0.05, callback=lambda: times.append(time.perf_counter()))
     keep("throughput", {"name": "evaluation", "steps_per_second": round(sum(result.lengths) / (times[-1] - times[0]))})
 
 
@@ -145,7 +145,7 @@ def sb3(seconds):
 
 def limits(run, seconds):
     """The default preset, beside each of its parts alone, in steps a second."""
-    with learning_as(run, early_update_every=0) as (plan, learner):
+    with learning_as(run) as (plan, learner):
         config, agent, device = plan.config, learner.agent, choose_device("auto")
         games = Cartridge(find_game(config.env).rom, config, STEP_LIMIT).emulator(
             config.num_envs, FastPath.choose(config, plan.task, device).emulator_threads

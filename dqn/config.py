@@ -204,14 +204,7 @@ class TargetSettings(Settings):
 class UpdateSettings(Settings):
     """The pace of updates"""
 
-    update_every: float = setting(
-        4.0, "steps for each update", FEWEST_STEPS_AN_UPDATE, 1e6, replaces="early_update_every"
-    )
-    early_update_every: float = setting(0.0, "steps for each update at first; 0: as later", 0, 1e6)
-    early_update_steps: int = setting(
-        200_000, "the step at which --update-every takes over", 1, MOST_STEPS,
-        when=given("--early-update-every", lambda config: config.early_update_every > 0),
-    )  # fmt: skip
+    update_every: float = setting(4.0, "steps for each update", FEWEST_STEPS_AN_UPDATE, 1e6)
     target_every: int = setting(
         1_000, "steps between copies to the target network; 0: no target", 0, MOST_STEPS,
         when=When(lambda config, _: config.target_tau == 1, "has no effect with --target-tau. Leave one of them out."),
@@ -222,18 +215,6 @@ class UpdateSettings(Settings):
     @property
     def has_target(self) -> bool:
         return self.target_every > 0 or self.target_tau < 1
-
-    def check(self) -> None:
-        super().check()
-        if 0 < self.early_update_every < FEWEST_STEPS_AN_UPDATE:
-            raise UserError(f"--early-update-every must be 0, or at least {FEWEST_STEPS_AN_UPDATE}.")
-
-    def updates_between(self, first: int, last: int) -> int:
-        """How many are due from one step to another."""
-        if not self.early_update_every:
-            return int((last - first) / self.update_every)
-        early = max(0, min(last, self.early_update_steps) - first)
-        return int(early / self.early_update_every + (last - first - early) / self.update_every)
 
 
 @dataclasses.dataclass(frozen=True)

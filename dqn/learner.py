@@ -100,7 +100,7 @@ class DQNLearner:
 
     def _run_due_updates(self, step: int) -> None:
         config, agent = self._config, self.agent
-        due = config.updates_between(config.warmup_steps + self._refill_steps, step)
+        due = int((step - config.warmup_steps - self._refill_steps) / config.update_every)
         if self._support and due > 0:
             self._support.check()
         if due > agent.updates:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LARGEST_BLOCK = 288  # inputs that are rotated together; the work grows with it
+LARGEST_BLOCK = 192  # inputs that are rotated together; the work grows with it
 OBSERVE_EVERY, OBSERVED_SHARE = 8, 0.05  # updates; and how far the covariance then moves
 TURN_EVERY = 256  # updates; sooner at first
 SQUARE_DECAY = 0.99  # Adam's β₂; lower than usual, since a turn carries its squares over only roughly

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import FlattenObservation, StickyAction
 
+from qcade_core.gym_spaces import read_spaces
 from qcade_core.spaces import Misfit, Spaces
 from qcade_core.wrappers import layers
 
@@ -62,7 +63,7 @@ class MaskFinder:
         self._layer, self._name = _provider(env)
         self._flattened = next((layer.env for layer in layers(env) if isinstance(layer, FlattenObservation)), None)
         if self._flattened and isinstance(self._flattened.observation_space, gym.spaces.Dict):
-            self._unflattened = Spaces.from_gym(self._flattened.observation_space, env.action_space)
+            self._unflattened = read_spaces(self._flattened.observation_space, env.action_space)
         else:
             self._flattened = None
 

@@ -7,17 +7,13 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Iterator
 from typing import Any, Literal, Self
 
-import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 
 from qcade_core.errors import UserError, did_you_mean
 
 MOST_ACTIONS = 2**15  # of a network, and of a MultiDiscrete or MultiBinary space, whose combinations each count
-SMALLEST_IMAGE = 5
 
 Path = tuple[str | int, ...]
 
@@ -52,18 +48,6 @@ class Spaces:
     # Of a log's states and actions, in order, where they are not numbered consecutively
     state_names: tuple[Any, ...] = ()
     action_names: tuple[Any, ...] = ()
-
-    @classmethod
-    def of(cls, env: gym.Env, layout: str = "auto") -> "Spaces":
-        for name in ("observation_space", "action_space"):
-            if not isinstance(getattr(env, name, None), gym.Space):
-                raise UserError(f"The environment needs an {name} from gymnasium.spaces, such as spaces.Discrete(2).")
-        return cls.from_gym(env.observation_space, env.action_space, layout)
-
-    @classmethod
-    def from_gym(cls, observations: gym.Space, actions: gym.Space, layout: str = "auto") -> "Spaces":
-        """`layout` is a value of --image-layout."""
-        return dataclasses.replace(_describe(observations, layout), **_describe_actions(actions))
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
@@ -234,100 +218,9 @@ def name_key(name: Any) -> str:
     return str(name).casefold().removesuffix(".0")
 
 
-def _describe(space: gym.Space, layout: str) -> Spaces:
-    if isinstance(space, spaces.Tuple) and len(space) and all(isinstance(part, spaces.Discrete) for part in space):
-        space = spaces.MultiDiscrete([part.n for part in space], start=[part.start for part in space])
-    leaves = {path: _describe_array(leaf, layout) for path, leaf in _leaves(space)}
-    parts = tuple(dataclasses.replace(part, path=path) for path, part in leaves.items() if part)
-    if not parts:
-        raise UserError(
-            f"The observation_space, a {type(space).__name__}, has no numbers of a fixed shape to learn from. "
-            "Give it a Box, Discrete, MultiDiscrete or MultiBinary part."
-        )
-    if not parts[0].path:
-        return parts[0]
-    left_out = tuple(".".join(map(str, path)) for path, part in leaves.items() if not part)
-    if all(part.kind == "discrete" for part in parts):
-        sizes, starts = sum((part.sizes for part in parts), ()), sum((part.starts for part in parts), ())
-        return Spaces("discrete", (len(sizes),), "int64", sizes=sizes, starts=starts, parts=parts, left_out=left_out)
-    dtype = "uint8" if any(part.dtype == "uint8" for part in parts) else "float32"
-    return Spaces("mixed", (sum(width(part, dtype) for part in parts),), dtype, parts=parts, left_out=left_out)
-
-
 def width(part: Spaces, whole_dtype: str) -> int:
     """How many of the whole's numbers a part takes in each frame."""
     return math.prod(part.shape) * (np.dtype(part.dtype).itemsize if whole_dtype == "uint8" else 1)
-
-
-def _leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, gym.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, (*path, key))
-    else:
-        yield path, space
-
-
-def _describe_array(space: gym.Space, layout: str) -> Spaces | None:
-    if isinstance(space, spaces.Discrete):
-        return Spaces("discrete", (), "int64", sizes=(int(space.n),), starts=(int(space.start),))
-    if isinstance(space, spaces.MultiDiscrete):
-        sizes, starts = tuple(space.nvec.ravel().tolist()), tuple(space.start.ravel().tolist())
-        return Spaces("discrete", space.shape, "int64", sizes=sizes, starts=starts)
-    if not isinstance(space, spaces.Box | spaces.MultiBinary) or 0 in space.shape:
-        return None
-    shape, is_bytes = tuple(map(int, space.shape)), space.dtype == np.uint8
-    if layout == "auto":
-        layout = _guess_layout(shape, is_bytes)
-    if layout == "flat" or len(shape) not in (2, 3, 4):
-        return Spaces("vector", shape, "float32")
-    channels_last = layout == "channels-last" or len(shape) == 2
-    return Spaces("image", shape, "uint8" if is_bytes else "float32", channels_last=channels_last)
-
-
-def _guess_layout(shape: tuple[int, ...], is_bytes: bool) -> str:
-    """Two equal sides are a square's; else the channels are the fewer. A fourth axis is a stack."""
-    if len(shape) == 2 and is_bytes:
-        shape = (*shape, 1)
-    if len(shape) not in (3, 4) or sorted(shape[-3:])[1] < SMALLEST_IMAGE:
-        return "flat"
-    first, middle, last = shape[-3:]
-    return "channels-last" if first == middle or (middle != last and last < first) else "channels-first"
-
-
-def _describe_actions(space: gym.Space) -> dict[str, Any]:
-    if isinstance(space, spaces.Discrete):
-        return {"actions": int(space.n), "first_action": int(space.start)}
-    dtype = str(space.dtype or "int64")
-    if isinstance(space, spaces.MultiBinary):
-        space = spaces.MultiDiscrete(np.full(space.shape, 2))
-    elif isinstance(space, spaces.Tuple) and all(isinstance(part, spaces.Discrete) for part in space):
-        space = spaces.MultiDiscrete([part.n for part in space], start=[part.start for part in space])
-    elif isinstance(space, spaces.Box) and space.dtype.kind in "iu":
-        space = spaces.MultiDiscrete(space.high.astype(float) - space.low + 1, start=space.low)
-    if isinstance(space, spaces.Box):
-        cure = '--wrapper "gymnasium.wrappers:DiscretizeAction(bins=5)"'
-        raise UserError(
-            "This environment has a continuous action space, and qcade chooses among discrete actions. "
-            + (f"Add {cure}" if space.is_bounded() else f"Give the space finite bounds, and add {cure}")
-        )
-    if not isinstance(space, spaces.MultiDiscrete):
-        raise UserError(
-            f"{type(space).__name__} actions are not supported. Use Discrete, MultiDiscrete or MultiBinary."
-        )
-    sizes = tuple(space.nvec.ravel().tolist())
-    if (count := math.prod(sizes)) > MOST_ACTIONS:
-        raise UserError(
-            f"The action space has over {MOST_ACTIONS:,} combinations, and each needs a value of its own. "
-            "Offer fewer choices, or let the agent make one of them at each step."
-        )
-    starts = tuple(space.start.ravel().tolist())
-    return {
-        "actions": count,
-        "action_shape": space.shape,
-        "action_sizes": sizes,
-        "action_starts": starts,
-        "action_dtype": dtype,
-    }
 
 
 def _ranges(starts: tuple[int, ...], sizes: tuple[int, ...]) -> str:

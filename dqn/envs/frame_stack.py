@@ -15,10 +15,15 @@ class FrameStack:
         shape, dtype = task.spaces.shape, getattr(torch, task.spaces.dtype)
         self.observations = torch.zeros(envs, *shape, dtype=dtype, device=device)
         self._frames = self.observations.view(envs, task.frame_stack, math.prod(shape) // task.frame_stack)
+        self._joined = torch.arange(envs * (task.frame_stack + 1), device=device).view(envs, -1)
 
     def push(self, frames: Tensor, is_transition: Tensor) -> None:
         """Takes a frame from each environment. Where `is_transition` is false, it begins an episode."""
         newest = frames.reshape(len(frames), 1, -1)
         if self._frames.shape[1] > 1:
-            self._frames[:, :-1] = torch.where(is_transition[:, None, None], self._frames[:, 1:], newest)
-        self._frames[:, -1:] = newest
+            # Choosing among the frames' places is quicker than choosing among their pixels.
+            places = torch.where(is_transition[:, None], self._joined[:, 1:], self._joined[:, -1:])
+            joined = torch.cat([self._frames, newest], 1).flatten(0, 1)
+            torch.index_select(joined, 0, places.flatten(), out=self._frames.flatten(0, 1))
+        else:
+            self._frames.copy_(newest)

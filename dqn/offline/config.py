@@ -36,8 +36,7 @@ class OfflineQConfig(UpdateSettings, TargetSettings, HeadSettings, ReplaySetting
         self.as_dqn()
 
     def inactive_settings(self, task: Task) -> dict[str, str]:
-        pace = "update_every", "early_update_every", "early_update_steps"
-        idle = _without_effect("offline-q", "replay_size", "track_inputs", "life_ends_return", *pace)
+        idle = _without_effect("offline-q", "replay_size", "track_inputs", "life_ends_return", "update_every")
         return super().inactive_settings(task) | idle
 
     def as_dqn(self, **more: Any) -> DQNConfig:

@@ -16,6 +16,7 @@ from qcade.envs.generators import OwnGenerators
 from qcade_core.adapter import Adapter
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.gym_spaces import spaces_of
 from qcade_core.machine import usable_cores
 from qcade_core.redaction import redacted_pairs
 from qcade_core.running_statistics import RunningStatistics, normalisers
@@ -36,7 +37,7 @@ class GymnasiumSource:
         self._factory = factory
         self._copies = find_copies(factory)
         with self._copies.make(None) as env:
-            self._spaces, self._stock = Spaces.of(env, image_layout), probe.is_stock(env)
+            self._spaces, self._stock = spaces_of(env, image_layout), probe.is_stock(env)
             self._name = (
                 env.spec.id
                 if env.spec

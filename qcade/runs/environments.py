@@ -20,6 +20,7 @@ from qcade.envs.imports import find_wrapper, is_harmless_wrapper
 from qcade.envs.registry import gymnasium_ids, registered_id
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.gym_spaces import spaces_of
 from qcade_core.shell import command_line
 from qcade_core.spaces import Spaces
 from qcade_core.task import Fixed, Task
@@ -111,10 +112,6 @@ def make_task(env: Environment, config: RunConfig, trained_on: Spaces | None = N
     return open_environment(env, config)(config, trained_on)
 
 
-def gymnasium_task(env: Environment, kwargs: dict[str, Any], limit: int | None) -> Task:
-    return make_task(env, RunConfig(env_kwargs=kwargs, max_episode_steps=limit))
-
-
 def _factory(env: Environment, settings: RunConfig) -> Factory:
     source: Any = env
     kwargs = settings.env_kwargs
@@ -147,7 +144,7 @@ def _model_task(model: "tabular.MDP", config: RunConfig) -> Task:
     title = Path(name).name if tabular.is_model_file(name) else "MDP" if is_own_code(name) else name.lower()
     settings = {"gamma": model.gamma, "max_episode_steps": limit}
     return Task(
-        title, protocol(limit, {}), Spaces.of(make()), make, has_action_masks=True, step_limit=limit, settings=settings
+        title, protocol(limit, {}), spaces_of(make()), make, has_action_masks=True, step_limit=limit, settings=settings
     )
 
 

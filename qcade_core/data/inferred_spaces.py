@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError
+from qcade_core.gym_spaces import read_spaces
 from qcade_core.spaces import MOST_ACTIONS, Spaces
 
 MOST_NAMED_STATES = 100_000
@@ -17,10 +18,10 @@ MOST_GAPS = 50  # among numbered states, or else as many as there are states; wi
 def infer_spaces(rows: Rows, layout: str, for_table: bool) -> Spaces:
     """Of one frame. `for_table` reads columns of whole numbers as discrete."""
     if rows.spaces:
-        return Spaces.from_gym(*rows.spaces, layout)
+        return read_spaces(*rows.spaces, layout)
     seen, state_names = _observation_space(rows, for_table)
     action, action_names = _action_space(rows)
-    described = Spaces.from_gym(seen, action, layout)
+    described = read_spaces(seen, action, layout)
     return dataclasses.replace(described, state_names=state_names, action_names=action_names)
 
 

@@ -13,7 +13,6 @@ from dqn.config import DQNConfig, OptimizerSettings
 from dqn.learner import DQNLearner
 from dqn.losses import munchausen_target, td_loss
 from dqn.optimizer import Optimizer
-from qcade.runs.configuration import plan_run
 
 
 def learner_with(**settings):
@@ -38,18 +37,6 @@ def test_munchausen_rises_and_keeps_the_weight_of_the_entropy(step, alpha, tau):
         rule = functools.partial(munchausen_target, alpha=alpha, tau=tau, floor=-1)
         wanted = td_loss(batch, *networks, rule).priorities
         torch.testing.assert_close(agent.learn(batch), wanted)
-
-
-def test_updates_come_more_often_at_first():
-    with learner_with(update_every=5, early_update_every=2, early_update_steps=30) as learner:
-        for step, updates in ((10, 0), (20, 5), (30, 10), (50, 14)):
-            advance_to(learner, step)
-            assert learner.updates == updates
-
-
-def test_a_pace_that_you_set_holds_from_the_start():
-    config = plan_run("Pong", {"preset": "laptop", "update_every": 100}).config
-    assert config.updates_between(0, 1_000) == 10
 
 
 def test_optimism_fades_until_acting_is_on_q_alone():

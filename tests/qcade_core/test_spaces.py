@@ -11,13 +11,14 @@ from gymnasium.vector.utils import batch_space
 from dqn.networks.q_network import make_preprocessing
 from qcade import UserError
 from qcade_core.action_masks import flat_mask
+from qcade_core.gym_spaces import read_spaces, spaces_of
 from qcade_core.spaces import Misfit, Spaces
 
 TWO = spaces.Discrete(2)
 
 
 def of(observations=TWO, actions=TWO, layout="auto"):
-    return Spaces.from_gym(observations, actions, layout)
+    return read_spaces(observations, actions, layout)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,7 @@ def test_the_network_splits_what_encode_has_joined(with_image, frames):
 
 
 def test_what_is_not_numbers_is_left_out_by_name():
-    assert Spaces.of(Shop()).left_out == ("note",)
+    assert spaces_of(Shop()).left_out == ("note",)
     with pytest.raises(UserError, match="no numbers"):
         of(spaces.Text(4))
 

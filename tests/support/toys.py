@@ -14,7 +14,8 @@ import torch
 
 from dqn.config import DQNConfig
 from dqn.learner import DQNLearner
-from qcade.runs.environments import gymnasium_task
+from qcade.runs.environments import make_task
+from qcade_core.config import RunConfig
 from qcade_core.storage.checkpoints import CheckpointStore
 from qcade_core.storage.logger import read_metrics
 
@@ -88,7 +89,7 @@ for toy in (Counter, Unseeded, Side):
 
 @contextlib.contextmanager
 def trained(make_env, steps, limit=None, **settings):
-    task = gymnasium_task(make_env, {}, limit)
+    task = make_task(make_env, RunConfig(max_episode_steps=limit))
     with contextlib.closing(DQNLearner(DQNConfig.from_dict(TINY | settings), task)) as learner:
         advance_to(learner, steps)
         yield learner

@@ -43,7 +43,7 @@ SHAPES = pytest.mark.parametrize(
         {"torso": "dqn2013", "frame_size": 84},
         {"width": 3, "frame_stack": 1, "frame_size": 20},
         {"frame_stack": 16},
-        {"count": 1},
+        {"count": 2},
     ],
     ids=str,
 )

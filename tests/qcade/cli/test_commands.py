@@ -13,7 +13,8 @@ from toys import ROOT, Counter, Side, flags, last, metrics, same_weights, start
 import qcade
 from qcade.runs import presets
 from qcade.runs.configuration import config_from_dict, plan_run
-from qcade.runs.environments import gymnasium_task
+from qcade.runs.environments import make_task
+from qcade_core.config import RunConfig
 from qcade_core.evaluation import evaluate
 from qcade_core.policy import QPolicy
 
@@ -199,7 +200,7 @@ class ShortOrLong(Counter):
 
 @pytest.mark.parametrize("episodes", [4, 40])
 def test_evaluation_does_not_favour_short_episodes(episodes):
-    task = gymnasium_task(ShortOrLong, {}, None)
+    task = make_task(ShortOrLong, RunConfig())
     assert evaluate(Constant(task.spaces), task, episodes, seed=0, epsilon=0).mean == 5.5
 
 

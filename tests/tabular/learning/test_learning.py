@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from qcade.runs.presets import read_preset
 from qcade_core.errors import RunError, UserError
+from qcade_core.gym_spaces import spaces_of
 from qcade_core.storage.checkpoints import CheckpointStore
-from qcade_core.task import Spaces, Task
+from qcade_core.task import Task
 from tabular import BUILT_IN, MDP, load_model, q_update, solve
 from tabular.learning.config import TabularConfig, default_preset
 from tabular.learning.learner import make_learner
@@ -23,7 +24,7 @@ def learner_for(source, **settings):
         name = source
         source = load_model(name).make_env if name in BUILT_IN else lambda: gym.make(name, max_episode_steps=200)
     config = TabularConfig.from_dict({"algo": "q-learning"} | settings)
-    return make_learner(config, Task("test", "", Spaces.of(source()), source), {}, print)
+    return make_learner(config, Task("test", "", spaces_of(source()), source), {}, print)
 
 
 def train(learner, *stops):
@@ -251,7 +252,7 @@ def test_masks_are_obeyed_even_where_only_info_tells_them(variant):
 
 
 def test_a_policy_refuses_a_table_or_an_observation_that_does_not_fit():
-    spaces = Spaces.of(Corridor())
+    spaces = spaces_of(Corridor())
     with pytest.raises(UserError, match="4 states by 3 actions"):
         TablePolicy(spaces, {"q": np.zeros((3, 4))})
     with pytest.raises(UserError, match="-2 to 1"):
