@@ -68,13 +68,14 @@ def race(device, name, seed):
     keep("race", row | {"seconds": round(seconds)} | outcome(Path(out)))
 
 
-def record(run):
+def record(run, name):
     """Its time is that of a command which starts, makes its first updates and saves, plus its steps at their rate."""
     config, timed = qcade.load(run).config, [earlier for earlier in kept("race") if "rate" in earlier]
-    name = f"ALE/{config.env}-v5" if config.sticky_actions and "/" not in config.env else config.env
-    row = {"device": "cpu", "name": name, "seed": config.seed, "timed": "by rate", "epsilon": rows_for("cpu")[name][2]}
-    known = [earlier["rate"] for earlier in timed if earlier["name"] == name]
-    row["start_up"] = timed[0]["start_up"] if timed else start_up_seconds(name)
+    name = name or (f"ALE/{config.env}-v5" if config.sticky_actions and "/" not in config.env else config.env)
+    game, _, epsilon = rows_for("cpu")[name]
+    row = {"device": "cpu", "name": name, "seed": config.seed, "timed": "by rate", "epsilon": epsilon}
+    known = [earlier["rate"] for earlier in timed if rows_for("cpu")[earlier["name"]][0] == game]
+    row["start_up"] = timed[0]["start_up"] if timed else start_up_seconds(game)
     row["rate"] = known[0] if known else round(rate_of(run, RATE_SECONDS))
     row |= outcome(run)
     keep("race", row | {"seconds": round(row["start_up"] + row["steps"] / row["rate"])})
@@ -150,10 +151,11 @@ def main():
     parser.add_argument("what", choices=["cpu", "gpu", "record", "score", "plot", "table"])
     parser.add_argument("names", nargs="*", help="rows, or for record, run folders")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--row", help="of recorded runs, such as quick/Pong; default: their game's")
     args = parser.parse_args()
     if args.what == "record":
         for run in args.names:
-            record(Path(run))
+            record(Path(run), args.row)
     elif args.what in ("score", "plot", "table"):
         {"score": score, "plot": plot, "table": table}[args.what]()
     else:
