@@ -26,6 +26,7 @@ from qcade_core.task import Task
 MOST_TORCH_THREADS = 8
 HEAVY_LEARNING = 150_000  # pixels learned from for each step; past this, the emulator needs no core of its own
 SMALL_IMAGE = 5_000  # values; under this, threads cost more than they save
+SMALL_BATCH = 4  # observations; under this, a CPU spends longer on converting weights than it saves
 
 FirstLayer = Callable[[nn.Module, Preprocessing, Tensor], Tensor | None]
 """Stands for `layer(preprocessing(observations))`. Returns None where that is quicker as it stands."""
@@ -74,7 +75,8 @@ class FastPath:
 
     def forward(self, network: QNetwork, observations: Tensor) -> Prediction:
         """`network(observations, stochastic=True)`, more quickly."""
-        if self.first_layer is None and self.torso is None and self.dtype == torch.float32:
+        few = self.device.type == "cpu" and len(observations) < SMALL_BATCH
+        if self.torso is None and (few or (self.first_layer is None and self.dtype == torch.float32)):
             return network(observations, stochastic=True)
         features = self.torso(network, observations) if self.torso else self._features(network, observations)
         with self._autocast():

@@ -21,8 +21,6 @@ Changes = tuple[np.ndarray, np.ndarray, np.ndarray]  # each cell's first change;
 
 def first_convolution(layer: nn.Module, inputs: Preprocessing, observations: Tensor) -> Tensor | None:
     """`layer(inputs(observations))` for bytes [B, C, H, W], or None where that is quicker as it stands."""
-    if len(observations) == 1:  # it would be its own reference
-        return None
     frames = observations.numpy()
     a, b, c = frames[0], frames[len(frames) // 2], frames[-1]
     reference = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))  # a median loses what moves

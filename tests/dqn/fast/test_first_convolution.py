@@ -43,7 +43,7 @@ SHAPES = pytest.mark.parametrize(
         {"torso": "dqn2013", "frame_size": 84},
         {"width": 3, "frame_stack": 1, "frame_size": 20},
         {"frame_stack": 16},
-        {"count": 2},
+        {"count": 1},
     ],
     ids=str,
 )
@@ -85,6 +85,12 @@ def test_a_busy_batch_is_left_to_torch_and_q_is_the_same(changed, taken, dtype):
     assert (sparse_convolution.first_convolution(network.torso[0], network.inputs, frames) is not None) == taken
     quick = FastPath(torch.device("cpu"), dtype, sparse_convolution.first_convolution).forward(network, frames).q
     torch.testing.assert_close(quick, network(frames).q, atol=0.02 if dtype == torch.bfloat16 else 1e-5, rtol=0)
+
+
+def test_a_cpu_acts_on_one_observation_in_float32():
+    network, frames = network_and_frames(0.02)
+    fast = FastPath(torch.device("cpu"), torch.bfloat16, sparse_convolution.first_convolution)
+    assert torch.equal(fast.forward(network, frames[:1]).q, network(frames[:1]).q)
 
 
 @pytest.mark.parametrize(
