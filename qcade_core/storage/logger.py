@@ -88,6 +88,9 @@ def _event_writer(folder: Path) -> event_file_writer.EventFileWriter:
     """TensorBoard's own writer, looked up only now, because W&B's `sync_tensorboard` replaces it."""
     if "tensorflow" not in sys.modules:  # TensorBoard's switch against importing it, which takes seconds
         sys.modules.setdefault("tensorboard.compat.notf", types.ModuleType("notf"))
+    # TensorBoard reads files in the order of their names, which tell the time only to the second.
+    while any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
+        time.sleep(0.05)
     return event_file_writer.EventFileWriter(str(folder.absolute()), filename_suffix=".qcade")
 
 
