@@ -13,7 +13,7 @@ from qcade_core.machine import usable_cores
 from qcade_core.policy import Policy, masked_argmax
 from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
-from qcade_core.task import Task
+from qcade_core.task import Send, Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +47,16 @@ class Episode:
 
     def step(self, action: int) -> None:
         """Takes the policy's action, counted from 0, or with chance ε a random legal one."""
+        self.take(self.explore(action))
+
+    def explore(self, action: int) -> int:
+        """What `step` would give the environment for this action."""
         if self._epsilon and self._random.random() < self._epsilon:
             action = int(masked_argmax(self._random.random(self._spaces.actions), self.info.get("action_mask")))
-        self.observation, reward, terminated, truncated, self.info = self.env.step(action + self._spaces.first_action)
+        return action + self._spaces.first_action
+
+    def take(self, action: int) -> None:
+        self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         self.score += float(reward)
         self.length += 1
         self.done, self.truncated = bool(terminated or truncated), bool(truncated and not terminated)
@@ -61,16 +68,20 @@ def choose_actions(policy: Policy, episodes: list[Episode]) -> list[int]:
     return policy.act_batch(np.array([episode.observation for episode in episodes]), masks).tolist()
 
 
-def _stepping_threads(task: Task, cores: int) -> int:
+def _threads(task: Task, cores: int) -> int:
     if task.make_remote:  # each only waits for its process
         return task.side_by_side
     return (cores or usable_cores()) if task.releases_gil else 1
 
 
-def _step_each(moves: list[tuple[Episode, int]]) -> None:
-    """One thread's share: handing over each step by itself would cost a good part of an emulator's step."""
-    for episode, action in moves:
-        episode.step(action)
+def _step_emulators(send: Send, episodes: list[Episode], actions: list[int], at_once: int) -> None:
+    """Starts so many before it waits for any. Python's threads would lose a third of the time to handing over."""
+    moves = [(episode, episode.explore(action)) for episode, action in zip(episodes, actions, strict=True)]
+    for first in range(0, len(moves), at_once):
+        for episode, action in moves[first : first + at_once]:
+            send(episode.env, action)
+        for episode, action in moves[first : first + at_once]:
+            episode.take(action)
 
 
 def evaluate(
@@ -88,7 +99,7 @@ def evaluate(
     """
     played: list[Episode] = []
     with contextlib.ExitStack() as stack:
-        threads = _stepping_threads(task, cores)
+        threads = _threads(task, cores)
         each = stack.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 or task.make_remote else map
 
         def begin(envs: Iterable[gym.Env]) -> list[Episode]:
@@ -101,8 +112,11 @@ def evaluate(
         playing = begin(stack.enter_context((task.make_remote or task.make)()) for _ in range(task.side_by_side))
         while playing:
             callback()
-            moves = list(zip(playing, choose_actions(policy, playing), strict=True))
-            list(each(_step_each, [moves[first::threads] for first in range(min(threads, len(moves)))]))
+            actions = choose_actions(policy, playing)
+            if task.send:
+                _step_emulators(task.send, playing, actions, cores or len(playing))
+            else:
+                list(each(Episode.step, playing, actions))
             if idle := [episode.env for episode in playing if episode.done]:
                 playing = [episode for episode in playing if not episode.done] + begin(idle)
     return Evaluation.of(played)

@@ -49,6 +49,7 @@ class Session:
         self.started -= self.state.seconds
         self._saved_at = self._clip_at = time.monotonic()
         self._unlogged_steps, self._unlogged_seconds = 0, 0.0  # in `advance`, since the last logged point
+        self._learned_steps, self._learned_seconds = 0, 0.0  # since the resume, which may be on another machine
         self._stopped = False  # by the callback
         self._data_learner = self.learner if isinstance(self.learner, DataLearner) else None
 
@@ -125,7 +126,9 @@ class Session:
         if not warming_up:
             state.learning_steps += steps
             state.learning_seconds += seconds
-        self._show_progress(state.steps_per_second or steps / max(seconds, 1e-9))
+            self._learned_steps += steps
+            self._learned_seconds += seconds
+        self._show_progress((self._learned_steps or steps) / max(self._learned_seconds or seconds, 1e-9))
 
     def _show_progress(self, speed: float) -> None:
         config, steps, seconds = self.config, self.learner.steps, self.state.seconds

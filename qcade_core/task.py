@@ -10,6 +10,9 @@ from qcade_core.data.dataset import Dataset
 from qcade_core.running_statistics import RunningStatistics
 from qcade_core.spaces import Spaces
 
+Send = Callable[[Any, int], None]
+"""(env, action): starts that step in the background. `env.step(action)` must follow, and only waits for it."""
+
 
 class Fixed(NamedTuple):
     """A setting that the environment decides."""
@@ -47,7 +50,8 @@ class Task:
     # For emulators
     family: str = ""  # such as "atari": picks the default preset, and the settings that apply
     make_vector: Callable[[int, int, int], Any] | None = None  # (copies, threads, seed): a quicker `VectorEnv`
-    releases_gil: bool = False  # so that threads can step several copies at once
+    releases_gil: bool = False  # so that it can run beside the network, or other copies
+    send: Send | None = None
     frame_skip: int = 1  # emulator frames in a step
     preprocessing: str = ""  # how a screen becomes an observation, in words
 

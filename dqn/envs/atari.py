@@ -78,6 +78,7 @@ def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, 
         family="atari",
         make_vector=functools.partial(AtariVectorEnv, cartridge),
         releases_gil=True,
+        send=lambda env, action: env.unwrapped.send(action),
         side_by_side=SIDE_BY_SIDE,
         step_limit=cartridge.step_limit,
         frame_skip=FRAME_SKIP,
@@ -184,18 +185,28 @@ class AtariGame(gym.Env):
         self.action_space = self._emulators[0].single_action_space
         self.observation_space = gym.spaces.Box(0, 255, (cartridge.rules.frame_size,) * 2, np.uint8)
         self._screen: np.ndarray | None = None
+        self._is_stepping = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         seeds = self.np_random.integers(2**31, size=1)
         return self._observe([emulator.reset(seed=seeds) for emulator in self._emulators])
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def send(self, action: Any) -> None:
+        """Starts a step on ALE's own thread. `step` then only waits for it."""
         if self._screen is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         if not self.action_space.contains(int(action)):  # ALE would hang for ever
             raise UserError(f"Action {action} is not in {self.action_space}.")
-        results = [emulator.step(np.array([int(action)])) for emulator in self._emulators]
+        for emulator in self._emulators:
+            emulator.send(np.array([int(action)]))
+        self._is_stepping = True
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if not self._is_stepping:
+            self.send(action)
+        self._is_stepping = False
+        results = [emulator.recv() for emulator in self._emulators]
         _, rewards, terminated, truncated, _ = results[0]
         frame, info = self._observe(results)
         return frame, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info

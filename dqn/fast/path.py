@@ -76,7 +76,8 @@ class FastPath:
     def forward(self, network: QNetwork, observations: Tensor) -> Prediction:
         """`network(observations, stochastic=True)`, more quickly."""
         few = self.device.type == "cpu" and len(observations) < SMALL_BATCH
-        if self.torso is None and (few or (self.first_layer is None and self.dtype == torch.float32)):
+        no_shortcut = self.first_layer is None and self.dtype == torch.float32
+        if self.torso is None and (few or no_shortcut):
             return network(observations, stochastic=True)
         features = self.torso(network, observations) if self.torso else self._features(network, observations)
         with self._autocast():

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -83,6 +84,24 @@ def test_a_game_that_never_ends_is_cut_off():
     task = plan_run("Breakout", {"max_episode_steps": 1000}).task
     result = evaluate(Idle(task.spaces), task, 1, seed=0, epsilon=0)
     assert (result.returns, result.lengths, result.truncated) == ([0], [1000], [True])
+
+
+@pytest.mark.parametrize(("cores", "most"), [(0, 3), (1, 1), (2, 2)])
+def test_games_emulated_at_once_keep_to_the_cores_and_play_as_they_do_alone(cores, most):
+    task, under_way = plan_run("ALE/Assault-v5", {"max_episode_steps": 150}).task, []
+    games = set()
+
+    def send(env, action):
+        task.send(env, action)
+        games.add(env.unwrapped)
+        under_way.append(sum(game._is_stepping for game in games))
+
+    alone, together = (
+        evaluate(Idle(task.spaces), dataclasses.replace(task, send=how, side_by_side=3), 4, 0, 0.9, cores=cores)
+        for how in (None, send)
+    )
+    assert together == alone and len(set(alone.returns)) > 1
+    assert max(under_way) == most
 
 
 def test_a_bad_action_raises_where_ale_would_hang():

@@ -5,13 +5,16 @@ import os
 import shutil
 import signal
 import time
+import types
 
 import numpy as np
 import pytest
+from lever import Lever
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 from toys import flags, last, metrics, same_weights, start, wait_for
 
 import qcade
+from qcade_core.progress import Display
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows cannot send a process these signals")
 EVERYTHING = {"returns": "iqn", "quantiles": 4, "noisy": True, "prioritized": True, "munchausen": True}
@@ -187,3 +190,20 @@ def test_a_closed_pipe_does_not_cost_the_run(uninterrupted, tmp_path):
     process.stdout.close()
     process.wait()
     assert same_weights(uninterrupted, tmp_path)
+
+
+def test_the_time_left_follows_the_machine_that_resumes(tmp_path, monkeypatch):
+    clock, speeds = types.SimpleNamespace(now=time.monotonic(), step=1.0), []
+
+    class Timed(Lever):
+        def step(self, action):
+            clock.now += clock.step
+            return super().step(action)
+
+    monkeypatch.setattr("qcade_core.session.time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(Display, "progress", lambda _, share, steps, score, speed, left: speeds.append(speed))
+    qcade.train(Timed, out=tmp_path / "run", steps=500, log_every=100, eval_episodes=0)
+    assert speeds[-1] == pytest.approx(1)
+    clock.step = 4.0
+    qcade.train(Timed, resume=tmp_path / "run", steps=600)
+    assert speeds[-1] == pytest.approx(0.25)
