@@ -235,7 +235,7 @@ def default_recipe(seed=0):
     """The `laptop` preset as it ships, but for the task's γ, uniform play, and schedules that pass sooner."""
     plan = plan_run("Pong", {"preset": "laptop", "device": "cpu", "cores": 1, "seed": seed})
     schedules = "steps early_n_steps early_gamma_steps priority_beta_from priority_beta_steps exploration_run_steps"
-    schedules += " optimism_steps munchausen_steps lr_steps"
+    schedules += " optimism_steps munchausen_steps lr_steps lr_tail_from"
     sooner = {name: getattr(plan.config, name) // HASTE for name in schedules.split()}
     own = {"gamma": GAMMA, "early_gamma": GAMMA - 0.1, "epsilon_end": 1.0, "replay_size": sooner["steps"]}
     stack, *sides = plan.task.spaces.shape  # the game gives whole stacks: real ones would show the past and the time

@@ -2,6 +2,7 @@
 
     python benchmarks/throughput.py sb3             # first, on a CPU: its time limits come from this rate
     python benchmarks/race.py cpu                   # every row; or name some: cpu Breakout ALE/Qbert-v5
+    python benchmarks/race.py cpu long/BeamRider    # ten times as long; it runs only when named
     python benchmarks/race.py gpu quick/Pong --seeds 0
     python benchmarks/race.py record RUN...         # runs made by --steps: times them by their rate on this machine
     python benchmarks/race.py score                 # plays 30 fresh games for each row, on any machine
@@ -40,6 +41,7 @@ DQN_2013 = {
     "Seaquest": 1705,
     "SpaceInvaders": 581,
 }
+LONG = "long/BeamRider"
 ATARI_5 = [f"ALE/{game}-v5" for game in published.suites()["atari5"]]
 
 
@@ -53,7 +55,7 @@ def rows_for(device):
         quick = 20_000 / statistics.median(rates)
         seven = five = 4 * quick
     rows = {"quick/Pong": ("Pong", quick, 0.01)} | {game: (game, seven, 0.05) for game in DQN_2013}
-    return rows | {game: (game, five, 0.01) for game in ATARI_5}
+    return rows | {game: (game, five, 0.01) for game in ATARI_5} | {LONG: ("BeamRider", 10 * seven, 0.05)}
 
 
 def race(device, name, seed):
@@ -159,7 +161,7 @@ def main():
     elif args.what in ("score", "plot", "table"):
         {"score": score, "plot": plot, "table": table}[args.what]()
     else:
-        for name in args.names or rows_for(args.what):
+        for name in args.names or [name for name in rows_for(args.what) if name != LONG]:
             for seed in args.seeds:
                 race(args.what, name, seed)
 

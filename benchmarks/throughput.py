@@ -176,13 +176,15 @@ def main():
     parser.add_argument("--run", help="a run folder or a shipped agent, for limits and evaluation")
     parser.add_argument("--presets", nargs="+", default=PRESETS)
     parser.add_argument("--seconds", type=float, default=20, help="for each measurement")
+    parser.add_argument("--epsilon", type=float, help="for presets; default: as at the start of a run")
     args = parser.parse_args()
+    exploring = {} if args.epsilon is None else {"epsilon_start": args.epsilon}
     for row in args.rows:
         if row == "same-work":  # the 2015 network, and a batch of 32 every 4 steps
             measure(row, {"preset": "dqn2015", "num_envs": max(16, 4 * usable_cores()), **ZOO_WORK}, args.seconds)
         elif row == "presets":
             for preset in args.presets:
-                measure(preset, {"preset": preset}, args.seconds)
+                measure(preset, {"preset": preset} | exploring, args.seconds)
         elif row in ("limits", "evaluation"):
             {"limits": limits, "evaluation": evaluation}[row](args.run or parser.error("give --run"), args.seconds)
         else:

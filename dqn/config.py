@@ -232,7 +232,10 @@ class OptimizerSettings(Settings):
     lr: float = setting(5e-4, "the learning rate", 1e-12, 1e12)
     lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", "how the rate falls")
     lr_steps: int = setting(1_000_000, "steps over which the rate falls", 1, MOST_STEPS, when=FALLING_RATE)
-    lr_final_share: float = setting(0.1, "the share of the rate that is left in the end", 0, 1, when=FALLING_RATE)
+    lr_final_share: float = setting(0.1, "the share of the rate that is left after them", 0, 1, when=FALLING_RATE)
+    lr_tail_from: int = setting(
+        0, "from this later step, the rate falls again, as 1 / step; 0: it stays", 0, MOST_STEPS, when=FALLING_RATE
+    )
     weight_decay: float = setting(0.0, "each update shrinks the weights by this times the rate, as in AdamW", 0, 100)
     max_grad_norm: float = setting(0.0, "clip the gradient's norm to this; 0: don't", 0)
 

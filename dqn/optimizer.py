@@ -13,10 +13,14 @@ from qcade_core.schedules import linear
 
 
 def learning_rate(settings: OptimizerSettings, step: int) -> float:
-    left = 1.0 if settings.lr_schedule == "constant" else linear(1, 0, settings.lr_steps, step)
+    if settings.lr_schedule == "constant":
+        return settings.lr
+    left = linear(1, 0, settings.lr_steps, step)
     if settings.lr_schedule == "cosine":
         left = (1 - math.cos(math.pi * left)) / 2
-    return settings.lr * (settings.lr_final_share + (1 - settings.lr_final_share) * left)
+    rate = settings.lr * (settings.lr_final_share + (1 - settings.lr_final_share) * left)
+    tail_from = max(settings.lr_tail_from, settings.lr_steps)
+    return rate * tail_from / step if settings.lr_tail_from and step > tail_from else rate
 
 
 class Optimizer:

@@ -155,13 +155,16 @@ def test_centred_rmsprop_survives_a_constant_gradient():
 
 
 def test_learning_rate_schedules():
-    def rates(schedule):
-        config = OptimizerSettings(lr=1, lr_schedule=schedule, lr_steps=300, lr_final_share=0.2)
+    def rates(schedule, tail=0):
+        config = OptimizerSettings(lr=1, lr_schedule=schedule, lr_steps=300, lr_final_share=0.2, lr_tail_from=tail)
         return [learning_rate(config, step) for step in (0, 100, 300, 900)]
 
     assert rates("constant") == [1, 1, 1, 1]
     assert rates("linear") == pytest.approx([1, 0.2 + 0.8 * 2 / 3, 0.2, 0.2])
     assert rates("cosine") == pytest.approx([1, 0.8, 0.2, 0.2])
+    assert rates("constant", tail=450) == [1, 1, 1, 1]
+    assert rates("cosine", tail=450) == pytest.approx([1, 0.8, 0.2, 0.1])
+    assert rates("cosine", tail=50) == pytest.approx([1, 0.8, 0.2, 0.2 / 3])  # it waits for the first fall to end
 
 
 def test_return_range_sees_past_time_limits_but_not_past_endings():
