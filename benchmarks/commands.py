@@ -14,7 +14,8 @@ class Seconds(NamedTuple):
 
 def python(*arguments):
     began, cpu_before = time.monotonic(), sum(os.times()[2:4])
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    if status := subprocess.call([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL):
+        sys.exit(status)  # it has said why
     return Seconds(round(time.monotonic() - began, 1), round(sum(os.times()[2:4]) - cpu_before, 1))
 
 

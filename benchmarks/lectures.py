@@ -4,7 +4,7 @@
     python benchmarks/lectures.py pong-cloning --teacher RUN
     python benchmarks/lectures.py pong-gradient --minutes 14
 
-With no rows, it prints the table that is kept in results/. Each run is a whole command, timed in CPU seconds,
+With no rows, it prints the published table. Each run is a whole command, timed in CPU seconds,
 start-up included. Offline learners never see the environment: it only scores them afterwards, on fresh episodes.
 sb3-ppo needs the `peers` extra. d3rlpy pins an older Gymnasium, so --d3rlpy names the Python of a venv that has it.
 """
@@ -21,7 +21,7 @@ import gymnasium as gym
 import numpy as np
 from commands import command
 from inventory import Inventory, reorder_rule
-from results_file import kept, rewrite
+from results_file import PUBLISHED, kept, rewrite
 
 import qcade
 from qcade.runs.configuration import plan_run
@@ -177,8 +177,7 @@ ROWS = {
 }
 
 
-def show():
-    measured = kept("lectures")
+def show(measured):
     for name in ROWS:
         rows = [row for row in measured if row["row"] == name]
         print(name if rows else f"{name}: not measured")
@@ -201,4 +200,4 @@ if __name__ == "__main__":
                 row = {"row": name, "seed": seed} | ROWS[name](Path(folder), seed, args)
             others = [old for old in kept("lectures") if (old["row"], old["seed"]) != (name, seed)]
             rewrite("lectures", [*others, row])
-    show()
+    show(kept("lectures") if args.rows else kept("lectures", PUBLISHED))

@@ -6,10 +6,9 @@
     python benchmarks/race.py gpu quick/Pong --seeds 0
     python benchmarks/race.py record RUN...         # runs made by --steps: times them by their rate on this machine
     python benchmarks/race.py score                 # plays 30 fresh games for each row, on any machine
-    python benchmarks/race.py plot
-    python benchmarks/race.py table
+    python benchmarks/race.py table                 # or plot; with --published, of the rows in benchmarks/results/
 
-Rows that are already in benchmarks/results/ are skipped.
+Your rows are kept in runs/benchmarks/, and those that are already there are skipped.
 """
 
 import argparse
@@ -18,13 +17,15 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from commands import command
-from results_file import keep, kept, rewrite
+from results_file import PUBLISHED, YOURS, keep, kept, rewrite
 from throughput import rate_of
 
 import qcade
 from qcade.report import published
+from qcade.runs.configuration import plan_run
 from qcade_core.storage.logger import read_metrics
 
 ROOT = Path(__file__).parent.parent
@@ -45,22 +46,32 @@ LONG = "long/BeamRider"
 ATARI_5 = [f"ALE/{game}-v5" for game in published.suites()["atari5"]]
 
 
-def rows_for(device):
-    """Name → game, seconds, evaluation ε. A CPU gets the time of 20,000 or 80,000 steps of Stable-Baselines3."""
-    quick, seven, five = 30, 90, 180
-    if device == "cpu":
-        rates = [row["steps_per_second"] for row in kept("throughput") if row["name"] == "sb3"]
-        if not rates:
-            sys.exit("First run, without a GPU: python benchmarks/throughput.py sb3")
-        quick = 20_000 / statistics.median(rates)
-        seven = five = 4 * quick
-    rows = {"quick/Pong": ("Pong", quick, 0.01)} | {game: (game, seven, 0.05) for game in DQN_2013}
-    return rows | {game: (game, five, 0.01) for game in ATARI_5} | {LONG: ("BeamRider", 10 * seven, 0.05)}
+class Row(NamedTuple):
+    game: str
+    epsilon: float  # in evaluation
+    sb3_steps: int  # a CPU gets the time that Stable-Baselines3 takes for so many
+    gpu_seconds: int
+
+
+ROWS = {
+    "quick/Pong": Row("Pong", 0.01, 20_000, 30),
+    **{game: Row(game, 0.05, 80_000, 90) for game in DQN_2013},
+    **{game: Row(game, 0.01, 80_000, 180) for game in ATARI_5},
+    LONG: Row("BeamRider", 0.05, 800_000, 900),
+}
+
+
+def seconds_allowed(device, name):
+    if device == "gpu":
+        return ROWS[name].gpu_seconds
+    if not (rates := [row["steps_per_second"] for row in kept("throughput") if row["name"] == "sb3"]):
+        sys.exit("First run, without a GPU: python benchmarks/throughput.py sb3")
+    return ROWS[name].sb3_steps / statistics.median(rates)
 
 
 def race(device, name, seed):
-    game, seconds, epsilon = rows_for(device)[name]
-    row = {"device": device, "name": name, "seed": seed, "timed": "whole command", "epsilon": epsilon}
+    game, seconds = ROWS[name].game, seconds_allowed(device, name)
+    row = {"device": device, "name": name, "seed": seed, "timed": "whole command", "epsilon": ROWS[name].epsilon}
     if any(row.items() <= earlier.items() for earlier in kept("race")):
         return
     (ROOT / "runs").mkdir(exist_ok=True)
@@ -74,13 +85,23 @@ def record(run, name):
     """Its time is that of a command which starts, makes its first updates and saves, plus its steps at their rate."""
     config, timed = qcade.load(run).config, [earlier for earlier in kept("race") if "rate" in earlier]
     name = name or (f"ALE/{config.env}-v5" if config.sticky_actions and "/" not in config.env else config.env)
-    game, _, epsilon = rows_for("cpu")[name]
-    row = {"device": "cpu", "name": name, "seed": config.seed, "timed": "by rate", "epsilon": epsilon}
-    known = [earlier["rate"] for earlier in timed if rows_for("cpu")[earlier["name"]][0] == game]
+    if name not in ROWS:
+        sys.exit(f"The race has no row for {name}. Its rows are: {', '.join(ROWS)}")
+    game = ROWS[name].game
+    if changed := changed_settings(config, game):
+        sys.exit(f"The race is of default settings, and {run} has others: {', '.join(changed)}")
+    row = {"device": "cpu", "name": name, "seed": config.seed, "timed": "by rate", "epsilon": ROWS[name].epsilon}
+    known = [earlier["rate"] for earlier in timed if ROWS[earlier["name"]].game == game]
     row["start_up"] = timed[0]["start_up"] if timed else start_up_seconds(game)
     row["rate"] = known[0] if known else round(rate_of(run, RATE_SECONDS))
     row |= outcome(run)
     keep("race", row | {"seconds": round(row["start_up"] + row["steps"] / row["rate"])})
+
+
+def changed_settings(config, game):
+    default, own = plan_run(game, {"device": "cpu"}).config.to_dict(), config.to_dict()
+    free = {"env", "seed", "label", *(name for name, field in config.fields().items() if field.metadata["resumable"])}
+    return [name for name in default if name not in free and own.get(name) != default[name]]
 
 
 def start_up_seconds(game):
@@ -110,10 +131,9 @@ def score():
         print(json.dumps(scored), flush=True)
 
 
-def plot():
+def plot(rows, file):
     from matplotlib.figure import Figure
 
-    rows = kept("race")
     names = sorted({(row["device"], "/" in row["name"], row["name"]) for row in rows})
     lines = -(-len(names) // 4)
     figure = Figure((12, 2.5 * lines), layout="constrained")
@@ -122,18 +142,26 @@ def plot():
         for row in (row for row in rows if (row["device"], row["name"]) == (device, name)):
             steps, scores = zip(*row["curve"], strict=True)
             colour = f"C{row['seed']}"
-            axes.plot([row["seconds"] * step / row["steps"] / 60 for step in steps], scores, color=colour)
+            axes.plot(
+                [row["seconds"] * step / row["steps"] / 60 for step in steps],
+                scores,
+                color=colour,
+                label=f"seed {row['seed']}",
+            )
             if row["score"] is not None:
                 axes.plot(row["seconds"] / 60, row["score"], "o", color=colour)
         if name in DQN_2013:
-            axes.axhline(DQN_2013[name], color="grey", linestyle=":")
-    figure.savefig(ROOT / "docs/images/race.png", dpi=80)
+            axes.axhline(DQN_2013[name], color="grey", linestyle=":", label="the 2013 paper")
+    legend = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
+    figure.legend(handles=[legend[label] for label in sorted(legend)], loc="outside upper center", ncols=len(legend))
+    figure.savefig(file, dpi=80)
+    print(file)
 
 
-def table():
+def table(all_rows):
     """Each game's longest run of each seed."""
     for device in ("cpu", "gpu"):
-        rows = [row for row in kept("race") if row["device"] == device and row["score"] is not None]
+        rows = [row for row in all_rows if row["device"] == device and row["score"] is not None]
         longest = {(row["name"], row["seed"]): row for row in sorted(rows, key=lambda row: row["steps"])}
         normalised = {}
         for name in dict.fromkeys(name for name, _ in sorted(longest)):
@@ -153,15 +181,27 @@ def main():
     parser.add_argument("what", choices=["cpu", "gpu", "record", "score", "plot", "table"])
     parser.add_argument("names", nargs="*", help="rows, or for record, run folders")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--row", help="of recorded runs, such as quick/Pong; default: their game's")
+    parser.add_argument(
+        "--row", choices=ROWS, metavar="ROW", help="of recorded runs, such as quick/Pong; default: their game's"
+    )
+    parser.add_argument("--published", action="store_true", help="for table and plot, which then redraws the manual's")
     args = parser.parse_args()
     if args.what == "record":
         for run in args.names:
             record(Path(run), args.row)
-    elif args.what in ("score", "plot", "table"):
-        {"score": score, "plot": plot, "table": table}[args.what]()
+    elif args.what == "score":
+        score()
+    elif args.what in ("plot", "table"):
+        if not (rows := kept("race", PUBLISHED if args.published else YOURS)):
+            sys.exit("You have no rows yet. Run or record some, or add --published.")
+        if args.what == "table":
+            table(rows)
+        else:
+            plot(rows, ROOT / "docs/images/race.png" if args.published else YOURS / "race.png")
+    elif unknown := [name for name in args.names if name not in ROWS]:
+        parser.error(f"there is no row {unknown[0]}. The rows are: {', '.join(ROWS)}")
     else:
-        for name in args.names or [name for name in rows_for(args.what) if name != LONG]:
+        for name in args.names or [name for name in ROWS if name != LONG]:
             for seed in args.seeds:
                 race(args.what, name, seed)
 
