@@ -3,6 +3,7 @@
 Runs are compared on the true values. Whatever is shown of them goes through this file, which redacts it.
 """
 
+import collections
 import json
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -90,12 +91,21 @@ def labels(peers: list[dict[str, str]], stem: str) -> list[str]:
     for name in sorted(names, key=lambda name: (name != "qcade", _is_fingerprint(name))):
         if kinds([*chosen, name]) > kinds(chosen):
             chosen = [*chosen, name]
-    more = len({*plain} - {*chosen})
-    return [
-        " ".join([stem, *(f"{name}={texts[name]}" for name in chosen if texts.get(name, "-") != "-")])
-        + (f" and {more} more" if more else "")
-        for texts in peers
-    ]
+    # Where many traits differ, as after trying one setting at a time, a label leaves out what most groups share.
+    usual = _shared_by_most(peers) if len(plain) > MOST_IN_LABEL else {}
+
+    def label(texts: dict[str, str]) -> str:
+        own = [name for name in names if texts.get(name, "-") != usual.get(name, "-")]
+        words = [stem, *(f"{name}={texts.get(name, '-')}" for name in chosen if name in own)]
+        more = sum(name in own or name not in usual for name in plain if name not in chosen)
+        return " ".join(words) + (f" and {more} more" if more else "")
+
+    return list(map(label, peers))
+
+
+def _shared_by_most(peers: list[dict[str, str]]) -> dict[str, str]:
+    counts = collections.Counter(item for texts in peers for item in texts.items())
+    return {name: text for (name, text), count in counts.items() if count > len(peers) / 2}
 
 
 def _trait(value: Any, shown: Any) -> Trait:

@@ -226,6 +226,14 @@ def test_stored_runs_report_the_same_whatever_presets_become(report, monkeypatch
     assert report() == before
 
 
+def test_a_label_names_only_its_own_change_after_many_were_tried(report):
+    changes = {"lr": 0.5, "gamma": 0.5, "hidden": 7, "batch_size": 7, "torso": "impala", "max_episode_steps": 9}
+    write_run("runs/plain", "Pong", 1)
+    for name, value in changes.items():
+        write_run(f"runs/{name}", "Pong", 1, **{name: value})
+    assert set(runs_by_label(report())) == {"laptop", *(f"laptop {name}={value}" for name, value in changes.items())}
+
+
 def test_a_label_stays_short_where_a_preset_has_changed(report):
     write_provenance(write_run("runs/a", "Pong", 1))
     changes = {"lr": 0.5, "gamma": 0.5, "hidden": 7, "batch_size": 7, "num_envs": 7}
