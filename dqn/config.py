@@ -39,7 +39,7 @@ class AtariSettings(Settings):
     sticky_actions: float = setting(0.0, "the chance that a frame repeats the last action", 0, 1, when=ATARI)
     noop_max: int = setting(30, "a game starts with fewer idle frames than this", 0, 1000, when=ATARI)
     full_action_space: bool = setting(False, "all 18 actions, not just the game's own", when=ATARI)
-    frame_size: int = setting(84, "the side of a grey frame, in pixels", 16, 160, when=ATARI)
+    frame_size: int = setting(84, "the side of a grey frame, from 16 to 160 pixels", 16, 160, when=ATARI)
     clip_rewards: bool = setting(True, "learn from rewards clipped to [-1, 1]", when=ATARI)
     life_ends_return: bool = setting(False, "learn as if a lost life were an ending", when=ATARI)
 

@@ -4,20 +4,26 @@ from dqn.config import DQNConfig
 from dqn.fast.devices import choose_device
 from dqn.replay.buffer import replay_bytes
 from qcade_core.learner import Needs
+from qcade_core.spaces import Spaces
 from qcade_core.task import Task
 
 PROCESS_BYTES = 1_200_000_000  # beside replay
-SMALLEST_SCREEN = 32  # pixels a side; a smaller image is a grid or a board
+SMALLEST_SCREEN = 32 * 32  # pixels; a smaller image is a grid or a board
 
 
 def default_preset(config: DQNConfig, task: Task) -> str:
     if task.family == "atari":
         return "gpu" if config.device == "cuda" or choose_device(config.device).type == "cuda" else "laptop"
     if images := task.spaces.images:
-        return "pixels" if max(sorted(image.shape)[-2] for image in images) >= SMALLEST_SCREEN else "boards"
+        return "pixels" if max(map(_pixels, images)) >= SMALLEST_SCREEN else "boards"
     if task.spaces.kind == "discrete":
         return "one-hot"
     return {"CartPole-v1": "cartpole", "LunarLander-v3": "lunarlander"}.get(task.name, "mlp")
+
+
+def _pixels(image: Spaces) -> int:
+    *_, height, width = image.shape[:-1] if image.channels_last and len(image.shape) > 2 else image.shape
+    return height * width
 
 
 def needs(config: DQNConfig, task: Task) -> Needs:

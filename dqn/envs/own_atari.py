@@ -29,12 +29,17 @@ def frames_in_a_step(env: gym.Env) -> int:
 
 def fixed_rules(env: gym.Env, skips: bool) -> dict[str, Fixed]:
     """What the user's game has decided. One that skips frames itself also starts as it likes."""
-    ale, why = env.unwrapped.ale, "Set it where you build the game."  # type: ignore[attr-defined]
+    game: Any = env.unwrapped
+    cure = "To change that, give the game {}, in --env-kwargs or where you build it."
+    stickiness = round(game.ale.getFloat("repeat_action_probability"), 6)
+    all_actions = bool(game.action_space.n > len(game.ale.getMinimalActionSet()))
     rules = {
-        "sticky_actions": round(ale.getFloat("repeat_action_probability"), 6),
-        "full_action_space": env.unwrapped.action_space.n > len(ale.getMinimalActionSet()),  # type: ignore[attr-defined]
+        "sticky_actions": Fixed(stickiness, cure.format("repeat_action_probability")),
+        "full_action_space": Fixed(all_actions, cure.format("full_action_space")),
     }
-    return {name: Fixed(value, why) for name, value in (rules | ({"noop_max": 0} if skips else {})).items()}
+    if skips:
+        rules["noop_max"] = Fixed(0, "It skips frames itself, so add no-ops where you build it.")
+    return rules
 
 
 def with_recipe(env: gym.Env, rules: AtariSettings, skips: bool) -> gym.Env:

@@ -101,7 +101,7 @@ def _convolutional(settings: TorsoSettings, name: str, shape: tuple[int, ...]) -
             layers += [nn.Conv2d(channels, settings.width * base, kernel, stride), nn.ReLU(inplace=True)]
             channels, sides = settings.width * base, [(side - kernel) // stride + 1 for side in sides]
     if min(sides) < 1:
-        raise UserError(f"{shape[1]}×{shape[2]} images are too small for the {name} torso. Use --torso fine.")
+        raise UserError(f"{shape[1]}×{shape[2]} images are too small for the {name} torso. --torso pooled fits any.")
     if 0 < settings.pool < max(sides):
         sides = [min(side, settings.pool) for side in sides]
         layers.append(AdaptiveMaxPool2d((sides[0], sides[1])))

@@ -87,7 +87,8 @@ def plan_run(
         beneath = {name: value for name, value in preset_values.items() if name not in replaced}
         return config_type.from_dict(used | fixed if stored else beneath | task.settings | used | fixed)
 
-    unused |= {name: reason for name, reason in settle().inactive_settings(task).items() if name in flags}
+    inactive = {name: reason for name, reason in settle().inactive_settings(task).items() if name in flags}
+    unused |= {name: why for name, why in inactive.items() if not (strict and _turns_off(config_type, name, flags))}
     if unused and strict:
         raise UserError(next(iter(unused.values())))
     config = settle()
@@ -103,6 +104,11 @@ def replaced_settings(config: type[RunConfig], user_values: dict[str, Any]) -> s
         if name in user_values and config.parse(name, user_values[name]) is not False
         for replaced in field.metadata["replaces"]
     }
+
+
+def _turns_off(config: type[RunConfig], name: str, flags: dict[str, Any]) -> bool:
+    """To ask for none of a part is no mistake, even where that part could not act."""
+    return config.parse(name, flags[name]) == config.fields()[name].default == 0
 
 
 def _read_settings(file: Path) -> dict[str, Any]:
@@ -140,7 +146,8 @@ def _fixed_by_task(task: Task, config_type: type[RunConfig], flags: dict[str, An
     fixed = {name: setting for name, setting in task.fixed.items() if name in config_type.fields()}
     for name, (value, why) in fixed.items():
         if name in flags and config_type.parse(name, flags[name]) != value:
-            raise UserError(f"This {task.name} means {flag(name)} {value}. {why}")
+            typed = flag(name if value else f"no_{name}") if isinstance(value, bool) else f"{flag(name)} {value}"
+            raise UserError(f"This {task.name} means {typed}. {why}")
     return {name: setting.value for name, setting in fixed.items()}
 
 

@@ -52,6 +52,38 @@ def test_a_flag_without_effect_is_refused(env, flags):
         plan_run(env, flags)
 
 
+def test_a_part_may_be_turned_off_where_it_could_not_act():
+    config = plan_run("Pong", {"returns": "scalar", "optimism": "0", "frame_stack": 1, "motion": False}).config
+    assert (config.optimism, config.motion) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "preset"),
+    [((24, 160, 3), "pixels"), ((3, 24, 160), "pixels"), ((32, 32), "pixels"), ((31, 28, 3), "boards"),
+     ((9, 9, 119), "boards"), ((119, 9, 9), "boards")],
+)  # fmt: skip
+@pytest.mark.parametrize("frame_stack", [1, 4])
+def test_an_images_area_tells_a_screen_from_a_board(shape, preset, frame_stack):
+    class Blank(gym.Env):
+        observation_space, action_space = gym.spaces.Box(0, 255, shape, np.uint8), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(shape, np.uint8), {}
+
+        def step(self, action):
+            return np.zeros(shape, np.uint8), 0.0, True, False, {}
+
+    assert plan_run(Blank, {"frame_stack": frame_stack}).config.preset == preset
+
+
+def test_the_rules_of_a_game_with_arguments_are_changed_as_the_error_says():
+    with pytest.raises(qcade.UserError, match=r"means --no-full-action-space\. .* full_action_space, in --env-kwargs"):
+        plan_run("Pong", {"env_kwargs": {"difficulty": 1}, "full_action_space": True})
+    kwargs = {"difficulty": 1, "full_action_space": True, "repeat_action_probability": 0.25}
+    config = plan_run("Pong", {"env_kwargs": kwargs}).config
+    assert (config.full_action_space, config.sticky_actions) == (True, 0.25)
+
+
 @pytest.mark.parametrize("name", STABLE_BASELINES3)
 def test_stable_baselines3s_names_point_to_flags_that_exist(name, cli):
     with pytest.raises(qcade.UserError, match="Stable-Baselines3's name") as refusal:
