@@ -51,7 +51,7 @@ class Task:
     family: str = ""  # such as "atari": picks the default preset, and the settings that apply
     make_vector: Callable[[int, int, int], Any] | None = None  # (copies, threads, seed): a quicker `VectorEnv`
     releases_gil: bool = False  # so that it can run beside the network, or other copies
-    send: Send | None = None
+    send: Send | None = None  # for the copies that `make` gives
     frame_skip: int = 1  # emulator frames in a step
     preprocessing: str = ""  # how a screen becomes an observation, in words
 

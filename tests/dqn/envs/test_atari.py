@@ -104,6 +104,17 @@ def test_games_emulated_at_once_keep_to_the_cores_and_play_as_they_do_alone(core
     assert max(under_way) == most
 
 
+def test_an_evaluation_can_be_interrupted_while_its_games_step():
+    task = plan_run("Pong", {}).task
+
+    def send(env, action):
+        task.send(env, action)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(Idle(task.spaces), dataclasses.replace(task, send=send, side_by_side=1), 1, seed=0, epsilon=0)
+
+
 def test_a_bad_action_raises_where_ale_would_hang():
     with plan_run("Pong", {}).task.make() as env:
         env.reset()
