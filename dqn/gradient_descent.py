@@ -14,6 +14,7 @@ from dqn.fast.path import FastPath
 from dqn.metrics import MetricMeans
 from dqn.networks.q_network import QNetwork, describe_network
 from dqn.optimizer import Optimizer, learning_rate
+from dqn.soap import in_current_blocks
 from dqn.tensors import load_into, tensors_of, to_arrays
 from qcade_core.learner import State, UserCode
 from qcade_core.seeds import derive_seed
@@ -84,7 +85,7 @@ class GradientDescent:
 
     def restore(self, state: State) -> None:
         self.updates = state["updates"]
-        load_into(self._tensors(), state["tensors"])
+        load_into(self._tensors(), in_current_blocks(state["tensors"]))
         self._means.restore(state["tensors"]["totals"], state["metric_names"])
         seed = derive_seed(self._config.seed, "torch", self.updates)
         devices.restore_random_state(state["random"], self.device, seed)

@@ -21,6 +21,7 @@ from dqn.networks.q_network import QNetwork, describe_network
 from dqn.optimizer import Optimizer, learning_rate
 from dqn.policy import NetworkPolicy, mask_table
 from dqn.replay.buffer import Replay, replay_bytes
+from dqn.soap import in_current_blocks
 from dqn.support import SupportFitter
 from dqn.tensors import load_into, tensors_of, to_arrays
 from qcade_core.learner import Episodes, Log, State, UserCode
@@ -203,7 +204,7 @@ class DQNLearner:
         self._mask_table = policy["offered"].copy() if "offered" in policy else self._mask_table
         self._reward_scale = RewardScale(**state.get("reward_scale", {}))
         load_into(tensors_of(agent.ema_network), policy)
-        load_into(agent.tensors(), state["agent"])
+        load_into(agent.tensors(), in_current_blocks(state["agent"]))
         agent.metrics.restore(state["agent"]["totals"], state.get("metric_names"))
         self._exploration.restore(state["explorer"])
         devices.restore_random_state(state["random"], self._device, derive_seed(config.seed, "torch", self.steps))

@@ -5,53 +5,117 @@ features do. Along the eigenvectors of the gradient's covariance they are uncorr
 learned as quickly as a strong one. Shapes: O outputs, and N blocks of S inputs.
 """
 
-import contextlib
+import functools
+import math
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LARGEST_BLOCK = 192  # inputs that are rotated together; the work grows with it
+SMALLEST_BLOCK, LARGEST_BLOCK = 64, 192  # inputs that are rotated together; the work grows with them
 OBSERVE_EVERY, OBSERVED_SHARE = 8, 0.05  # updates; and how far the covariance then moves
 TURN_EVERY = 256  # updates; sooner at first
 SQUARE_DECAY = 0.99  # Adam's β₂; lower than usual, since a turn carries its squares over only roughly
 NEGLIGIBLE = 1e-20  # a dead unit's averages would decay into subnormal numbers, which are slow on many CPUs
 
 
+def block_shape(inputs: int) -> tuple[int, int]:
+    """N and S. Where no fair size divides the inputs, as at a prime width, the last block is filled with zeros."""
+    size = max(size for size in range(1, LARGEST_BLOCK + 1) if inputs % size == 0)
+    if size >= SMALLEST_BLOCK:
+        return inputs // size, size
+    blocks = math.ceil(inputs / LARGEST_BLOCK)
+    return blocks, math.ceil(inputs / blocks)
+
+
 class Eigenbasis:
     """Of one weight [O, inputs, …]. Adam reads `gradient` and writes `step`, both [N, O, S]."""
 
     def __init__(self, weight: Tensor) -> None:
-        inputs = weight[0].numel()
-        size = max(size for size in range(1, LARGEST_BLOCK + 1) if inputs % size == 0)
-        self.vectors = torch.eye(size, device=weight.device).repeat(inputs // size, 1, 1)  # [N, S, S], as columns
+        self._inputs = weight[0].numel()
+        blocks, size = block_shape(self._inputs)
+        self._padding = blocks * size - self._inputs
+        self.vectors = torch.eye(size, device=weight.device).repeat(blocks, 1, 1)  # [N, S, S], as columns
         self.covariance = torch.zeros_like(self.vectors)  # in this basis
-        self.gradient = weight.new_zeros(inputs // size, len(weight), size)
+        self.gradient = weight.new_zeros(blocks, len(weight), size)
         self.step = torch.zeros_like(self.gradient)
+        self._pending: tuple[int, Callable[[], tuple[Tensor, Tensor] | None]] | None = None  # when, and which turn
 
     def rotate(self, gradient: Tensor) -> None:
         """Fills `gradient`, and clears `step`. Channels go last, so that a block holds those of a few pixels."""
-        blocks = gradient.movedim(1, -1).reshape(len(gradient), len(self.vectors), -1).transpose(0, 1)
-        torch.bmm(blocks, self.vectors, out=self.gradient)
+        rows = gradient.movedim(1, -1).flatten(1)
+        if self._padding:
+            rows = F.pad(rows, (0, self._padding))
+        torch.bmm(rows.unflatten(1, (len(self.vectors), -1)).transpose(0, 1), self.vectors, out=self.gradient)
         self.step.zero_()
 
     def add_step_to(self, weight: Tensor) -> None:
+        rows = torch.bmm(self.step, self.vectors.mT).transpose(0, 1).flatten(1)
         channels_last = weight.movedim(1, -1)
-        channels_last += torch.bmm(self.step, self.vectors.mT).transpose(0, 1).reshape(channels_last.shape)
+        channels_last += rows[:, : self._inputs].view(channels_last.shape)
 
     def follow(self, updates: int, mean: Tensor, square: Tensor) -> None:
-        """Where it is due, turns to the newest gradients, and takes Adam's two averages along."""
+        """Where it is due, turns to the newest gradients, and takes Adam's two averages along.
+
+        The eigenvectors are found on the CPU. A GPU would idle meanwhile, so it trains on in the old basis, and turns
+        a fixed number of updates later. A resume in between skips that turn, which is harmless: any basis is sound.
+        """
         if updates % OBSERVE_EVERY:
             return
         self.covariance.baddbmm_(self.gradient.mT, self.gradient, beta=1 - OBSERVED_SHARE, alpha=OBSERVED_SHARE)
         if updates % TURN_EVERY == 0 or updates.bit_count() == 1:
-            with contextlib.suppress(torch.linalg.LinAlgError):  # any basis is sound, so the old one may stay
-                self._turn(mean, square)
+            covariance = self.covariance.nan_to_num().cpu()  # the loss reports NaN
+            if self.covariance.is_cpu:
+                self._turn(_eigenvectors(covariance), mean, square)
+            else:
+                due = updates + min(updates, TURN_EVERY) // 2 // OBSERVE_EVERY * OBSERVE_EVERY
+                self._pending = due, _background().submit(_eigenvectors, covariance).result
+        if self._pending and self._pending[0] == updates:
+            self._turn(self._pending[1](), mean, square)
+            self._pending = None
 
-    def _turn(self, mean: Tensor, square: Tensor) -> None:
-        # MPS has no eigh, and in float32 it fails to converge where many units are dead. The loss reports NaN.
-        covariance = self.covariance.nan_to_num().cpu().double()
-        variances, turn = (part.float().to(mean.device) for part in torch.linalg.eigh(covariance))
-        turned = variances.diag_embed(), self.vectors @ turn, mean @ turn, square @ turn.square()
+    def _turn(self, found: tuple[Tensor, Tensor] | None, mean: Tensor, square: Tensor) -> None:
+        if found is None:
+            return
+        variances, turn = (part.to(mean.device) for part in found)
+        # After a wait, the covariance has seen more gradients, so it is no longer diagonal in the new basis.
+        covariance = turn.mT @ self.covariance.nan_to_num() @ turn if self._pending else variances.diag_embed()
+        turned = covariance, self.vectors @ turn, mean @ turn, square @ turn.square()
         for tensor, new in zip((self.covariance, self.vectors, mean, square), turned, strict=True):
             tensor.copy_(F.hardshrink(new, NEGLIGIBLE))
+
+
+def _eigenvectors(covariance: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Variances [N, S] and their directions [N, S, S]; None where the search fails, and the old basis must stay."""
+    try:  # in float32 it fails to converge where many units are dead
+        variances, vectors = torch.linalg.eigh(covariance.double())
+    except torch.linalg.LinAlgError:
+        return None
+    return variances.float(), vectors.float()
+
+
+@functools.cache
+def _background() -> ThreadPoolExecutor:
+    # Asking for torch's thread limit applies it to the new thread, which would otherwise take the emulator's cores.
+    return ThreadPoolExecutor(1, initializer=torch.get_num_threads)
+
+
+def in_current_blocks(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A checkpoint's tensors. Up to qcade 0.3, blocks could be tiny: their averages move to a fresh, wider basis."""
+    arrays = dict(stored)
+    for key, vectors in stored.items():
+        if not key.startswith("optimizer.basis.") or vectors.shape[1] >= SMALLEST_BLOCK or len(vectors) == 1:
+            continue
+        name, inputs = key.removeprefix("optimizer.basis."), len(vectors) * vectors.shape[1]
+        blocks, size = block_shape(inputs)
+        for kind, back in ("mean", vectors.mT), ("square", vectors.mT**2):
+            rows = np.hstack(list(stored[f"optimizer.{kind}.{name}"] @ back))  # [O, inputs]
+            arrays[f"optimizer.{kind}.{name}"] = np.stack(
+                np.hsplit(np.pad(rows, [(0, 0), (0, blocks * size - inputs)]), blocks)
+            )
+        arrays[key] = np.tile(np.eye(size, dtype=np.float32), (blocks, 1, 1))
+        arrays[f"optimizer.covariance.{name}"] = np.zeros_like(arrays[key])
+    return arrays

@@ -25,6 +25,7 @@ from dqn.offline.value_estimate import estimate_value
 from dqn.optimizer import Optimizer, learning_rate
 from dqn.policy import NetworkPolicy, logged_masks
 from dqn.replay.buffer import Batch
+from dqn.soap import in_current_blocks
 from dqn.support import SupportFitter
 from dqn.tensors import load_into, tensors_of, to_arrays
 from qcade_core.data.dataset import Dataset
@@ -130,7 +131,7 @@ class OfflineQLearner:
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
         self.agent.updates = state["updates"]
         load_into(tensors_of(self.agent.ema_network), policy)
-        load_into(self._tensors(), state["tensors"])
+        load_into(self._tensors(), in_current_blocks(state["tensors"]))
         self.agent.metrics.restore(state["tensors"]["totals"], state["metric_names"])
         devices.restore_random_state(state["random"], self._device, derive_seed(self._config.seed, "torch", self.steps))
         return True
