@@ -1,7 +1,7 @@
 """What a DQN run gets, and what it needs of a machine, before it begins."""
 
 from dqn.config import DQNConfig
-from dqn.fast.devices import choose_device
+from dqn.fast.devices import device_type
 from dqn.replay.buffer import replay_bytes
 from qcade_core.learner import Needs
 from qcade_core.spaces import Spaces
@@ -13,7 +13,7 @@ SMALLEST_SCREEN = 32 * 32  # pixels; a smaller image is a grid or a board
 
 def default_preset(config: DQNConfig, task: Task) -> str:
     if task.family == "atari":
-        return "gpu" if config.device == "cuda" or choose_device(config.device).type == "cuda" else "laptop"
+        return "gpu" if device_type(config.device) == "cuda" else "laptop"
     if images := task.spaces.images:
         return "pixels" if max(map(_pixels, images)) >= SMALLEST_SCREEN else "boards"
     if task.spaces.kind == "discrete":

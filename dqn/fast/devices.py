@@ -1,7 +1,7 @@
 """The device that trains, and torch's global state: its generators and its threads."""
 
 import contextlib
-import functools
+import re
 import shutil
 from collections.abc import Iterator
 
@@ -12,20 +12,31 @@ from qcade_core.errors import UserError
 from qcade_core.learner import State
 
 
+def device_type(name: str) -> str:
+    """`auto` is CUDA where torch supports the card, and otherwise the CPU. MPS is untested, so it must be asked for.
+
+    This opens no CUDA context, which would take memory, or the whole of a card that admits one process at a time.
+    """
+    if name != "auto":
+        return name
+    return "cuda" if _supports_the_card() else "cpu"
+
+
 def choose_device(name: str) -> torch.device:
-    """`auto` is CUDA where that works, and otherwise the CPU. MPS has never been run, so it must be asked for."""
-    if name == "auto":
-        return torch.device("cuda" if _cuda_works() else "cpu")
-    if (name == "cuda" and not _cuda_works()) or (name == "mps" and not torch.backends.mps.is_available()):
+    """The device to train on, opened. One that is missing, full or busy is an error."""
+    kind = device_type(name)
+    if (kind == "cuda" and not _supports_the_card()) or (kind == "mps" and not torch.backends.mps.is_available()):
         hint = unused_gpu() or "Use --device auto, or install a torch built for it."
-        raise UserError(f"torch finds no {name} device that it can use. {hint}")
-    return torch.device(name)
+        raise UserError(f"torch finds no {kind} device that it can use. {hint}")
+    if kind == "cuda":
+        _open_the_card()
+    return torch.device(kind)
 
 
 def unused_gpu() -> str:
     """Why `auto` passes over a GPU that this machine seems to have, or nothing."""
     if torch.cuda.is_available():
-        if _cuda_works():
+        if _supports_the_card():
             return ""
         return f"This torch cannot run on the {torch.cuda.get_device_name()}: pytorch.org lists builds for other cards."
     if torch.backends.mps.is_available():
@@ -35,13 +46,31 @@ def unused_gpu() -> str:
     return ""
 
 
-@functools.cache
-def _cuda_works() -> bool:
-    """torch calls a card available even where it has no kernels for it."""
-    try:
-        return torch.cuda.is_available() and bool(torch.ones(1, device="cuda").add_(1))
-    except RuntimeError:
+def _supports_the_card() -> bool:
+    """torch calls a card available even where it has no kernels for it.
+
+    Kernels for sm_86 run on 8.6 and later 8.x cards. Those for compute_86 are compiled for any later card.
+    """
+    if not torch.cuda.is_available():
         return False
+    card = torch.cuda.get_device_capability()
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return not builds or any(  # AMD's builds have other names
+        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
+        for kind, major, minor in builds
+    )
+
+
+def _open_the_card() -> None:
+    try:
+        torch.ones(1, device="cuda").add_(1).item()
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        state = "is full" if "out of memory" in reason else "is busy" if "busy" in reason else "does not work"
+        raise UserError(
+            f"The {torch.cuda.get_device_name()} {state} ({reason}). nvidia-smi shows what is using it. "
+            "Free it, pick another card with CUDA_VISIBLE_DEVICES, or use --device cpu."
+        ) from error
 
 
 @contextlib.contextmanager
