@@ -78,7 +78,7 @@ class OnDevice:
         self, function: Callable[..., Any], device: torch.device, graph: bool, state: Iterable[Tensor]
     ) -> None:
         self._function, self._device, self.state = function, device, list(state)
-        self._graphed = graph and device.type == "cuda"
+        self._graphed = graph
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, *arguments: Tensor | None) -> Any:

@@ -21,6 +21,7 @@ from dqn.networks.preprocessing import Preprocessing
 from dqn.networks.q_network import QNetwork
 from dqn.replay.buffer import Replay
 from qcade_core.machine import usable_cores
+from qcade_core.settings import CUSTOM
 from qcade_core.task import Task
 
 MOST_TORCH_THREADS = 8
@@ -61,13 +62,15 @@ class FastPath:
             description += f", {emulator_threads} for the emulator"
         if config.device == "auto" and (reason := unused_gpu()):
             description += f". {reason}"
+        # A graph replays kernels without running Python, so it would freeze a user's counters, branches and hooks.
+        built_in = CUSTOM not in (config.torso, config.loss_fn, config.target_fn)
         return cls(
             device,
             dtype,
             _choose_first_layer(config, task, device, dtype),
             _sparse_torso(threads) if sparse else None,
-            graphs=cuda and config.cuda_graphs,
-            target_stream=cuda and config.has_target and not (config.loss_fn or config.target_fn),
+            graphs=cuda and built_in and config.cuda_graphs,
+            target_stream=cuda and built_in and config.has_target,
             torch_threads=1 if sparse else threads,  # the head is too small to share out
             emulator_threads=emulator_threads,
             description=description,
@@ -89,7 +92,7 @@ class FastPath:
 
     def capture(self, agent: Agent, replay: Replay, stack: FrameStack) -> None:
         """Off the CPU, wraps the methods that take tensors from the host or launch many kernels."""
-        if self.device.type != "cpu" or replay.device != self.device:
+        if self.graphs or self.device.type != "cpu" or replay.device != self.device:
             cuda_graphs.capture(agent, replay, stack, self.device, self.graphs)
 
     def _features(self, network: QNetwork, observations: Tensor) -> Tensor:

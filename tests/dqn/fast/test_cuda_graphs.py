@@ -3,10 +3,13 @@
 import contextlib
 import functools
 import gc
+import itertools
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
+from pretend_cuda import Graph, pretend_cuda
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from toys import TINY, advance_to, last, needs_cuda
@@ -16,8 +19,9 @@ from benchmarks.exact_q import covering_combinations, default_recipe, settings_o
 from dqn.config import DQNConfig
 from dqn.custom import choose_loss
 from dqn.fast import cuda_graphs, devices
-from dqn.fast.cuda_graphs import OnDevice, restoring
+from dqn.fast.cuda_graphs import OnDevice
 from dqn.learner import DQNLearner
+from dqn.losses import td_loss
 from qcade.runs.presets import read_preset
 
 COMBINATIONS = pytest.mark.parametrize("labels", [("gpu",), *covering_combinations()], ids=" ".join)
@@ -45,7 +49,7 @@ class Trace(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def learner_for(labels, **settings):
+def learner_for(labels, code=None, **settings):
     values = TINY | {
         "warmup_steps": 20,
         "num_envs": 2,
@@ -61,7 +65,7 @@ def learner_for(labels, **settings):
     else:
         values |= settings_of(labels) | settings
         task = small_task(values)[1]
-    with contextlib.closing(DQNLearner(DQNConfig.from_dict(values), task)) as learner:
+    with contextlib.closing(DQNLearner(DQNConfig.from_dict(values), task, code)) as learner:
         yield learner
 
 
@@ -91,29 +95,62 @@ def test_the_trace_catches_a_host_read(fault):
         fault(values)
 
 
-class WarmingUp(OnDevice):
-    """Does on a CPU what capture does before it records."""
-
-    def __call__(self, *arguments):
-        with restoring(self.state, torch.device("cpu")):
-            self._function(*arguments)
-        return self._function(*arguments)
+@pytest.fixture(params=["pretend", pytest.param("cuda", marks=needs_cuda)])
+def device(request):
+    """The name of a device that captures graphs."""
+    with pretend_cuda() if request.param == "pretend" else contextlib.nullcontext():
+        yield "cpu" if request.param == "pretend" else "cuda"
 
 
 @pytest.mark.parametrize("place", ["cpu", "cpu:0"])
-def test_the_wrappers_and_their_warm_up_change_nothing(place, monkeypatch):
-    monkeypatch.setattr(cuda_graphs, "OnDevice", WarmingUp)
+@pytest.mark.parametrize("labels", [("gpu",), ("iqn", "impala-wide-spectral-pooled", "prioritized", "noisy")], ids=str)
+def test_replayed_graphs_act_and_learn_as_python_does(labels, place, monkeypatch):
+    """cpu:0 is the same memory under another name, so it takes the path that uploads each batch."""
     results = []
-    for wrapped in (False, True):
-        with learner_for(["iqn", "impala-wide-spectral-pooled", "prioritized", "noisy"]) as learner:
-            if wrapped:
-                cuda_graphs.capture(learner.agent, learner.replay, learner._stack, torch.device(place), graphs=False)
+    for graphs in (False, True):
+        if graphs:
+            monkeypatch.setattr("dqn.learner.place_replay", lambda *_: torch.device(place))
+        replays = Graph.replays
+        with pretend_cuda(), learner_for(labels, cuda_graphs=graphs, epsilon_steps=1, update_every=4) as learner:
             advance_to(learner, 36)
-            assert learner.updates
-            results.append(
-                learner.agent.tensors() | learner.replay.priorities.tensors() | {"": learner.agent.metrics.sums}
-            )
+        assert learner.updates and (Graph.replays > replays) == graphs
+        results.append(learner.agent.tensors() | learner.replay._tensors() | {"": learner.agent.metrics.sums})
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("part", ["loss_fn", "target_fn", "torso"])
+def test_a_users_python_runs_once_at_every_update(part, device):
+    calls = []
+
+    def loss_fn(batch, online, target):
+        calls.append(float(batch.rewards.sum()))
+        return td_loss(batch, online, target)
+
+    def target_fn(batch, online, target, q):
+        calls.append(part)
+        return batch.rewards
+
+    class Torso(torch.nn.Module):
+        def forward(self, inputs):
+            calls.extend([part] * self.training)
+            return inputs
+
+    code = {part: {"loss_fn": loss_fn, "target_fn": target_fn, "torso": lambda: Torso()}[part]}
+    with learner_for([], code, device=device, update_every=4, **{part: "custom"}) as learner:
+        advance_to(learner, 60)
+    assert len(calls) == learner.updates == 10
+
+
+def test_a_plain_number_among_the_metrics_is_logged_as_it_changes(device):
+    counter = itertools.count(1)
+
+    def loss_fn(batch, online, target):
+        return td_loss(batch, online, target)._replace(metrics={"count": next(counter), "half": np.float64(0.5)})
+
+    with learner_for([], {"loss_fn": loss_fn}, device=device, update_every=4, loss_fn="custom") as learner:
+        advance_to(learner, 60)
+        logged = learner.metrics()
+    assert (logged["train/count"], logged["train/half"]) == (5.5, 0.5)
 
 
 @pytest.mark.parametrize("rule", ["greedy", "double", "munchausen"])
@@ -136,17 +173,6 @@ def test_the_target_stream_is_joined_and_changes_nothing(rule, monkeypatch):
     main.wait_stream.assert_called_once_with(side)
 
 
-def test_replay_on_another_device_learns_the_same(monkeypatch):
-    """cpu:0 is the same memory under another name, so this takes the path that uploads each batch."""
-    weights = []
-    for place in ("cpu", "cpu:0"):
-        monkeypatch.setattr("dqn.learner.place_replay", lambda *_, place=place: torch.device(place))
-        with learner_for(["prioritized"]) as learner:
-            advance_to(learner, 60)
-        weights.append(learner.agent.online_network.head.hidden.weight)
-    assert torch.equal(*weights)
-
-
 @needs_cuda
 @COMBINATIONS
 @pytest.mark.parametrize("place", ["cuda", "cpu"])
@@ -155,7 +181,7 @@ def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
     # cuDNN's choice among kernels could differ between the runs, and with it their rounding.
     monkeypatch.setattr(devices, "tuned_torch", functools.partial(devices.tuned_torch, fixed_shapes=False))
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    results = []
+    weights, acted_on = [], []
     for graphs in (True, False):  # α is 0, or a last-bit difference in one priority would draw another batch
         if not graphs:
             monkeypatch.setattr(cuda_graphs, "_side_stream", torch.cuda.current_stream)
@@ -163,13 +189,18 @@ def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
             "device": "cuda",
             "cuda_graphs": graphs,
             "precision": "float32",
-            "epsilon_end": 1,
+            "epsilon_end": 1,  # or a last-bit difference in Q could change an action
+            "update_every": 4,
             "lr": 1e-3,
         }
         with learner_for(labels, **settings, optimizer_eps=1e-3, priority_alpha=0) as learner:
-            advance_to(learner, 44)
-        results.append(learner.agent.online_network.state_dict())
-    torch.testing.assert_close(*results, rtol=1e-2, atol=3e-4)
+            for steps in (30, 44):  # acting is captured at the first, and must see new weights at the second
+                advance_to(learner, steps)
+                values = learner.action_values()
+        weights.append(learner.agent.online_network.state_dict())
+        acted_on.append(values)
+    torch.testing.assert_close(*weights, rtol=1e-2, atol=3e-4)
+    np.testing.assert_allclose(*acted_on, rtol=1e-2, atol=2e-3)
 
 
 @needs_cuda
@@ -188,8 +219,14 @@ def test_an_abandoned_graph_does_not_spoil_the_next_capture():
 
 @needs_cuda
 def test_a_run_moves_between_gpu_and_cpu(tmp_path):
-    qcade.train("CartPole-v1", out=tmp_path, steps=1500, device="cuda", prioritized=True, eval_episodes=1)
-    assert qcade.load(tmp_path).act([0, 0, 0, 0]) in (0, 1)
+    def note(event):
+        on_the_gpu.append(event.policy.q_values([0, 0, 0.1, 0]))
+
+    on_the_gpu = []
+    qcade.train(
+        "CartPole-v1", out=tmp_path, steps=1500, device="cuda", prioritized=True, eval_episodes=1, callback=note
+    )
+    assert qcade.load(tmp_path, "last").q_values([0, 0, 0.1, 0]) == pytest.approx(on_the_gpu[-1], abs=1e-4)
     qcade.train(resume=tmp_path, steps=2000, device="cpu")
     qcade.train(resume=tmp_path, steps=2500, device="cuda")
     assert last(tmp_path).metadata["step"] >= 2500
