@@ -7,6 +7,7 @@ import torch
 
 from dqn.agent import Agent
 from dqn.config import DQNConfig
+from dqn.networks.heads import CategoricalHead
 from dqn.replay.buffer import CONTINUED, NO_ACTION, Replay
 from qcade_core.learner import Log
 
@@ -34,28 +35,34 @@ def return_range(rewards: np.ndarray, step_types: np.ndarray, gamma: float) -> t
 class SupportFitter:
     def __init__(self, config: DQNConfig, agent: Agent, replay: Replay, log: Log) -> None:
         self._config, self._agent, self._replay, self._log = config, agent, replay, log
-        networks = agent.online_network, agent.target_network, agent.ema_network
-        self._supports = [network.head.get_buffer("support") for network in networks]
+        networks = dict.fromkeys([agent.online_network, agent.target_network, agent.ema_network])  # each once
+        self._heads = [network.head for network in networks if isinstance(network.head, CategoricalHead)]
         self._warned = False
 
     def check(self) -> None:
         """Fits the support before the first update, and later widens it now and then."""
-        config, replay, support, first = self._config, self._replay, self._supports[0], self._agent.updates == 0
+        config, replay, first = self._config, self._replay, self._agent.updates == 0
         if not first and replay.rows_written % CHECK_EVERY_ROWS:
             return
+        untrained = first and not config.init_from
+        if first and config.init_from:
+            self._obey_the_settings()
         rows = replay.rows_written if first else ROWS_READ
         least, most = return_range(*replay.recent_steps(rows), config.gamma)
         if config.munchausen:
             least += config.munchausen_alpha * config.munchausen_floor
-        fitting = first and config.v_min is None
-        low, high = (math.inf, -math.inf) if fitting else support[[0, -1]].tolist()
+        fitting = untrained and config.v_min is None
+        low, high = (math.inf, -math.inf) if fitting else self._ends()
         if low <= least and most <= high:
             return
         if fitting or config.grow_support:
             margin = MARGIN * (max(most, high) - min(least, low) or abs(most) or 1)
             low, high = least - margin if least < low else low, most + margin if most > high else high
-            for each in self._supports:
-                each.copy_(torch.linspace(low, high, len(support)))
+            for head in self._heads:
+                if untrained:
+                    head.support.copy_(torch.linspace(low, high, head.points))
+                else:
+                    head.move_support(low, high)
             if not config.scale_rewards:  # else these numbers would mean nothing to the user
                 self._log(f"C51's support is now [{low:.4g}, {high:.4g}], to hold the returns seen.")
         elif not self._warned:
@@ -64,3 +71,18 @@ class SupportFitter:
                 f"Warning: returns from {least:.4g} to {most:.4g} are cut off by C51's support "
                 f"[{low:.4g}, {high:.4g}]. Widen --v-min and --v-max, or use --grow-support."
             )
+
+    def _obey_the_settings(self) -> None:
+        """A policy from another run brings its own support, and this run may ask for another."""
+        low, high = self._config.v_min, self._config.v_max
+        if low is None or high is None:
+            return
+        ends = self._ends()
+        if self._config.grow_support:  # so it may have grown in the other run, for good reason
+            low, high = min(low, ends[0]), max(high, ends[1])
+        if not np.allclose((low, high), ends):
+            for head in self._heads:
+                head.move_support(low, high)
+
+    def _ends(self) -> list[float]:
+        return self._heads[0].support[[0, -1]].tolist()

@@ -16,6 +16,7 @@ from dqn.config import HeadSettings
 from dqn.networks.layers import Dense
 
 COSINES = 64
+EMPTY_ATOM = 1e-4  # the mass of a new atom with no old one near it, since its logit must be finite
 IQN_POLICY_FRACTIONS = 32  # evenly spaced, so that evaluation is repeatable
 
 
@@ -153,6 +154,25 @@ class CategoricalHead(Head):
 
     def rescale(self, factor: float) -> None:
         self.support.mul_(factor)
+
+    @torch.no_grad()
+    def move_support(self, low: float, high: float) -> None:
+        """Spaces the atoms from `low` to `high`, and keeps the predicted returns where they were, to about an atom.
+
+        Each old atom shares its mass among the new ones near it. A linear layer cannot add masses, so a new logit is
+        the mean of those old logits, plus the log of how many atoms' mass it takes over.
+        """
+        old, new = self.support, torch.linspace(low, high, self.points, device=self.support.device)
+        reach = torch.maximum(old[1] - old[0], new[1] - new[0])
+        nearness = (1 - (new[:, None] - old.clamp(low, high)).abs() / reach).relu()  # [new, old]
+        shares = nearness / nearness.sum(0) + EMPTY_ATOM / self.points
+        masses = shares.sum(1)
+        mixture = shares / masses[:, None]
+        for layer in filter(None, (self.actions, self.value)):
+            for weight in layer.parameters():
+                weight.copy_((mixture @ weight.view(len(weight) // self.points, self.points, -1)).view_as(weight))
+        (self.value or self.actions).bias.view(-1, self.points).add_(masses.log())
+        self.support.copy_(new)
 
     def project(self, target: Distribution) -> Tensor:
         """[B, K]: each point's mass, shared between the two atoms around it."""
