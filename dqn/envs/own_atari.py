@@ -1,6 +1,7 @@
 """An Atari game that the user has built, with a game mode or wrappers, under the recipe that named games get."""
 
 import dataclasses
+import math
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from dqn.config import AtariSettings
 from dqn.envs.atari import FRAME_SKIP
 from dqn.envs.vector import GymVectorEnv, Step
 from qcade_core.task import Fixed, Task
+from qcade_core.wrappers import layers
 
 
 def shows_atari_screens(env: gym.Env) -> bool:
@@ -94,17 +96,28 @@ class _NoopStart(gym.Wrapper):
 
 
 class _GreyFrames(gym.ObservationWrapper):
-    """From screens in colour or grey, in bytes or from 0 to 1, stacked or not: the newest, resized."""
+    """From screens in colour or grey, in bytes or from 0 to 1, stacked first or last or not: the newest, resized."""
 
     def __init__(self, env: gym.Env, size: int) -> None:
         super().__init__(env)
         self._size = size
         self._factor = 255 if env.observation_space.high.max() <= 1 else 1  # type: ignore[attr-defined]
+        self._colours = _colours(env)
         self.observation_space = gym.spaces.Box(0, 255, (size, size), np.uint8)
 
     def observation(self, observation: Any) -> np.ndarray:
-        screen = np.squeeze(observation)
-        if screen.ndim > 2 and screen.shape[0] < screen.shape[1] / 2:  # a stack along the first axis
-            screen = screen[-1]
-        image = Image.fromarray((screen * self._factor).astype(np.uint8)).convert("L")
+        screen = np.asarray(observation)
+        # The picture's sides are the longest axes. The others count its frames, oldest first, and its colours.
+        sides = sorted(np.argsort(screen.shape)[-2:])
+        pixels = np.moveaxis(screen, sides, (0, 1))
+        if pixels.shape[2:3] == (self._colours,) and pixels.ndim == 4 and pixels.shape[3] != self._colours:
+            pixels = pixels.swapaxes(2, 3)  # its colours come before its frames
+        newest = pixels.reshape(*pixels.shape[:2], -1)[..., -self._colours :].squeeze()
+        image = Image.fromarray((newest * self._factor).astype(np.uint8)).convert("L")
         return np.asarray(image.resize((self._size, self._size), Image.Resampling.BOX))
+
+
+def _colours(env: gym.Env) -> int:
+    """3, or 1 where the screen is made grey. The last shape alone cannot tell three colours from three frames."""
+    shapes = [layer.observation_space.shape or () for layer in layers(env)]
+    return 3 if all(math.prod(sorted(shape)[:-2]) % 3 == 0 for shape in shapes) else 1
