@@ -2,9 +2,10 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
-from toys import ROOT, TINY, Counter, metrics, same_weights
+from toys import ROOT, TINY, Counter, last, metrics, same_weights
 
 import qcade
 
@@ -28,7 +29,8 @@ def example(tmp_path, monkeypatch):
 def test_the_manuals_target_rule_trains_and_its_policy_loads_without_it(example):
     names = example("expected_sarsa")
     assert names["run"].summary["updates"] > 0
-    assert qcade.load(names["run"]).act([0, 0, 0, 0]) in (0, 1)
+    stored, loaded = last(names["run"].path).policy, qcade.load(names["run"], "last").arrays()
+    assert loaded.keys() == stored.keys() and all(np.array_equal(loaded[name], stored[name]) for name in stored)
     with pytest.raises(qcade.UserError, match="target_fn="):
         qcade.train(resume=names["run"], steps=2_100)
 

@@ -1,7 +1,12 @@
 """`callback=`, the numbers in `info`, and what other tools see of a run."""
 
+import functools
 import re
+import sys
+import types
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -75,23 +80,46 @@ def test_numbers_in_info_are_averaged_over_recent_episodes():
     assert logged == {"info/stock": 2, "rollout/success_rate": 0.5}
 
 
-def test_events_go_through_the_writer_that_trackers_replace(monkeypatch):
+def run_example(word):
+    """Runs the manual's example that has this word, and returns its variables."""
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/callbacks.md").read_text("utf-8"), re.DOTALL)
+    (example,) = (example for example in examples if word in example)
+    exec(example, names := {})
+    return names
+
+
+def test_the_documented_callback_logs_the_starts_value():
+    run = run_example("mine/start_value")["run"]
+    assert run.metrics["mine/start_value"].values[-1] == pytest.approx(0.542, abs=0.05)
+
+
+def test_the_documented_notebook_cell_gives_the_curve():
+    names = run_example("run.plot()")
+    assert names["steps"][-1] == names["run"].summary["steps"] and names["scores"][-1] > 0
+
+
+def test_the_documented_tracker_is_sent_every_event(monkeypatch):
+    """A stand-in for W&B that syncs as it does: by replacing TensorBoard's writer."""
+
     class Watched(event_file_writer.EventFileWriter):
         def add_event(self, event):
-            tags.update(value.tag for value in event.summary.value)
+            sent.update((value.tag, event.step) for value in event.summary.value)
             super().add_event(event)
 
-    tags = set()
-    monkeypatch.setattr(event_file_writer, "EventFileWriter", Watched)
-    train()
-    assert {"settings", "eval/mean_reward"} <= tags
+    def init(project, sync_tensorboard=False):
+        return mock.patch.object(event_file_writer, "EventFileWriter", Watched) if sync_tensorboard else nullcontext()
+
+    sent = set()
+    monkeypatch.setitem(sys.modules, "wandb", types.SimpleNamespace(init=init))
+    run_example("wandb")
+    (run,) = Path("runs").iterdir()
+    assert {("settings", 0), ("eval/mean_reward", metrics(run)[-1]["step"])} <= sent
 
 
-@pytest.mark.parametrize("number", range(4))
-def test_the_documented_examples_run(number, monkeypatch):
-    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/callbacks.md").read_text("utf-8"), re.DOTALL)[number]
-    for name, value in {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}.items():
-        monkeypatch.setenv(name, value)
-    pytest.importorskip(example.split()[1])
-    exec(example, {})
-    assert qcade.load(next(Path("runs").iterdir())).step > 0
+def test_the_documented_study_prunes_and_scores_its_trials(monkeypatch):
+    optuna = pytest.importorskip("optuna")
+    seeded = functools.partial(optuna.create_study, sampler=optuna.samplers.RandomSampler(seed=0))
+    monkeypatch.setattr(optuna, "create_study", seeded)
+    study = run_example("optuna")["study"]
+    assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
+    assert study.best_value > 0.5 and len(list(Path("runs").iterdir())) == len(study.trials)

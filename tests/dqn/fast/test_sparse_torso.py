@@ -2,6 +2,7 @@
 
 import contextlib
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -14,16 +15,18 @@ from dqn.networks.layers import PooledConv2d
 from dqn.networks.q_network import QNetwork
 from dqn.policy import NetworkPolicy
 from qcade.runs.configuration import plan_run
+from qcade_core.gym_spaces import read_spaces
 from qcade_core.task import Spaces
 
 
-def network_and_frames(shape, changed, dtype="uint8", count=5, **settings):
+def network_and_frames(shape, changed, dtype="uint8", count=5, stack=1, **settings):
     """Frames that differ from one random picture in this share of their pixels."""
     random = np.random.default_rng(0)
-    picture, others = random.integers(256, size=shape[-2:]), random.integers(256, size=(count, *shape))
+    spaces = read_spaces(gym.spaces.Box(0, 255, shape, dtype), gym.spaces.Discrete(3)).stacked(stack)
+    picture, others = random.integers(256, size=shape), random.integers(256, size=(count, *spaces.shape))
     frames = torch.from_numpy(np.where(random.random(others.shape) < changed, others, picture).astype(dtype))
     torch.manual_seed(0)
-    network = QNetwork(DQNConfig(torso="pooled", **settings), Spaces("image", shape, dtype, 3))
+    network = QNetwork(DQNConfig(torso="pooled", **settings), spaces)
     network.inputs.calibrate(frames)
     for name, tensor in network.torso.named_parameters():
         if name.endswith("threshold"):
@@ -33,21 +36,25 @@ def network_and_frames(shape, changed, dtype="uint8", count=5, **settings):
 
 @pytest.mark.parametrize("changed", [0, 0.03, 1])
 @pytest.mark.parametrize(
-    ("shape", "settings"),
+    ("shape", "settings", "torso_input"),
     [
-        ((4, 48, 48), {"motion": True}),
-        ((4, 48, 48), {"motion": True, "count": 50}),  # shared among threads
-        ((4, 34, 34), {"motion": True, "width": 2, "count": 1}),
-        ((6, 32, 32), {"motion": True}),
-        ((37, 75, 3), {"pool": 1}),
-        ((33, 40), {}),
-        ((10, 13, 5), {"dtype": "float32"}),
-        ((5, 5), {}),
+        ((48, 48), {"stack": 4, "motion": True}, (4, 48, 48)),
+        ((48, 48), {"stack": 4, "motion": True, "count": 50}, (4, 48, 48)),  # shared among threads
+        ((34, 34), {"stack": 4, "motion": True, "width": 2, "count": 1}, (4, 34, 34)),
+        ((3, 32, 32), {"stack": 2, "motion": True}, (6, 32, 32)),
+        ((32, 32, 3), {"stack": 2, "motion": True}, (6, 32, 32)),
+        ((37, 75, 3), {"pool": 1}, (3, 37, 75)),
+        ((3, 37, 75), {}, (3, 37, 75)),
+        ((33, 40), {}, (1, 33, 40)),
+        ((10, 13, 5), {"dtype": "float32"}, (5, 10, 13)),
+        ((5, 5), {}, (1, 5, 5)),
     ],
     ids=str,
 )
-def test_values_and_gradients_are_torchs(shape, settings, changed):
+def test_values_and_gradients_are_torchs(shape, settings, torso_input, changed):
     network, frames = network_and_frames(shape, changed, **settings)
+    assert network.inputs.shape == torso_input
+    assert network.inputs.motion == ("motion" in settings)
     plain, quick = network.torso(network.inputs(frames)), SparseTorso(threads=3)(network, frames)
     torch.testing.assert_close(quick, plain, atol=1e-5, rtol=1e-4)
     if settings.get("count") != 1:  # one observation is its own background
@@ -64,7 +71,7 @@ def test_nan_reaches_the_features():
 
 
 def test_a_policy_takes_the_kernels_unless_a_hook_is_watching(monkeypatch):
-    network, frames = network_and_frames((4, 48, 48), 0.03, motion=True)
+    network, frames = network_and_frames((48, 48), 0.03, stack=4, motion=True)
     policy, seen = NetworkPolicy(Spaces("image", (4, 48, 48), "uint8", 3), network, None, sparse=True), []
     with network.torso[1].register_forward_hook(lambda *call: seen.append(call)):
         plain = policy.q_batch(frames.numpy())

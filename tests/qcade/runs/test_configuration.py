@@ -1,6 +1,8 @@
 """What a run's settings and environment mean, today and for ever."""
 
+import argparse
 import json
+import re
 
 import gymnasium as gym
 import numpy as np
@@ -9,9 +11,10 @@ from toys import ROOT, TINY
 
 import qcade
 import tabular
+from qcade.cli import train
 from qcade.runs import presets
 from qcade.runs.configuration import plan_run
-from qcade.runs.spelling import STABLE_BASELINES3
+from qcade.runs.spelling import CLEANRL, STABLE_BASELINES3
 from qcade_core.storage.run_folder import read_toml
 
 STORED = sorted((ROOT / "tests/stored_runs").glob("format-*/*/config.toml"))
@@ -84,13 +87,18 @@ def test_the_rules_of_a_game_with_arguments_are_changed_as_the_error_says():
     assert (config.full_action_space, config.sticky_actions) == (True, 0.25)
 
 
-@pytest.mark.parametrize("name", STABLE_BASELINES3)
-def test_stable_baselines3s_names_point_to_flags_that_exist(name, cli):
-    with pytest.raises(qcade.UserError, match="Stable-Baselines3's name") as refusal:
+@pytest.fixture(scope="module")
+def train_flags():
+    train.add_arguments(parser := argparse.ArgumentParser())
+    return set(parser._option_string_actions)
+
+
+@pytest.mark.parametrize("name", STABLE_BASELINES3 | CLEANRL)
+def test_other_libraries_names_point_to_flags_that_exist(name, train_flags):
+    with pytest.raises(qcade.UserError, match=r"(Stable-Baselines3|CleanRL)'s name") as refusal:
         plan_run("CartPole-v1", {name: 1})
-    ours = str(refusal.value).partition("Use ")[2].replace(",", " ").replace(".", " ").split()[0]
-    with pytest.raises(SystemExit):
-        cli("train", ours, "1", "--help")
+    advice = str(refusal.value).partition("Use ")[2]
+    assert set() < set(re.findall(r"--[\w-]+", advice)) <= train_flags
 
 
 @pytest.mark.parametrize("kwargs", [{"map_name": None}, {"costs": {1: 2}}])
