@@ -121,7 +121,7 @@ class DQNLearner:
         self._stack.push(torch.from_numpy(step.frames), torch.from_numpy(step.is_transition))
         self._action_masks = step.action_masks
         if self._mask_table is not None and step.action_masks is not None:
-            live = ~step.terminated
+            live = ~self._envs.done
             self._mask_table[self._task.spaces.state_index(step.frames[live])] = step.action_masks[live]
 
     def _in_own_unit(self, rewards: np.ndarray) -> np.ndarray:

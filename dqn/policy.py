@@ -31,7 +31,8 @@ class NetworkPolicy(QPolicy):
         reward_unit: float = 0,
         sparse: bool = False,
     ) -> None:
-        """`action_masks` [states, actions] is what the masks of a discrete environment have shown.
+        """`action_masks` [states, actions] is what the masks of a discrete environment have shown. The row of a
+        state that was never seen is all false.
 
         The network's values are in multiples of `reward_unit`; 0: in the environment's own unit.
         `sparse` allows the kernels of --sparse-pixels.
@@ -53,9 +54,14 @@ class NetworkPolicy(QPolicy):
                 .numpy()
             )
         q = q * (self.reward_unit or 1)
-        if self.action_masks is None:
+        if self.action_masks is None or self.mask_use == "varying":
             return q
-        return np.where(self.action_masks[self.spaces.state_index(observations)], q, -np.inf)
+        legal = self.action_masks[self.spaces.state_index(observations)]
+        return np.where(legal | ~legal.any(1, keepdims=True), q, -np.inf)
+
+    def knows_masks(self, observations: np.ndarray) -> bool:
+        table = self.action_masks
+        return table is not None and bool(table[self.spaces.state_index(observations)].any(1).all())
 
     def arrays(self) -> dict[str, np.ndarray]:
         masks = {} if self.action_masks is None else {"offered": self.action_masks}
@@ -67,7 +73,7 @@ def mask_table(task: Task) -> np.ndarray | None:
     """A `NetworkPolicy`'s `action_masks` before anything is seen, where the task has masks and few enough states."""
     shape = (task.spaces.states, task.spaces.actions)
     fits = task.spaces.kind == "discrete" and math.prod(shape) <= LARGEST_MASK_TABLE
-    return np.ones(shape, bool) if task.has_action_masks and fits and task.frame_stack == 1 else None
+    return np.zeros(shape, bool) if task.has_action_masks and fits and task.frame_stack == 1 else None
 
 
 def logged_masks(task: Task) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -14,8 +14,15 @@ from qcade_core.spaces import Misfit, Spaces
 from qcade_core.wrappers import layers
 
 MASK_NAMES = ("action_mask", "action_masks", "valid_action_mask", "legal_actions_mask", "get_action_mask")
-LIST_NAMES = ("legal_actions", "valid_actions")  # of the legal actions themselves
-VAGUE_NAME = "mask"  # Tianshou's, which may mean other things, and so counts last
+_LEGAL = ("legal", "valid", "admissible", "available", "avail", "allowed", "feasible", "possible", "permitted")
+LIST_NAMES = tuple(f"{get}{word}_{noun}" for get in ("", "get_") for word in _LEGAL for noun in ("actions", "moves"))
+CLEAR_NAMES = (*MASK_NAMES, "legal_actions", "valid_actions")
+# These may mean other things, such as what each action stands for. So they count last, and only where they fit.
+VAGUE_NAMES = (
+    "mask",
+    *(f"{word}_{noun}_mask" for word in _LEGAL for noun in ("action", "actions")),
+    *(name for name in LIST_NAMES if name not in CLEAR_NAMES),
+)
 
 
 def flat_mask(spaces: Spaces, mask: Any) -> np.ndarray:
@@ -40,17 +47,18 @@ def flat_mask(spaces: Spaces, mask: Any) -> np.ndarray:
     return array.ravel() > 0
 
 
-def mask_in_observation(
-    spaces: Spaces, observation: Any, names: Collection[str] = (*MASK_NAMES, *LIST_NAMES)
-) -> np.ndarray | None:
+def mask_in_observation(spaces: Spaces, observation: Any, vague_too: bool = False) -> np.ndarray | None:
     """From a part of a Dict observation, at any depth. Of a stack, the newest counts."""
-    for part in spaces.parts:
-        if part.path[-1] in names:
-            mask = np.asarray(part.within(observation))
-            mask = mask[-1] if spaces.frames > 1 else mask
-            mask = mask[-1] if mask.ndim > 1 and mask[-1].size == spaces.actions else mask
-            if part.path[-1] != VAGUE_NAME or mask.size == spaces.actions:
-                return flat_mask(spaces, mask)
+    for names in (CLEAR_NAMES, VAGUE_NAMES) if vague_too else (CLEAR_NAMES,):
+        for part in spaces.parts:
+            if part.path[-1] in names:
+                mask = np.asarray(part.within(observation))
+                mask = mask[-1] if spaces.frames > 1 else mask
+                mask = mask[-1] if mask.ndim > 1 and mask[-1].size == spaces.actions else mask
+                if names is CLEAR_NAMES:
+                    return flat_mask(spaces, mask)
+                if (found := _as_mask(spaces, "mask", mask)) is not None:
+                    return found
     return None
 
 
@@ -60,55 +68,95 @@ class MaskFinder:
     def __init__(self, spaces: Spaces, env: gym.Env) -> None:
         """After a reset, which may set the attribute."""
         self._spaces, self.source = spaces, ""
-        self._layer, self._name = _provider(env)
+        self._members = _mask_members(env)
+        self._not_masks: set[str] = set()  # vague names that have held something else
         self._flattened = next((layer.env for layer in layers(env) if isinstance(layer, FlattenObservation)), None)
         if self._flattened and isinstance(self._flattened.observation_space, gym.spaces.Dict):
             self._unflattened = read_spaces(self._flattened.observation_space, env.action_space)
         else:
             self._flattened = None
 
-    def __call__(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray | None:
+    def __call__(self, observation: Any, info: Mapping[str, Any] | None) -> np.ndarray | None:
         spaces = self._spaces
-        if not (info or spaces.parts or self._layer is not None or self._flattened):
+        if not (info or spaces.parts or self._members or self._flattened):
             return None
-        for name in (*MASK_NAMES, *LIST_NAMES) if info else ():
-            if info.get(name) is not None:
-                return self._found(f'info["{name}"]', _read(spaces, name, info[name]))
         if self._flattened and np.size(observation) == gym.spaces.flatdim(self._flattened.observation_space):
             spaces, observation = (
                 self._unflattened,
                 gym.spaces.unflatten(self._flattened.observation_space, observation),
             )
-        if (mask := mask_in_observation(spaces, observation)) is not None:
-            return self._found("the observation", mask)
-        if self._layer is not None:
-            value = getattr(self._layer, self._name)
-            value = value() if callable(value) else value
-            return None if value is None else self._found(self._name, _read(spaces, self._name, value))
-        if info and VAGUE_NAME in info and np.size(info[VAGUE_NAME]) == spaces.actions:
-            return self._found(f'info["{VAGUE_NAME}"]', flat_mask(spaces, info[VAGUE_NAME]))
-        mask = mask_in_observation(spaces, observation, [VAGUE_NAME])
-        return None if mask is None else self._found("the observation", mask)
+        for source, mask in self._candidates(spaces, observation, info or {}):
+            if mask is not None:
+                self.source = source
+                return mask
+        return None
 
-    def _found(self, source: str, mask: np.ndarray) -> np.ndarray:
-        self.source = source
+    def _candidates(
+        self, spaces: Spaces, observation: Any, info: Mapping[str, Any]
+    ) -> Iterator[tuple[str, np.ndarray | None]]:
+        """Each place where a mask may be, with what it holds, in the order in which they count."""
+        for names in (CLEAR_NAMES, VAGUE_NAMES):
+            for name in filter(info.__contains__, names):
+                yield f'info["{name}"]', self._read(name, info[name])
+            yield "the observation", mask_in_observation(spaces, observation, vague_too=names is VAGUE_NAMES)
+            for layer, name in self._members:
+                if name in names:
+                    value = getattr(layer, name)
+                    yield name, self._read(name, value() if callable(value) else value)
+
+    def _read(self, name: str, value: Any) -> np.ndarray | None:
+        if value is None or name in self._not_masks:
+            return None
+        if (mask := _as_mask(self._spaces, name, value)) is None:
+            self._not_masks.add(name)
         return mask
 
 
-def _provider(env: gym.Env) -> tuple[gym.Env | None, str]:
-    """The outermost layer with a method or an attribute that gives masks, and its name."""
-    renumbering = None
+class MaskInInfo(gym.Wrapper):
+    """Puts the mask in `info["action_mask"]`, one entry for each action, wherever the environment has it."""
+
+    def __init__(self, env: gym.Env, spaces: Spaces) -> None:
+        super().__init__(env)
+        self._spaces = spaces
+        self._finder: MaskFinder | None = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, self._with_mask(observation, info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        try:
+            info = self._with_mask(observation, info)
+        except Misfit:
+            if not terminated:  # no action follows a true ending
+                raise
+        return observation, reward, terminated, truncated, info
+
+    def _with_mask(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        if info and "action_mask" in info:
+            return info
+        self._finder = self._finder or MaskFinder(self._spaces, self.env)
+        mask = self._finder(observation, info)
+        return info if mask is None else {**(info or {}), "action_mask": mask.astype(np.int8)}
+
+
+def _mask_members(env: gym.Env) -> list[tuple[gym.Env, str]]:
+    """The methods and attributes that may give masks, each with its layer, from the outside in."""
+    members, renumbering = list[tuple[gym.Env, str]](), None
     for layer in layers(env):
-        for name in (*MASK_NAMES, *LIST_NAMES):
+        for name in (*CLEAR_NAMES, *(name for name in VAGUE_NAMES if name != "mask" and not renumbering)):
             if hasattr(layer, name) and _gives_masks(getattr(layer, name)):
                 if renumbering:
                     raise Misfit(
                         f"{renumbering} changes the actions that {name} speaks of. Give that wrapper a {name} too."
                     )
-                return layer, name
+                members.append((layer, name))
+                if name in CLEAR_NAMES:
+                    return members
         if isinstance(layer, gym.ActionWrapper) and not isinstance(layer, StickyAction):
             renumbering = type(layer).__name__
-    return None, ""
+    return members
 
 
 def _gives_masks(member: Any) -> bool:
@@ -121,10 +169,19 @@ def _gives_masks(member: Any) -> bool:
     return True
 
 
-def _read(spaces: Spaces, name: str, value: Any) -> np.ndarray:
-    listed = list(value) if name in LIST_NAMES else None
-    if listed is None:
-        return flat_mask(spaces, value)
+def _as_mask(spaces: Spaces, name: str, value: Any) -> np.ndarray | None:
+    """The mask that `value` gives. None if a vague name holds something else."""
+    try:
+        if name in LIST_NAMES:
+            return _mask_from_list(spaces, list(value))
+        return flat_mask(spaces, value) if name != "mask" or np.size(value) == spaces.actions else None
+    except (ValueError, TypeError):
+        if name in CLEAR_NAMES:
+            raise
+        return None
+
+
+def _mask_from_list(spaces: Spaces, listed: list[Any]) -> np.ndarray:
     array = np.asarray(listed)
     if array.shape == (spaces.actions,) and (array.dtype == bool or len(set(listed)) < len(listed)):  # no list repeats
         return flat_mask(spaces, array)

@@ -28,7 +28,7 @@ class Adapter(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         if self._statistics:
-            self._statistics.set_updating(self.env, self.is_training)
+            self._statistics.begin_episode(self.env, self.is_training)
         observation, info = self.env.reset(seed=seed, options=options)
         return self._observe(observation, info, "reset", terminated=False, done=False)
 

@@ -41,6 +41,12 @@ class Best:
         return latest["score"] >= top["score"] - self._margin * math.hypot(top["error"], latest["error"])
 
 
+def is_clearly_better(result: Evaluation, other: Evaluation) -> bool:
+    """Whether it leads by more than one standard error of the difference."""
+    one, two = _estimate(result), _estimate(other)
+    return bool(one and two and one["score"] - two["score"] > math.hypot(one["error"], two["error"]))
+
+
 def _estimate(result: Evaluation) -> dict[str, float] | None:
     if not math.isfinite(result.mean):
         return None

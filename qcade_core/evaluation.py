@@ -2,15 +2,18 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from qcade_core.action_masks import stack_action_masks
+from qcade_core.interrupts import wait_for
 from qcade_core.machine import usable_cores
 from qcade_core.policy import Policy, masked_argmax
+from qcade_core.progress import number
 from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
 from qcade_core.task import Send, Task
@@ -34,13 +37,22 @@ class Evaluation:
     def std(self) -> float:
         return float(np.std(self.returns))
 
+    def protocol(self, task: Task) -> str:
+        """The rules that these episodes were played under. A short run's lower limit counts only where it cut one."""
+        was_cut = any(cut and n == task.step_limit for n, cut in zip(self.lengths, self.truncated, strict=True))
+        return task.protocol_if_cut if was_cut and task.protocol_if_cut else task.protocol
+
+
+def score_text(mean: float, std: float) -> str:
+    return f"{number(mean, 6)} ± {number(std, 3)}"
+
 
 class Episode:
     """One ε-greedy episode in progress."""
 
     def __init__(self, env: gym.Env, spaces: Spaces, seed: int, epsilon: float) -> None:
         self.env, self._spaces, self._epsilon = env, spaces, epsilon
-        self._random = np.random.default_rng(derive_seed(seed, "evaluation"))
+        self.random = np.random.default_rng(derive_seed(seed, "evaluation"))
         self.observation, self.info = env.reset(seed=seed)
         self.score, self.length = 0.0, 0
         self.done = self.truncated = False
@@ -51,8 +63,8 @@ class Episode:
 
     def explore(self, action: int) -> int:
         """What `step` would give the environment for this action."""
-        if self._epsilon and self._random.random() < self._epsilon:
-            action = int(masked_argmax(self._random.random(self._spaces.actions), self.info.get("action_mask")))
+        if self._epsilon and self.random.random() < self._epsilon:
+            action = int(masked_argmax(self.random.random(self._spaces.actions), self.info.get("action_mask")))
         return action + self._spaces.first_action
 
     def take(self, action: int) -> None:
@@ -65,13 +77,33 @@ class Episode:
 def choose_actions(policy: Policy, episodes: list[Episode]) -> list[int]:
     """The policy's action in each episode's current state, counted from 0."""
     masks = stack_action_masks([episode.info for episode in episodes], policy.spaces.actions)
-    return policy.act_batch(np.array([episode.observation for episode in episodes]), masks).tolist()
+    observations = np.array([episode.observation for episode in episodes])
+    if policy.draws:
+        return policy.draw_batch(observations, masks, np.array([e.random.random() for e in episodes])).tolist()
+    return policy.act_batch(observations, masks).tolist()
 
 
-def _threads(task: Task, cores: int) -> int:
-    if task.make_remote:  # each only waits for its process
-        return task.side_by_side
-    return (cores or usable_cores()) if task.releases_gil else 1
+class EvaluationEnvs:
+    """The copies that evaluations play in. Each is made when first needed, and kept until `close`."""
+
+    def __init__(self, task: Task, cores: int = 0) -> None:
+        self._task, self._opened = task, contextlib.ExitStack()
+        self._made: list[gym.Env] = []
+        self.map: Callable[..., Iterator[Any]] = map
+        if task.make_remote:  # each thread only waits for its process
+            self.map = self._opened.enter_context(ThreadPoolExecutor(task.side_by_side)).map
+        elif task.releases_gil and (threads := cores or usable_cores()) > 1:
+            self.map = self._opened.enter_context(ThreadPoolExecutor(threads)).map
+
+    def __iter__(self) -> Iterator[gym.Env]:
+        for index in range(self._task.side_by_side):
+            if index == len(self._made):
+                self._made.append(self._opened.enter_context((self._task.make_remote or self._task.make)()))
+            yield self._made[index]
+
+    def close(self) -> None:
+        """Closes the copies before it joins the threads, which frees any thread that waits for a stuck copy."""
+        self._opened.close()
 
 
 def _step_emulators(send: Send, episodes: list[Episode], actions: list[int], at_once: int) -> None:
@@ -92,31 +124,31 @@ def evaluate(
     epsilon: float,
     callback: Callable[[], None] = lambda: None,
     cores: int = 0,
+    envs: EvaluationEnvs | None = None,
 ) -> Evaluation:
     """Every episode that starts is played to its end, so short ones are not favoured.
 
     `callback` is called at each step, and may raise to give up. Emulators run on `cores` threads; 0: all.
+    Without `envs`, it makes copies for this call alone.
     """
     played: list[Episode] = []
-    with contextlib.ExitStack() as stack:
-        threads = _threads(task, cores)
-        each = stack.enter_context(ThreadPoolExecutor(threads)).map if threads > 1 or task.make_remote else map
+    with contextlib.nullcontext(envs) if envs else contextlib.closing(EvaluationEnvs(task, cores)) as copies:
 
-        def begin(envs: Iterable[gym.Env]) -> list[Episode]:
+        def begin(idle: Iterable[gym.Env]) -> list[Episode]:
             """A seeded reset loads an Atari game again, which threads can do while the next game is made."""
             seeds = range(seed + len(played), seed + episodes)
-            begun = list(each(lambda seed, env: Episode(env, task.spaces, seed, epsilon), seeds, envs))
+            begun = wait_for(copies.map(lambda seed, env: Episode(env, task.spaces, seed, epsilon), seeds, idle))
             played.extend(begun)
             return begun
 
-        playing = begin(stack.enter_context((task.make_remote or task.make)()) for _ in range(task.side_by_side))
+        playing = begin(copies)
         while playing:
             callback()
             actions = choose_actions(policy, playing)
             if task.send:
                 _step_emulators(task.send, playing, actions, cores or len(playing))
             else:
-                list(each(Episode.step, playing, actions))
+                wait_for(copies.map(Episode.step, playing, actions))
             if idle := [episode.env for episode in playing if episode.done]:
                 playing = [episode for episode in playing if not episode.done] + begin(idle)
     return Evaluation.of(played)

@@ -13,13 +13,15 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
-from typing import Self
+from typing import Self, TypeVar
 
 import gymnasium as gym
 
 from qcade_core import callbacks
+
+T = TypeVar("T")
 
 STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 WARNINGS = ("SIGUSR1", "SIGUSR2", "SIGXCPU")  # from schedulers; fatal, unless the user's code handles them
@@ -112,6 +114,11 @@ class Interrupts:
                 return
 
 
+def wait_for(results: Iterable[T]) -> list[T]:
+    """Collects the results of environments that step in other threads. A signal may break into this wait."""
+    return list(results)
+
+
 def _wake(main_thread: int, number: int) -> None:
     """Runs the handler again, breaking into a sleep or a read."""
     if hasattr(signal, "pthread_kill"):
@@ -129,7 +136,7 @@ def _is_ours_to_handle(name: str, handler: object) -> bool:
 def _in_users_code(frame: FrameType | None) -> bool:
     """Whether an environment or a callback is running. The learner is then between two of its own operations."""
     return frame is not None and any(
-        outer.f_code is callbacks.call.__code__
+        outer.f_code in (callbacks.call.__code__, wait_for.__code__)
         or issubclass(type(outer.f_locals.get("self")), gym.Env | gym.vector.VectorEnv)
         for outer, _ in traceback.walk_stack(frame)
     )

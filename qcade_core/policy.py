@@ -7,10 +7,17 @@ import numpy as np
 
 from qcade_core.action_masks import flat_mask, mask_in_observation
 from qcade_core.errors import UserError
+from qcade_core.mask_history import MaskUse
 from qcade_core.spaces import Misfit, Spaces
+
+NOT_GIVEN: Any = object()  # unlike a mask of None, which says that every action is legal
 
 
 class Policy(abc.ABC):
+    mask_use: MaskUse = "none"  # in its training
+    can_draw = False  # it gives each action a probability,
+    draws = False  # and it plays by those, in place of taking the likeliest action
+
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
 
@@ -22,17 +29,52 @@ class Policy(abc.ABC):
     def arrays(self) -> dict[str, np.ndarray]:
         """All that a checkpoint needs to rebuild this policy."""
 
-    def act(self, observation: Any, mask: Any = None) -> Any:
-        """Takes what the environment gives, and returns what its `step` takes. A Dict observation may hold the mask."""
+    def draw_batch(self, observations: np.ndarray, action_masks: np.ndarray | None, luck: np.ndarray) -> np.ndarray:
+        """As `act_batch`, but each action is drawn by its probability. `luck` [B] is uniform from 0 to 1."""
+        return self.act_batch(observations, action_masks)
+
+    def knows_masks(self, observations: np.ndarray) -> bool:
+        """Whether it remembers the legal actions in all of these encoded observations."""
+        return False
+
+    def act_as_trained(self, mask_use: MaskUse, draws: bool) -> None:
+        """Takes what the run has found out about the environment, which the policy's arrays do not hold."""
+        self.draws = draws
+        if mask_use != "none":
+            self.mask_use = mask_use
+
+    def act(self, observation: Any, mask: Any = NOT_GIVEN) -> Any:
+        """The action for an observation as the environment gives it, in the form that its `step` takes.
+
+        `mask` has a 1 for each legal action, or is None where all are. A policy that was trained under masks needs
+        it, unless a Dict observation holds it, or the policy remembers it for that state.
+        """
         observations, masks = self._observation_batch(observation), self._mask_batch(observation, mask)
-        return self.spaces.action(int(self.act_batch(observations, masks)[0]))
+        if self.draws:
+            actions = self.draw_batch(observations, masks, np.random.default_rng().random(1))
+        else:
+            actions = self.act_batch(observations, masks)
+        return self.spaces.action(int(actions[0]))
 
     def _mask_batch(self, observation: Any, mask: Any) -> np.ndarray | None:
-        spaces = self.spaces
-        legal = mask_in_observation(spaces, observation) if mask is None else flat_mask(spaces, mask)
+        if mask is None or mask is NOT_GIVEN:
+            legal = mask_in_observation(self.spaces, observation, vague_too=self.mask_use != "none")
+        else:
+            legal = flat_mask(self.spaces, mask)
+        if legal is None and mask is NOT_GIVEN:
+            self._require_known_mask(observation)
         if legal is not None and not legal.any():
             raise UserError("The mask must allow at least one action.")
         return None if legal is None else legal[None]
+
+    def _require_known_mask(self, observation: Any) -> None:
+        if self.mask_use == "varying":
+            cause = "This policy was trained under action masks, and cannot tell which actions are legal here"
+        elif self.mask_use == "by state" and not self.knows_masks(self._observation_batch(observation)):
+            cause = f"Training never saw the state {observation}, so its legal actions are not known"
+        else:
+            return
+        raise UserError(f"{cause}. Pass the environment's action_mask: policy.act(observation, mask)")
 
     def _observation_batch(self, observation: Any) -> np.ndarray:
         try:

@@ -20,6 +20,12 @@ def clock(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(min(seconds, 1e9))))
 
 
+def number(value: float, digits: int) -> str:
+    """With so many significant digits, but a large number in full: 1,283 where Python would write 1.28e+03."""
+    text = f"{value:z,.{digits}g}"
+    return f"{value:,.0f}" if "e+" in text and abs(value) < 1e15 else text
+
+
 def in_notebook() -> bool:
     return Console().is_jupyter
 
@@ -85,7 +91,7 @@ class Display:
         if time.monotonic() - self._shown_at < (0.25 if live else SECONDS_BETWEEN_LINES):
             return
         self._shown_at = time.monotonic()
-        shown = "-" if score is None else f"{score:,.4g}" if abs(score) < 1e4 else f"{score:,.0f}"
+        shown = "-" if score is None else number(score, 4)
         line = f"step {steps:,}  score {shown}  {speed:,.0f} steps/s  {clock(seconds_left)} left"
         if self._notebook_bar:
             html = f'<progress value="{share:.3f}"></progress> <code>{share:.0%}  {line}</code>'

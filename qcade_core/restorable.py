@@ -9,14 +9,16 @@ import numpy as np
 from qcade_core.adapter import Adapter
 from qcade_core.seeds import derive_seed
 from qcade_core.single_copy import Lease
+from qcade_core.task import Task
 from qcade_core.wrappers import layers
 
 
 class RestorableEnv:
     """Seeds every episode, and remembers the current one. `observation` and `info` are the latest."""
 
-    def __init__(self, env: gym.Env, seed: int) -> None:
+    def __init__(self, env: gym.Env, seed: int, task: Task) -> None:
         self.env, self.seed = env, seed
+        self._mask_history, self._is_discrete = task.mask_history, task.spaces.kind == "discrete"
         self.episode = -1
         if isinstance(env, Adapter):
             env.is_training = True
@@ -28,6 +30,7 @@ class RestorableEnv:
         self.observation, self.info = self.env.reset(seed=derive_seed(self.seed, "episode", self.episode))
         self.actions: list[int] = []
         self.score, self._done = 0.0, False
+        self._note_mask()
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """Returns the reward, terminated and truncated."""
@@ -35,7 +38,12 @@ class RestorableEnv:
         self.actions.append(action)
         self.score += float(reward)
         self._done = bool(terminated or truncated)
+        if not self._done:
+            self._note_mask()
         return float(reward), bool(terminated), bool(truncated)
+
+    def _note_mask(self) -> None:
+        self._mask_history.note(self.observation if self._is_discrete else None, self.info.get("action_mask"))
 
     @property
     def done(self) -> bool:

@@ -1,32 +1,49 @@
-"""Gymnasium's NormalizeObservation and NormalizeReward, which would start afresh in every copy of an environment."""
+"""Carries wrappers' running statistics from training to evaluation, checkpoints and the loaded policy.
+
+Without that they would start afresh in each copy of the environment, and the policy would see other inputs than it
+was trained on. Gymnasium's NormalizeObservation and NormalizeReward share one set among all copies. A user's own
+wrappers cannot, so every other copy takes the numbers of the first copy that trains.
+"""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
-from qcade_core.wrappers import layers
+from qcade_core.wrapper_numbers import Numbers, read_numbers, write_numbers
+from qcade_core.wrappers import is_from_library, layers
 
 
 class RunningStatistics:
-    """One set for all copies of a task: training moves it, evaluation does not, and checkpoints keep it."""
+    """One for each task: training moves the statistics, and evaluation does not."""
 
-    def __init__(self, fresh: gym.Env) -> None:
+    def __init__(self, fresh: gym.Env, own_wrappers: Collection[str] = ()) -> None:
+        """`own_wrappers` names the user's wrappers that keep statistics."""
         self._shared = [getattr(wrapper, name) for wrapper, name in normalisers(fresh)]
         self._of_rewards = [(w.return_rms, w.epsilon) for w, _ in normalisers(fresh) if isinstance(w, NormalizeReward)]
+        self._notes = [
+            {"epsilon": wrapper.epsilon, "is_last": _is_last_to_change_observations(wrapper, fresh)}
+            for wrapper, _ in normalisers(fresh)
+        ]
+        self._own_wrappers = own_wrappers
+        self._own_numbers: Numbers = {}  # as restored; they count until a copy trains
+        self._training_copy: gym.Env | None = None
 
     def share_with(self, env: gym.Env) -> None:
+        """Gives a new copy the statistics."""
         for (wrapper, name), shared in zip(normalisers(env), self._shared, strict=True):
             setattr(wrapper, name, shared)
-        self.set_updating(env, False)
+        self.begin_episode(env, is_training=False)
 
-    @staticmethod
-    def set_updating(env: gym.Env, on: bool) -> None:
-        for wrapper, _ in normalisers(env):
-            wrapper.update_running_mean = on
+    def begin_episode(self, env: gym.Env, is_training: bool) -> None:
+        set_updating(env, is_training)
+        if is_training:
+            self._training_copy = self._training_copy or env
+        elif self._own_wrappers:
+            write_numbers(env, self._latest_own_numbers())
 
     @property
     def reward_unit(self) -> float:
@@ -34,12 +51,20 @@ class RunningStatistics:
         return float(np.prod([np.sqrt(moments.var + epsilon) for moments, epsilon in self._of_rewards]))
 
     def state(self) -> list[dict[str, Any]]:
-        return [{name: np.asarray(value).tolist() for name, value in vars(moments).items()} for moments in self._shared]
+        """An entry for each of Gymnasium's wrappers, from the outside in; then one for the user's own, if any."""
+        entries = [
+            {name: np.asarray(value).tolist() for name, value in vars(moments).items()} | notes
+            for moments, notes in zip(self._shared, self._notes, strict=True)
+        ]
+        return [*entries, {"own_wrappers": self._latest_own_numbers()}] if self._own_wrappers else entries
 
     def restore(self, state: list[dict[str, Any]]) -> None:
-        for moments, values in zip(self._shared, state, strict=True):
+        for moments, values in zip(self._shared, [entry for entry in state if "mean" in entry], strict=True):
             moments.mean, moments.var = (np.array(values[name], moments.mean.dtype) for name in ("mean", "var"))
             moments.count = values["count"]
+        self._own_numbers = state[-1].get("own_wrappers", {})
+        if self._training_copy:
+            write_numbers(self._training_copy, self._own_numbers)
 
     @contextlib.contextmanager
     def as_they_were(self, state: list[dict[str, Any]] | None) -> Iterator[None]:
@@ -50,11 +75,35 @@ class RunningStatistics:
         finally:
             self.restore(now)
 
+    def _latest_own_numbers(self) -> Numbers:
+        if self._training_copy is None:
+            return self._own_numbers
+        return {name: held for name, held in read_numbers(self._training_copy).items() if name in self._own_wrappers}
+
 
 def normalisers(env: gym.Env) -> list[tuple[Any, str]]:
-    """Each such wrapper, with the attribute that holds its statistics."""
+    """Each of Gymnasium's normalising wrappers, with the attribute that holds its statistics."""
     return [
         (layer, "obs_rms" if isinstance(layer, NormalizeObservation) else "return_rms")
         for layer in layers(env)
         if isinstance(layer, NormalizeObservation | NormalizeReward)
     ]
+
+
+def set_updating(env: gym.Env, on: bool) -> None:
+    for wrapper, _ in normalisers(env):
+        wrapper.update_running_mean = on
+
+
+def _is_last_to_change_observations(wrapper: gym.Env, env: gym.Env) -> bool:
+    """Whether it is a NormalizeObservation whose output the policy sees, so that an exported model can include it."""
+
+    def may_change_them(layer: gym.Env) -> bool:
+        if isinstance(layer, gym.RewardWrapper | gym.ActionWrapper):
+            return False
+        if isinstance(layer, gym.wrappers.FrameStackObservation):  # whose frames are each normalised alike
+            return layer.padding_type != "reset"
+        return isinstance(layer, gym.ObservationWrapper) or not is_from_library(layer)
+
+    outer = layers(env)[: layers(env).index(wrapper)]
+    return type(wrapper) is NormalizeObservation and not any(map(may_change_them, outer))

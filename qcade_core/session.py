@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from qcade_core import callbacks
-from qcade_core.best import Best
+from qcade_core.best import Best, is_clearly_better
 from qcade_core.config import RunConfig
 from qcade_core.errors import RunError
-from qcade_core.evaluation import Evaluation, evaluate
+from qcade_core.evaluation import Evaluation, EvaluationEnvs, evaluate
 from qcade_core.learner import DataLearner, Learner, State
 from qcade_core.policy import Policy
-from qcade_core.progress import Display
+from qcade_core.progress import Display, number
 from qcade_core.schedules import next_multiple
 from qcade_core.seeds import derive_seed
 from qcade_core.storage.checkpoints import Checkpoint, Kind
@@ -26,6 +26,7 @@ from qcade_core.task import Task
 from qcade_core.train_state import TrainState, limits_reached
 
 SECONDS_BETWEEN_CLIPS = 600
+LATEST_EPISODES = 20  # of training, which stand for the current policy
 
 
 @dataclasses.dataclass
@@ -33,6 +34,7 @@ class Session:
     config: RunConfig
     task: Task
     learner: Learner
+    evaluation_envs: EvaluationEnvs
     state: TrainState
     best: Best
     folder: RunFolder
@@ -137,7 +139,7 @@ class Session:
             share, left = steps / config.steps, (config.steps - steps) / max(speed, 1e-9)
         if config.minutes:
             share, left = max(share, seconds / 60 / config.minutes), min(left, 60 * config.minutes - seconds)
-        self.display.progress(min(share, 1), steps, self.state.mean_score(20), speed, max(left, 0))
+        self.display.progress(min(share, 1), steps, self.state.mean_score(LATEST_EPISODES), speed, max(left, 0))
 
     def _log_point(self, evaluation_is_due: bool) -> None:
         """Evaluation comes first, so that a signal during it leaves the whole point due."""
@@ -149,7 +151,7 @@ class Session:
                 scalars["time/fps"] = self._unlogged_steps / self._unlogged_seconds
             self._unlogged_steps, self._unlogged_seconds = 0, 0.0
             try:
-                if self.callback and not callbacks.call(self.callback, step, scalars, self.learner.policy):
+                if self.callback and not callbacks.call(self.callback, step, scalars, self._policy):
                     self._stopped = True
                     scalars |= self._evaluate_and_keep_best()
             finally:
@@ -163,7 +165,7 @@ class Session:
     def _log_clip(self) -> None:
         if self._is_done() or time.monotonic() - self._clip_at >= SECONDS_BETWEEN_CLIPS:
             self._clip_at = time.monotonic()
-            if gif := self.record_clip(self.learner.policy()):
+            if gif := self.record_clip(self._policy()):
                 self.writer.gif(self.learner.steps, "eval/clip", gif)
 
     def _evaluate_and_keep_best(self) -> dict[str, float]:
@@ -171,14 +173,33 @@ class Session:
         state, step = self.state, self.learner.steps
         if not self.config.eval_episodes or step <= state.evaluated_step:
             return {}
-        result = self._evaluate_periodic(self.learner.policy(), step)
+        result = self._evaluate_current_policy()
         # An environment only watches a run on data, so the policy is the same as without one.
         if not self._data_learner and self.best.is_replaced_by(result, self._evaluate_periodic):
             self._save("best", {}, score=result.mean, top=self.best.top)
             state.best_step = step
         state.evaluated_step, state.evaluated_score = step, result.mean
-        self.display.log(f"step {step:,}: evaluation {result.mean:,.6g} over {len(result.returns)} episodes")
+        self.display.log(f"step {step:,}: evaluation {number(result.mean, 6)} over {len(result.returns)} episodes")
         return {"eval/mean_reward": result.mean, "eval/mean_ep_length": float(np.mean(result.lengths))}
+
+    def _policy(self) -> Policy:
+        policy = self.learner.policy()
+        policy.act_as_trained(self.task.mask_history.use, self.state.draws)
+        return policy
+
+    def _evaluate_current_policy(self) -> Evaluation:
+        """Also settles `state.draws`: where states look alike, the best policy may have to act at random."""
+        policy, step = self._policy(), self.learner.steps
+        policy.draws = False
+        result = self._evaluate_periodic(policy, step)
+        training_score = self.state.mean_score(LATEST_EPISODES)  # earned by drawing the actions
+        if policy.can_draw and training_score is not None and training_score > result.mean:
+            policy.draws = True
+            drawn = self._evaluate_periodic(policy, step)
+            policy.draws = is_clearly_better(drawn, result)
+            result = drawn if policy.draws else result
+        self.state.draws = policy.draws
+        return result
 
     def _findings(self) -> dict[str, Any]:
         if not self._data_learner:
@@ -200,10 +221,17 @@ class Session:
         seed = derive_seed(self.config.seed, "final")
         episodes, statistics = self._affordable(self.config.eval_episodes, self.learner.steps), self.task.statistics
         with statistics.as_they_were(checkpoint.metadata.get("statistics")) if statistics else contextlib.nullcontext():
-            result = self._evaluate(self.load_policy(checkpoint), episodes, seed)
+            policy = self.load_policy(checkpoint)
+            result = self._evaluate(policy, episodes, seed)
         source = {"checkpoint": checkpoint.kind, "step": checkpoint.metadata["step"], "seed": seed}
-        details = {"epsilon": self.config.eval_epsilon, "std": result.std, **dataclasses.asdict(result)}
-        return {"score": result.mean, "scored_at": self.learner.steps, "evaluation": source | details}
+        details = {
+            "epsilon": self.config.eval_epsilon,
+            "draws": policy.draws,
+            "std": result.std,
+            **dataclasses.asdict(result),
+        }
+        score = {"protocol": result.protocol(self.task), "score": result.mean, "scored_at": self.learner.steps}
+        return score | {"evaluation": source | details}
 
     def _evaluate_periodic(self, policy: Policy, step: int) -> Evaluation:
         episodes = min(self.config.periodic_episodes, self.config.eval_episodes)
@@ -214,7 +242,7 @@ class Session:
         """Judged by the length of recent training episodes or, where none has ended, by the time limit."""
         if not self.config.eval_share:
             return episodes
-        length = np.mean(self.state.recent_lengths[-20:] or [self.task.step_limit])
+        length = np.mean(self.state.recent_lengths[-LATEST_EPISODES:] or [self.task.step_limit])
         return min(episodes, math.ceil(self.config.eval_share * steps_trained / length))
 
     def _evaluate(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
@@ -224,7 +252,7 @@ class Session:
             self._check_interrupts()
             self.display.status(f"step {self.learner.steps:,}: evaluating {episodes} episodes")
 
-        return evaluate(policy, self.task, episodes, seed, epsilon, at_each_step, cores)
+        return evaluate(policy, self.task, episodes, seed, epsilon, at_each_step, cores, self.evaluation_envs)
 
     def _save_last(self) -> None:
         self.state.seconds = time.monotonic() - self.started
@@ -236,6 +264,8 @@ class Session:
         if not all((array < math.inf).all() for array in policy.values()):  # −inf marks an illegal action
             raise RunError(f"The values became NaN by step {step:,}. Train again with a lower --lr.")
         metadata = {"step": step, "config": self.config.to_dict(), "spaces": dataclasses.asdict(self.task.spaces)}
+        metadata |= {"mask_use": self.task.mask_history.use, "draws": self.state.draws}
+        metadata["training_score"] = self.state.mean_score(LATEST_EPISODES)
         if self.task.load_data:
             metadata["data_sha256"] = self.task.dataset.digest
         if self.task.statistics:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from qcade_core.data.dataset import Dataset
+from qcade_core.mask_history import MaskHistory
 from qcade_core.running_statistics import RunningStatistics
 from qcade_core.spaces import Spaces
 
@@ -30,11 +31,13 @@ class Task:
     spaces: Spaces
     make: Callable[..., gym.Env]  # make(render_mode=None): a fresh copy as learners want it, time limit included
     has_action_masks: bool = False  # or may come to have
+    mask_history: MaskHistory = dataclasses.field(default_factory=MaskHistory)
     step_limit: int = 27_000
     side_by_side: int = 10  # copies that an evaluation plays at once
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # its own defaults, such as a model's γ
     fixed: dict[str, Fixed] = dataclasses.field(default_factory=dict)
     notes: dict[str, str] = dataclasses.field(default_factory=dict)  # lines for the opening banner, by label
+    protocol_if_cut: str = ""  # in a run shorter than the protocol's time limit, whose `step_limit` is lower
 
     # For users' own environments
     make_unadapted: Callable[..., gym.Env] | None = None  # where `make` adds an `Adapter`

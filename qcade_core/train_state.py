@@ -23,6 +23,7 @@ class TrainState:
     evaluated_step: int = 0
     evaluated_score: float | None = None
     best_step: int = 0
+    draws: bool = False  # the latest evaluation found that the policy does better by drawing its actions
     learning_steps: int = 0  # after the warm-up,
     learning_seconds: float = 0.0  # and without evaluation
     recent_scores: list[float] = dataclasses.field(default_factory=list)

@@ -14,6 +14,7 @@ import numpy as np
 
 from qcade_core.action_masks import stack_action_masks
 from qcade_core.errors import RunError, UserError
+from qcade_core.interrupts import wait_for
 from qcade_core.learner import Episodes, State
 from qcade_core.restorable import RestorableEnv
 from qcade_core.seeds import derive_seed
@@ -70,7 +71,8 @@ class GymVectorEnv:
                 self._map = opened.enter_context(ThreadPoolExecutor(count)).map
             # Closed before the threads are joined, which frees any that waits for a stuck copy.
             made = [opened.enter_context((task.make_remote or task.make)()) for _ in range(count)]
-            self._envs = list(self._map(RestorableEnv, made, [derive_seed(seed, "env", i) for i in range(count)]))
+            seeds = [derive_seed(seed, "env", i) for i in range(count)]
+            self._envs = list(self._map(RestorableEnv, made, seeds, [task] * count))
             self._opened = opened.pop_all()
 
     @property
@@ -78,7 +80,7 @@ class GymVectorEnv:
         return np.array([env.done for env in self._envs])
 
     def reset(self, clock: int) -> Step:
-        list(self._map(RestorableEnv.reset, self._envs))
+        wait_for(self._map(RestorableEnv.reset, self._envs))
         nowhere = np.zeros(len(self._envs), bool)
         return self._step(np.zeros(len(self._envs)), nowhere, nowhere)
 
@@ -87,7 +89,7 @@ class GymVectorEnv:
         self._outcomes = self._map(_step_or_reset, self._envs, (actions + self._task.spaces.first_action).tolist())
 
     def recv(self) -> Step:
-        rewards, terminated, _ = map(np.array, zip(*self._outcomes, strict=True))
+        rewards, terminated, _ = map(np.array, zip(*wait_for(self._outcomes), strict=True))
         return self._step(rewards, terminated, self._is_transition)
 
     def state(self) -> State:

@@ -108,7 +108,8 @@ class PolicyGradientLearner:
         all_legal = np.ones((len(step.frames), self._task.spaces.actions), bool)
         self._action_masks = all_legal if step.action_masks is None else step.action_masks
         if self._mask_table is not None:
-            self._mask_table[self._task.spaces.state_index(step.frames)] = self._action_masks
+            live = ~self._envs.done  # the mask at an episode's end may allow nothing
+            self._mask_table[self._task.spaces.state_index(step.frames[live])] = self._action_masks[live]
 
     @property
     def updates(self) -> int:

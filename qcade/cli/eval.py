@@ -11,8 +11,8 @@ from qcade.runs.scoring import rules
 from qcade.video.film import film, rendering_env, video_path
 from qcade.video.q_panel import QPanel
 from qcade_core.errors import UserError
-from qcade_core.evaluation import Episode, Evaluation, evaluate
-from qcade_core.progress import printable
+from qcade_core.evaluation import Episode, Evaluation, evaluate, score_text
+from qcade_core.progress import number, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,22 +54,25 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         metadata = {
             "env": task.name,
-            "protocol": task.protocol,
+            "protocol": result.protocol(task),
             "checkpoint": policy.checkpoint,
             "step": policy.step,
             **({"video": str(video)} if video else {}),
         }
         scores = {"mean": result.mean, "std": result.std, **dataclasses.asdict(result)}
-        print(json.dumps(metadata | {"seed": seed, "epsilon": epsilon} | scores))
+        print(json.dumps(metadata | {"seed": seed, "epsilon": epsilon, "draws": policy.draws} | scores))
         return 0
     truncated = sum(result.truncated)
-    print(printable(f"{task.name} ({task.protocol}), ε = {epsilon:g}"))
-    print(f"The {policy.checkpoint} checkpoint, from step {policy.step:,}")
+    print(printable(f"{task.name} ({result.protocol(task)}), ε = {epsilon:g}"))
     print(
-        f"Score {result.mean:,.6g} ± {result.std:,.3g} over {episodes} episodes, "
-        f"from {min(result.returns):,.6g} to {max(result.returns):,.6g}"
+        f"The {policy.checkpoint} checkpoint, from step {policy.step:,}"
+        + (", drawing its actions" if policy.draws else "")
+    )
+    print(
+        f"Score {score_text(result.mean, result.std)} over {episodes} episodes, "
+        f"from {number(min(result.returns), 6)} to {number(max(result.returns), 6)}"
         + (f"; {truncated} truncated at the time limit" if truncated else "")
     )
     if video:
-        print(printable(f"{video} shows the first episode, which scored {result.returns[0]:,.6g}."))
+        print(printable(f"{video} shows the first episode, which scored {number(result.returns[0], 6)}."))
     return 0

@@ -2,7 +2,7 @@
 
 import argparse
 
-from qcade.onnx.exporting import export, may_have_masks, model_inputs, output_name
+from qcade.onnx.exporting import export, may_have_masks, model_inputs, output_name, wrappers_to_apply
 from qcade.runs.loading import load
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
@@ -31,5 +31,9 @@ def run(args: argparse.Namespace) -> int:
     ]
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
     print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.actions}]"))
+    if wrappers := wrappers_to_apply(policy):
+        print(wrappers)
+    if policy.draws:
+        print("This policy draws its actions at random, by the softmax of the logits.")
     print(f"On sample observations, ONNX Runtime differs from the policy by at most {difference:.1g}.")
     return 0

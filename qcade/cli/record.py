@@ -7,7 +7,7 @@ from qcade.runs.environments import parse_env_kwargs
 from qcade.runs.loading import load
 from qcade.runs.scoring import rules
 from qcade_core.data.writer import DatasetWriter
-from qcade_core.evaluation import evaluate
+from qcade_core.evaluation import evaluate, score_text
 from qcade_core.progress import printable
 from qcade_core.shell import command_line
 
@@ -31,9 +31,10 @@ def run(args: argparse.Namespace) -> int:
     task = policy.task
     description = f"{task.name} ({task.protocol}), played by {policy.config.algo} with ε = {epsilon:g}"
     with DatasetWriter(args.data, description, task.frame_stack) as writer:
-        recorded = dataclasses.replace(task, make=lambda: writer.record(task.make()))
+        # In this process, where the recorder can see the environment's own observations.
+        recorded = dataclasses.replace(task, make=lambda: writer.record(task.make()), make_remote=None)
         result = evaluate(policy, recorded, episodes, seed, epsilon)
     print(printable(description))
-    print(f"Score {result.mean:,.6g} ± {result.std:,.3g} over {episodes:,} episodes, {writer.steps:,} steps in all.")
+    print(f"Score {score_text(result.mean, result.std)} over {episodes:,} episodes, {writer.steps:,} steps in all.")
     print(printable("Next:\n  " + command_line(["qcade", "train", "--algo", "cloning", "--data", args.data])))
     return 0

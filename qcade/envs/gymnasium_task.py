@@ -13,15 +13,17 @@ from qcade.envs import probe
 from qcade.envs.copies import checked_for_sharing, find_copies
 from qcade.envs.factory import Factory, name_of
 from qcade.envs.generators import OwnGenerators
+from qcade.envs.processes import remote_maker
 from qcade_core.adapter import Adapter
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.gym_spaces import spaces_of
 from qcade_core.machine import usable_cores
 from qcade_core.redaction import redacted_pairs
-from qcade_core.running_statistics import RunningStatistics, normalisers
+from qcade_core.running_statistics import RunningStatistics, normalisers, set_updating
 from qcade_core.spaces import Spaces
 from qcade_core.task import Fixed, Task
+from qcade_core.wrappers import layers
 
 # For environments that would otherwise never end, such as CliffWalking under a poor policy.
 DISCRETE_STEP_LIMIT, STEP_LIMIT = 1_000, 27_000
@@ -45,12 +47,14 @@ class GymnasiumSource:
             )
             self._own_limit = _step_limit(env)
             self._gamma = getattr(getattr(env.unwrapped, "mdp", None), "gamma", None)  # from `MDP.make_env`
-            self._normalises = bool(normalisers(env))
             self._is_atari = own_atari.shows_atari_screens(env)
             if self._is_atari:
                 self._frame_skip = own_atari.frames_in_a_step(env)
                 self._atari_rules = own_atari.fixed_rules(env, self._frame_skip > 1)
+            set_updating(env, False)  # so that a play can be repeated
             self._play = probe.play(env, self._spaces)
+            self._own_normalisers = [] if self._is_atari else probe.wrappers_with_statistics(env, self._spaces)
+            self._normalises = bool(normalisers(env) or self._own_normalisers)
             if not (self._stock or self._copies.why_single or self._is_atari):
                 self._copies = checked_for_sharing(self._copies, env, self._spaces, self._play)
 
@@ -63,29 +67,30 @@ class GymnasiumSource:
 
     def _task(self, config: RunConfig, spaces: Spaces, make_copy: Callable[[str | None], gym.Env]) -> Task:
         usual_limit = DISCRETE_STEP_LIMIT if spaces.kind == "discrete" else STEP_LIMIT
-        limit = config.max_episode_steps or self._own_limit or usual_limit
-        if self._play.uses_global_generators:
-            make_copy = functools.partial(_with_own_generators, make_copy)
+        stated_limit = limit = config.max_episode_steps or self._own_limit or usual_limit
+        if config.steps and not (config.max_episode_steps or self._own_limit):
+            # Or a short run in an endless environment would spend most of its time being evaluated.
+            limit = min(usual_limit, max(config.steps, DISCRETE_STEP_LIMIT))
         statistics = None
         if self._normalises:
             with make_copy(None) as env:
-                statistics = RunningStatistics(env)
+                statistics = RunningStatistics(env, self._own_normalisers)
+        if self._play.uses_global_generators:
+            make_copy = functools.partial(_with_own_generators, make_copy)
         make_raw = functools.partial(_make_raw, make_copy, limit, spaces.frames, statistics)
         plain = self._stock and not (spaces.parts or spaces.action_sizes or spaces.frames > 1 or statistics)
         make = make_raw if plain else functools.partial(_make_adapted, make_raw, spaces, statistics)
 
         settings: dict[str, Any] = {} if self._gamma is None else {"gamma": self._gamma}
-        if not self._own_limit and config.steps and max(config.steps, DISCRETE_STEP_LIMIT) < usual_limit:
-            settings["max_episode_steps"] = max(config.steps, DISCRETE_STEP_LIMIT)  # no episode outlasts the run
         why_single, notes = self._copies.why_single, self._play.notes | _describe(spaces)
         if not (self._stock or self._is_atari):
             notes["Masks"] = f"from {self._play.mask_source}" if self._play.mask_source else "none seen so far"
-        make_remote = self._workers(config, make, spaces)
-        if why_single or make_remote:
-            notes["Copies"] = f"one, since {why_single}" if why_single else "each in a process of its own"
+        make_remote, where = self._workers(config, make, spaces)
+        if why_single or where:
+            notes["Copies"] = f"one, since {why_single}" if why_single else where
         return Task(
             self._name,
-            protocol(limit, config.env_kwargs),
+            protocol(stated_limit, config.env_kwargs),
             spaces,
             make,
             has_action_masks=bool(self._play.mask_source)
@@ -95,6 +100,7 @@ class GymnasiumSource:
             settings=settings,
             fixed={"num_envs": Fixed(1, f"It allows one copy, since {why_single}.")} if why_single else {},
             notes=notes,
+            protocol_if_cut=protocol(limit, config.env_kwargs),
             make_unadapted=make_raw,
             make_remote=make_remote,
             single_copy=bool(why_single),
@@ -115,6 +121,7 @@ class GymnasiumSource:
         return dataclasses.replace(
             task,
             protocol=f"{task.protocol}, sticky actions {sticky:g}",
+            protocol_if_cut=f"{task.protocol_if_cut}, sticky actions {sticky:g}",
             settings={"frame_stack": stack},
             fixed=task.fixed | self._atari_rules,
             family="atari",
@@ -123,23 +130,37 @@ class GymnasiumSource:
             preprocessing="Use policy.make_env(), which skips, greys, resizes and stacks the game's frames.",
         )
 
-    def _workers(self, config: RunConfig, make: Callable[[], gym.Env], spaces: Spaces) -> Callable[[], gym.Env] | None:
+    def _workers(
+        self, config: RunConfig, make: Callable[[], gym.Env], spaces: Spaces
+    ) -> tuple[Callable[[], gym.Env] | None, str]:
+        """What starts a copy in a process of its own, where that pays and works; and a line for the banner."""
         play, asked = self._play, config.env_processes == "on"
         gains = play.step_cpu_seconds < play.step_seconds / 2 or (config.cores or usable_cores()) > 1
         slow = play.step_seconds > SLOW_STEP_SECONDS and play.step_seconds * (config.steps or 1e9) > SLOW_RUN_SECONDS
         if not (asked or (config.env_processes == "auto" and slow and gains)):
-            return None
+            return None, ""
         obstacle = self._copies.why_single or ("its wrappers keep running statistics" if self._normalises else "")
+        obstacle = obstacle or self._obstacle_to_processes
         if not obstacle:
-            from qcade.envs.processes import Workers
-
-            try:
-                return Workers(make, gym.spaces.Discrete(spaces.actions, start=spaces.first_action))
-            except Exception as error:
-                obstacle = f"it cannot be pickled ({error})"
+            workers = remote_maker(make, gym.spaces.Discrete(spaces.actions, start=spaces.first_action))
+            return workers, "each in a process of its own"
         if asked:
             raise UserError(f"{self._name} cannot step in other processes, since {obstacle}. Drop --env-processes.")
-        return None
+        return None, f"not in processes of their own, since {obstacle}"
+
+    @functools.cached_property
+    def _obstacle_to_processes(self) -> str:
+        """Tries a copy in another process, where whatever the user's script has set up at run time is missing."""
+        make, play = functools.partial(self._copies.make, None), functools.partial(probe.play, spaces=self._spaces)
+        try:
+            with remote_maker(make, gym.spaces.Discrete(self._spaces.actions))() as remote:
+                if remote.call(play).seen == self._play.seen:
+                    return ""
+        except Exception as error:
+            return f"making it there fails ({type(error).__name__}: {error})"
+        with make() as env:
+            repeats_here = play(env).seen == self._play.seen  # one that ignores its seed differs everywhere
+        return "it behaves differently there" if repeats_here else ""
 
 
 def protocol(limit: int, kwargs: dict[str, Any]) -> str:
@@ -156,6 +177,8 @@ def _make_raw(
     env = make_copy(render_mode)
     if statistics:
         statistics.share_with(env)
+    for layer in _limiting_layers(env):  # as where a function calls gym.make
+        layer._max_episode_steps = max(layer._max_episode_steps, limit)
     if limit != _step_limit(env):
         env = gym.wrappers.TimeLimit(env, limit)
     return gym.wrappers.FrameStackObservation(env, stack) if stack > 1 else env
@@ -175,8 +198,12 @@ def _make_adapted(
 
 
 def _step_limit(env: gym.Env) -> int | None:
+    return min((layer._max_episode_steps for layer in _limiting_layers(env)), default=None)
+
+
+def _limiting_layers(env: gym.Env) -> list[Any]:
     """`spec` is None for an environment that was wrapped by hand, and TimeLimit has no public name for its limit."""
-    return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
+    return [layer for layer in layers(env) if getattr(layer, "_max_episode_steps", None)]
 
 
 def _describe(spaces: Spaces) -> dict[str, str]:

@@ -14,10 +14,10 @@ from qcade.envs.generators import OwnGenerators
 from qcade_core.adapter import Adapter, EnvironmentFault
 from qcade_core.errors import UserError
 from qcade_core.spaces import Spaces
-from qcade_core.wrappers import layers
+from qcade_core.wrapper_numbers import own_wrappers, read_numbers, write_numbers
+from qcade_core.wrappers import is_from_library, layers
 
-STEPS = 4  # in each of at most three plays
-LIBRARIES = ("gymnasium", "tabular")  # whose environments keep the contract, and show any mask from the start
+STEPS = 4  # in each of a few plays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +31,8 @@ class Play:
 
 
 def is_stock(env: gym.Env) -> bool:
-    """Whether no user's code runs in it."""
-    return all(
-        type(layer).__module__.partition(".")[0] in LIBRARIES and not hasattr(layer, "func") for layer in layers(env)
-    )
+    """Whether no user's code runs in it. Then it keeps Gymnasium's contract, and shows any mask from the start."""
+    return all(map(is_from_library, layers(env)))
 
 
 def play(env: gym.Env, spaces: Spaces, seed: int = 0, between: Callable[[], object] = lambda: None) -> Play:
@@ -69,6 +67,28 @@ def disturbs(first: gym.Env, second: gym.Env, spaces: Spaces, alone: Play) -> bo
         OwnGenerators(second).reset(seed=1)
 
     return play(first, spaces, between=disturb).seen != alone.seen and play(first, spaces).seen == alone.seen
+
+
+def wrappers_with_statistics(env: gym.Env, spaces: Spaces) -> list[str]:
+    """Names the user's wrappers that carry numbers from one episode to the next, and change observations by them.
+
+    Call it after one `play`. It repeats that play, so a number that differs has outlasted a reset.
+    """
+    before = read_numbers(env)
+    if not any(before.values()):
+        return []
+
+    def observations() -> list[bytes]:
+        return [observation for observation, _ in play(env, spaces).seen]
+
+    seen = observations()
+    carrying = [name for name, numbers in read_numbers(env).items() if numbers != before[name]]
+    if carrying and observations() != seen:
+        write_numbers(env, before)
+        if observations() == seen:
+            return carrying
+    # One that waits for enough samples has no effect yet.
+    return [name for name in carrying if isinstance(own_wrappers(env)[name], gym.ObservationWrapper)]
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,7 @@ def make_gymnasium(name: str, kwargs: dict[str, Any], **make_args: Any) -> gym.E
     module, _, env_id = name.rpartition(":")
     if module:
         import_users_module(module)
-    spec = gym.spec(registered_id(env_id))
+    spec = gym.spec(registered_id(env_id, module))
     try:
         if kwargs and spec.entry_point:
             require_switches(
@@ -74,12 +75,28 @@ def find_id(name: str) -> str | None:
     return next((known for known in newest_first if wanted in (known.lower(), known.lower().rpartition("-v")[0])), None)
 
 
-def registered_id(name: str) -> str:
+def registered_id(name: str, module: str = "") -> str:
+    """Gymnasium's own spelling of an id. `module` is the one that the user has named with it, if any."""
     if found := find_id(name):
         return found
+    if _is_known_to_old_gym(name):
+        raise UserError(
+            f"{name} is registered with the old gym package, and qcade uses Gymnasium. "
+            "In its code, change the import to: import gymnasium as gym"
+        )
     games = atari.titles()
     spellings = [f"ALE/{game}-v5" for game in games] if name.upper().startswith("ALE/") else games
-    hint = did_you_mean(name, [*gymnasium_ids(), *spellings, *tabular.BUILT_IN]) or " See: qcade list games."
+    hint = did_you_mean(name, [*gymnasium_ids(), *spellings, *tabular.BUILT_IN])
+    if module:
+        raise UserError(f"{module} does not register {name!r} with gymnasium.register.{hint or ' Check the id.'}")
     raise UserError(
-        f"Unknown environment {name!r}.{hint} For one of your own, name its module: MODULE:ID or FILE.py:CLASS"
+        f"Unknown environment {name!r}.{hint or ' See: qcade list games.'} "
+        "For one of your own, name its module: MODULE:ID or FILE.py:CLASS"
     )
+
+
+def _is_known_to_old_gym(name: str) -> bool:
+    """Looks only if the user's code has imported that package."""
+    registry = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
+    ids = [known.lower() for known in getattr(registry, "env_specs", registry)]  # as gym had it before 0.24
+    return any(name.strip().lower() in (known, known.rpartition("-v")[0]) for known in ids)

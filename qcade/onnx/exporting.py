@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from qcade.onnx.normalising import Normaliser, add_normaliser, final_normaliser
 from qcade.runs.action_names import action_names
 from qcade.runs.environments import is_own_code
 from qcade.runs.loading import TrainedPolicy
@@ -48,11 +49,13 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
             from qcade.onnx.networks import network_model
 
             model = network_model(ranking, sample_inputs(policy.spaces, 2))  # type: ignore[arg-type]
+        if normaliser := final_normaliser(policy.statistics):
+            add_normaliser(model.graph, normaliser)
         if may_have_masks(policy) if action_mask is None else action_mask:
             add_mask_input(model.graph, policy.spaces.actions)
         model.graph.output[0].name = detach_output(model.graph, output_name(policy))
         onnx.helper.set_model_props(model, _metadata(policy))
-        difference = _verify(model, ranking)
+        difference = _verify(model, ranking, normaliser)
         onnx.save(model, partial)
     return difference
 
@@ -102,7 +105,7 @@ def sample_observations(spaces: Spaces, count: int) -> np.ndarray:
     return random.standard_normal(shape, np.float32)
 
 
-def _verify(model: "onnx.ModelProto", policy: QPolicy) -> float:
+def _verify(model: "onnx.ModelProto", policy: QPolicy, normaliser: Normaliser | None) -> float:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -110,7 +113,11 @@ def _verify(model: "onnx.ModelProto", policy: QPolicy) -> float:
     differences = []
     for count in (1, 5):
         inputs = sample_inputs(policy.spaces, count)
-        theirs, ours = session.run(None, inputs)[0], policy.q_batch(_encoded(policy.spaces, inputs, count))
+        seen = _encoded(policy.spaces, inputs, count)
+        if normaliser:
+            inputs = {"observations": normaliser.undo(seen)}
+            seen = normaliser.apply(inputs["observations"])
+        theirs, ours = session.run(None, inputs)[0], policy.q_batch(seen)
         legal = np.isfinite(ours)
         slack = TOLERANCE * abs(ours[legal]).max(initial=1e-3)
         if theirs.shape != ours.shape or not np.allclose(theirs, ours, rtol=0, atol=slack):
@@ -130,20 +137,27 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
         "observation_dtype": spaces.dtype,
         "preprocessing": _preprocessing(spaces),
         "first_action": spaces.first_action,
-        "action": f"{_action_rule(spaces, output_name(policy))}; -inf marks an action that is illegal",
+        "action": f"{_action_rule(policy)}; -inf marks an action that is illegal",
         "eval_epsilon": config.eval_epsilon,
         **_environment_metadata(policy),
     }
-    if config.wrapper or policy.statistics:
-        metadata["preprocessing"] = (
-            f"Apply the environment's wrappers first. {str(metadata['preprocessing']).removeprefix('None: ')}"
-        )
-    if policy.statistics:
-        metadata["preprocessing"] = (
-            f"{metadata['preprocessing']} NormalizeObservation is (x - mean) / sqrt(var + 1e-8), by `statistics`."
-        )
-        metadata["statistics"] = json.dumps(policy.statistics)
+    if wrappers := wrappers_to_apply(policy):
+        metadata["preprocessing"] = f"{wrappers} {str(metadata['preprocessing']).removeprefix('None: ')}"
+    if outside := [entry for entry in policy.statistics if not entry.get("is_last")]:
+        metadata["statistics"] = json.dumps(outside)
     return {key: str(value) for key, value in metadata.items()}
+
+
+def wrappers_to_apply(policy: TrainedPolicy) -> str:
+    """Says what the environment's wrappers must still do to an observation before the model takes it."""
+    if final_normaliser(policy.statistics):
+        return "NormalizeObservation is inside the model, so apply only the wrappers beneath it."
+    if policy.statistics:
+        return (
+            "Apply the environment's wrappers first, with the numbers in the metadata's `statistics`. "
+            "NormalizeObservation is (x - mean) / sqrt(var + 1e-8)."
+        )
+    return "Apply the environment's wrappers first." if policy.config.wrapper else ""
 
 
 def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
@@ -161,12 +175,14 @@ def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
     return {"env": name, "protocol": task.protocol, "action_names": names, "preprocessing": preprocessing}
 
 
-def _action_rule(spaces: Spaces, output: str) -> str:
+def _action_rule(policy: TrainedPolicy) -> str:
+    spaces = policy.spaces
+    choice = "random_choice(softmax(logits))" if policy.draws else f"argmax({output_name(policy)})"
     if spaces.action_names:
-        return f"action_names[argmax({output})]"
+        return f"action_names[{choice}]"
     if not spaces.action_sizes:
-        return f"argmax({output}) + first_action"
-    return f"unravel_index(argmax({output}), {list(spaces.action_sizes)}) + {list(spaces.action_starts)}"
+        return f"{choice} + first_action"
+    return f"unravel_index({choice}, {list(spaces.action_sizes)}) + {list(spaces.action_starts)}"
 
 
 def _preprocessing(spaces: Spaces) -> str:

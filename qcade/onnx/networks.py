@@ -39,8 +39,8 @@ def network_model(policy: NetworkPolicy, example: dict[str, np.ndarray]) -> onnx
     for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     model = program.model_proto
-    if policy.action_masks is not None:
-        add_known_masks(model.graph, policy.spaces, policy.action_masks)
+    if (seen := policy.action_masks) is not None and policy.mask_use != "varying":
+        add_known_masks(model.graph, policy.spaces, seen | ~seen.any(1, keepdims=True))
     return model
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from qcade.runs.environments import is_own_code, wrapper_options
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.evaluation import score_text
 from qcade_core.progress import clock
 from qcade_core.session import Session
 from qcade_core.shell import command_line
@@ -46,9 +47,11 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
     lines = [f"Trained for {summary['steps']:,} steps in {clock(summary['seconds'])}."]
     if final := summary.get("evaluation"):
         lines.append(
-            f"Score {summary['score']:,.6g} ± {final['std']:,.3g} over {len(final['returns'])} fresh episodes "
-            f"({final['checkpoint']} checkpoint, ε = {final['epsilon']:g}, {session.task.protocol})."
+            f"Score {score_text(summary['score'], final['std'])} over {len(final['returns'])} fresh episodes "
+            f"({final['checkpoint']} checkpoint, ε = {final['epsilon']:g}, {summary['protocol']})."
         )
+        if final["draws"]:
+            lines.append("The policy draws its actions at random, which scores more here than taking the likeliest.")
     lines += ["Next:", "  " + _eval_command(session), "  " + command_line(["qcade", "report", path])]
     if not session.learner_is_finished:
         lines.append("  " + resume_command(config, path, steps=2 * summary["steps"]))

@@ -21,6 +21,7 @@ from qcade.runs.environments import Environment
 from qcade.runs.logged_data import open_data, task_without_environment
 from qcade.runs.migrations import stored_spaces
 from qcade.runs.shipped import find_run
+from qcade_core.action_masks import MaskInInfo
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import UserCode
@@ -38,6 +39,7 @@ class TrainedPolicy(Policy):
     def __init__(self, folder: RunFolder, checkpoint: Checkpoint, code: UserCode) -> None:
         self.learned = policy_from(checkpoint, code)
         super().__init__(self.learned.spaces)
+        self.can_draw, self.draws, self.mask_use = self.learned.can_draw, self.learned.draws, self.learned.mask_use
         self.config = config_from_dict(checkpoint.metadata["config"])
         self._changes: dict[str, Any] = {}  # to the environment
         self.checkpoint, self.step = checkpoint.kind, checkpoint.metadata["step"]
@@ -53,6 +55,12 @@ class TrainedPolicy(Policy):
 
     def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
         return self.learned.act_batch(observations, action_masks)
+
+    def draw_batch(self, observations: np.ndarray, action_masks: np.ndarray | None, luck: np.ndarray) -> np.ndarray:
+        return self.learned.draw_batch(observations, action_masks, luck)
+
+    def knows_masks(self, observations: np.ndarray) -> bool:
+        return self.learned.knows_masks(observations)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.learned.arrays()
@@ -79,12 +87,13 @@ class TrainedPolicy(Policy):
 
     @property
     def statistics(self) -> list[dict[str, Any]]:
-        """The mean and variance that each of the environment's normalising wrappers had, from the outside in."""
+        """The running statistics that the environment's wrappers had at this checkpoint."""
         return self._metadata.get("statistics", [])
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
-        """The environment under the run's own rules, with raw rewards and whole games."""
-        return self.task.make_raw(render_mode)
+        """The environment under the run's own rules, with raw rewards and whole games. Any mask is in `info`."""
+        env = self.task.make_raw(render_mode)
+        return MaskInInfo(env, self.spaces) if self.task.make_unadapted and self.mask_use != "none" else env
 
     def plot(self, show: str | None = None, **options: Any) -> Any:
         """A Matplotlib figure of the values and actions in every discrete state, as `Solution.plot` draws one."""
@@ -132,7 +141,10 @@ def policy_from(checkpoint: Checkpoint, code: UserCode, device: str = "cpu") -> 
     config = dataclasses.replace(config_from_dict(checkpoint.metadata["config"]), device=device)  # type: ignore[arg-type]
     with checkpoint.being_read():
         spaces = stored_spaces(checkpoint.metadata)
-        return algorithm(config.algo).load_policy(config, spaces, checkpoint.policy, code)
+        policy = algorithm(config.algo).load_policy(config, spaces, checkpoint.policy, code)
+    if "mask_use" in checkpoint.metadata:
+        policy.act_as_trained(checkpoint.metadata["mask_use"], checkpoint.metadata["draws"])
+    return policy
 
 
 def stored_task(
@@ -163,11 +175,10 @@ def stored_task(
     if trained_on and not task.spaces.fits(trained_on):
         cure = "Name one like it" + ("" if config.data is None else ", or train again with it as --env")
         raise UserError(f"{_difference(task, 'this run', trained_on)} {cure}.")
+    task.mask_history.use = metadata.get("mask_use", "none")
     if "statistics" in metadata:
         if not task.statistics:
-            raise UserError(
-                f"This run had NormalizeObservation or NormalizeReward, and {task.name} has not. Wrap it alike."
-            )
+            raise UserError(f"This run had a wrapper that keeps statistics, and {task.name} has not. Wrap it alike.")
         task.statistics.restore(metadata["statistics"])
     return task
 

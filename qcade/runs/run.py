@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from qcade_core.errors import UserError, did_you_mean
-from qcade_core.progress import clock
+from qcade_core.progress import clock, number
 from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
 
@@ -23,7 +23,7 @@ class Curve(NamedTuple):
     values: np.ndarray
 
     def __repr__(self) -> str:
-        return f"<{len(self.steps):,} steps and values; {self.values[-1]:,.6g} at step {self.steps[-1]:,}>"
+        return f"<{len(self.steps):,} steps and values; {number(self.values[-1], 6)} at step {self.steps[-1]:,}>"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,5 +79,5 @@ class Run:
 
     def __repr__(self) -> str:
         env, steps, seconds = (self.summary[key] for key in ("env", "steps", "seconds"))
-        score = "not evaluated" if self.score is None else f"score {self.score:,.6g}"
+        score = "not evaluated" if self.score is None else f"score {number(self.score, 6)}"
         return f"<run {self.path}: {env}, {steps:,} steps in {clock(seconds)}, {score}>"

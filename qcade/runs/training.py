@@ -26,6 +26,7 @@ from qcade_core.best import Best
 from qcade_core.callbacks import Callback
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.evaluation import EvaluationEnvs
 from qcade_core.learner import Learner, UserCode, WarmStartable
 from qcade_core.progress import Display, in_notebook
 from qcade_core.redaction import redact_settings
@@ -185,6 +186,7 @@ class _Trainer:
             config,
             task,
             learner,
+            self.cleanup.enter_context(contextlib.closing(EvaluationEnvs(task, config.cores))),
             state,
             best,
             folder,

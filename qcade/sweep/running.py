@@ -6,6 +6,7 @@ from qcade.sweep.jobs import Job
 from qcade.sweep.shares import Resources
 from qcade.sweep.view import SweepView
 from qcade_core.interrupts import Interrupted, Interrupts
+from qcade_core.progress import number
 
 POLL_SECONDS = 0.1
 
@@ -57,4 +58,4 @@ def run_jobs(runner: Runner, jobs: list[tuple[Job, Resources]], at_once: int) ->
 
 def _result(job: Job) -> str:
     score = job.folder.read_summary().get("score")
-    return "finished, not evaluated" if score is None else f"score {score:,.6g}"
+    return "finished, not evaluated" if score is None else f"score {number(score, 6)}"

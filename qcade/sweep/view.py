@@ -7,7 +7,7 @@ from typing import Self
 from rich.progress import BarColumn, Progress, TextColumn
 
 from qcade.sweep.jobs import Job
-from qcade_core.progress import Display, clock, despite_lost_output, printable
+from qcade_core.progress import Display, clock, despite_lost_output, number, printable
 
 SECONDS_BETWEEN_FRAMES, SECONDS_BETWEEN_LINES = 1, 60
 
@@ -74,4 +74,4 @@ def _progress(job: Job) -> tuple[float, str]:
         step / config.steps if config.steps else 0,
         latest.get("seconds", 0) / 60 / config.minutes if config.minutes else 0,
     ]
-    return min(max(shares), 1), f"step {step:,}" + ("" if score is None else f"  score {score:,.4g}")
+    return min(max(shares), 1), f"step {step:,}" + ("" if score is None else f"  score {number(score, 4)}")

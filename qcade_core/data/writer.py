@@ -3,6 +3,7 @@
 Minari's own writer either stores images as lossy JPEG or does not compress them, and its collector needs JAX.
 """
 
+import contextlib
 import copy
 import dataclasses
 import json
@@ -16,8 +17,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from qcade_core.action_masks import MaskFinder
 from qcade_core.adapter import Adapter
 from qcade_core.errors import RunError, UserError, require_extra
+from qcade_core.gym_spaces import spaces_of
+from qcade_core.spaces import Misfit, Spaces
 from qcade_core.storage.files import write_atomically
 from qcade_core.wrappers import layers
 
@@ -54,6 +58,7 @@ class DatasetWriter:
         self._description, self._frame_stack = description, frame_stack
         self._recorders: list[_Recorder] = []
         self._file: Any = None
+        self._mask_shape: tuple[int, ...] = ()  # known once a mask has been seen
         self._flushed_at = -float("inf")
 
     def __enter__(self) -> Self:
@@ -93,7 +98,6 @@ class DatasetWriter:
             "rewards": np.array(episode.rewards),
             "terminations": is_last & episode.terminated,
             "truncations": is_last & (episode.truncated or not episode.terminated),
-            "infos": _infos(episode.action_masks),
         }
         try:
             if self._file is None:
@@ -104,11 +108,24 @@ class DatasetWriter:
             group.attrs.update(id=self.episodes, total_steps=steps, **seed)
             for name, array in leaves(arrays):
                 group.create_dataset(name, data=array, **_compression(array))
+            self._write_masks(group, episode.action_masks)
             self.episodes, self.steps = self.episodes + 1, self.steps + steps
             if time.monotonic() - self._flushed_at > SECONDS_BETWEEN_FLUSHES:
                 self._flush()
         except OSError as error:
             raise RunError(f"Cannot write {self.folder}: {error}. Check the folder and its free space.") from None
+
+    def _write_masks(self, group: Any, masks: list[np.ndarray | None]) -> None:
+        """Once any step has a mask, every step of every episode has one, which allows all where none was given."""
+        unwritten: dict[str, Any] = {group.name: masks}
+        if not self._mask_shape:
+            self._mask_shape = next((mask.shape for mask in masks if mask is not None), ())
+            if not self._mask_shape:
+                return
+            unwritten = {each.name: [None] * (len(each["rewards"]) + 1) for each in self._file.values()} | unwritten
+        for name, rows in unwritten.items():
+            array = np.stack([np.ones(self._mask_shape, bool) if mask is None else mask for mask in rows])
+            self._file[name].create_dataset("infos/action_mask", data=array, **_compression(array))
 
     def _describe(self) -> dict[str, Any]:
         from minari.serialization import serialize_space
@@ -145,6 +162,8 @@ class _Recorder(gym.Wrapper):
         stacks = (layer for layer in layers(own) if isinstance(layer, gym.wrappers.FrameStackObservation))
         self._stack = next(stacks) if frame_stack > 1 else None
         self.stored_spaces = _storable((self._stack.env if self._stack else own).observation_space), own.action_space
+        self._own, self._spaces = own, _discrete_spaces(own)
+        self._mask_finder: MaskFinder | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self.store_episode()
@@ -157,7 +176,7 @@ class _Recorder(gym.Wrapper):
         episode, taken = self._episode, self._adapter.own_action(action) if self._adapter else copy.deepcopy(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not (episode.terminated or episode.truncated):
-            self._observe(observation, info)
+            self._observe(observation, info, terminated)
             episode.rewards.append(float(reward))
             episode.actions.append(taken)
             episode.terminated, episode.truncated = bool(terminated), bool(truncated)
@@ -169,14 +188,37 @@ class _Recorder(gym.Wrapper):
             del episode.observations[steps + 1 :], episode.action_masks[steps + 1 :], episode.rewards[steps:]
             self._writer.add(episode)
 
-    def _observe(self, observation: Any, info: dict[str, Any]) -> None:
+    def _observe(self, observation: Any, info: dict[str, Any], terminated: bool = False) -> None:
         """Copies, as an environment may write into the arrays that it gave."""
+        self._episode.action_masks.append(self._mask(observation, info, terminated))
         if self._stack:
             observation = self._stack.obs_queue[-1]
         elif self._adapter:
             observation = self._adapter.raw_observation
         self._episode.observations.append(copy.deepcopy(observation))
-        self._episode.action_masks.append(np.array(info["action_mask"], bool) if "action_mask" in info else None)
+
+    def _mask(self, observation: Any, info: dict[str, Any], terminated: bool) -> np.ndarray | None:
+        """The legal actions, under any convention that training understands."""
+        if self._spaces is None:
+            return None
+        if self._adapter:
+            mask = info.get("action_mask")
+        else:
+            self._mask_finder = self._mask_finder or MaskFinder(self._spaces, self._own)
+            try:
+                mask = self._mask_finder(observation, info)
+            except Misfit:
+                if not terminated:  # no action follows a true ending
+                    raise
+                return None
+        return None if mask is None else np.array(mask, bool).reshape(self._spaces.action_sizes or -1)
+
+
+def _discrete_spaces(env: gym.Env) -> Spaces | None:
+    """None where the actions are continuous, and so have no masks."""
+    with contextlib.suppress(UserError):
+        return spaces_of(env)
+    return None
 
 
 def _storable(space: gym.Space) -> gym.Space:
@@ -197,13 +239,6 @@ def _storable(space: gym.Space) -> gym.Space:
 def _stack(space: gym.Space, values: list[Any]) -> Any:
     stacked: Any = create_empty_array(space, len(values))
     return concatenate(space, values, stacked)
-
-
-def _infos(action_masks: list[np.ndarray | None]) -> dict[str, np.ndarray]:
-    given = next((mask for mask in action_masks if mask is not None), None)
-    if given is None:
-        return {}
-    return {"action_mask": np.stack([np.ones_like(given) if mask is None else mask for mask in action_masks])}
 
 
 def leaves(parts: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

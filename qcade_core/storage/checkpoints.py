@@ -151,8 +151,7 @@ class CheckpointStore:
         judged, score = state["evaluated_step"], state["evaluated_score"]
         if score is None or not math.isfinite(score + best["score"]):
             return True
-        # A run that stops between two evaluations keeps its best, unless most of its training came after the first.
-        if last["step"] > (2 * judged if last["config"].get("eval_episodes") else judged):
+        if last["step"] > judged and not (last["config"].get("eval_episodes") and _trails(last, best)):
             return True
         if "best_step" in state:
             return best["step"] < state["best_step"]  # the true best is lost
@@ -195,6 +194,19 @@ class CheckpointStore:
             with contextlib.suppress(UserError, OSError):
                 readable[path] = _read_manifest(path / MANIFEST)
         return readable
+
+
+def _trails(last: dict[str, Any], best: dict[str, Any]) -> bool:
+    """Whether a run that stopped between two evaluations shows signs of being worse than its best checkpoint.
+
+    Either an evaluation has found that already, or the training score has fallen since `best`. But exploring costs
+    reward, so training episodes that reach the score of `best` outweigh both.
+    """
+    now, then = last.get("training_score"), best.get("training_score")
+    was_outscored = best["step"] < last["tally"]["evaluated_step"]
+    if now is None:
+        return bool(was_outscored)
+    return bool((was_outscored or (then is not None and now < then)) and now <= best["score"])
 
 
 def _digest_of_json(content: Any) -> str:

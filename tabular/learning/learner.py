@@ -29,7 +29,7 @@ class QLearner:
     warmup_steps = 0
 
     def __init__(self, config: TabularConfig, task: Task, log: Log) -> None:
-        self.config, self.spaces = config, task.spaces
+        self.config, self.spaces, self._mask_history = config, task.spaces, task.mask_history
         self.steps = self.updates = 0
         with task.make_raw() as raw:
             known = known_model(raw, config.gamma)
@@ -46,7 +46,7 @@ class QLearner:
         if known and config.compiled:
             self._loop = CompiledLoop(known, self.agent, settings, config.seed)
         else:
-            self._loop = SteppedLoop(task.make(), task.spaces, self.agent, settings, config.seed)
+            self._loop = SteppedLoop(task, self.agent, settings, config.seed)
 
     def describe(self) -> dict[str, str]:
         lines = {
@@ -71,7 +71,8 @@ class QLearner:
         return metrics | (self._exact.compute(self.policy().table, visits) if self._exact else {})
 
     def policy(self) -> TablePolicy:
-        action_mask = self.agent.action_mask
+        # Where a state's mask varies, the last one seen must not rule an action out for ever.
+        action_mask = self.agent.action_mask | (self._mask_history.use == "varying")
         arrays = {"q": np.where(action_mask, self._q(), -np.inf)}
         if self._loop.gives_masks and not self._exact:
             arrays["mask_unknown"] = (self.agent.visits.sum(axis=(0, 2)) == 0) & action_mask.all(axis=1)

@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from qcade_core.errors import RunError, UserError
 from qcade_core.learner import Episodes, State
 from qcade_core.restorable import RestorableEnv
 from qcade_core.seeds import derive_seed
-from qcade_core.task import Spaces
+from qcade_core.task import Task
 from tabular.learning.estimated_model import Experience
 from tabular.learning.known_model import KnownModel
 from tabular.learning.q_learning import NO_ACTION, Agent, Hyperparameters, Simulator, choose, learn, play
@@ -86,8 +85,9 @@ class CompiledLoop:
 class SteppedLoop:
     name = "stepped through Gymnasium"
 
-    def __init__(self, env: gym.Env, spaces: Spaces, agent: Agent, settings: Hyperparameters, seed: int) -> None:
-        self._env, self._spaces, self._agent, self._settings = RestorableEnv(env, seed), spaces, agent, settings
+    def __init__(self, task: Task, agent: Agent, settings: Hyperparameters, seed: int) -> None:
+        self._env = RestorableEnv(task.make(), seed, task)
+        self._spaces, self._agent, self._settings = task.spaces, agent, settings
         self.gives_masks = False
         self._state, self._action = self._observe(), NO_ACTION
 
@@ -157,5 +157,6 @@ class SteppedLoop:
         if mask is not None and len(mask) != spaces.actions:
             raise UserError(f"The action_mask has {len(mask)} entries. Give it one an action: {spaces.actions}.")
         self.gives_masks |= mask is not None
-        self._agent.action_mask[state] = True if mask is None else mask
+        if self._has_actions:  # an episode's end says nothing of what is legal in that state otherwise
+            self._agent.action_mask[state] = True if mask is None else mask
         return state

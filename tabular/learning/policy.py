@@ -23,15 +23,11 @@ class TablePolicy(QPolicy):
         self.table, self._arrays = table, arrays
         # [states]: in an environment with action masks, the states whose mask training never saw
         self.mask_unknown = arrays.get("mask_unknown", np.zeros(len(table), bool))
+        if "mask_unknown" in arrays:
+            self.mask_use = "by state"
 
-    def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
-        actions = super().act_batch(observations, action_masks)
-        if action_masks is None and (unknown := self.mask_unknown[self.spaces.state_index(observations)]).any():
-            raise UserError(
-                f"Training never saw the state {observations[unknown.argmax()]}, so its legal actions are not "
-                'known. Pass them: policy.act(observation, info["action_mask"])'
-            )
-        return actions
+    def knows_masks(self, observations: np.ndarray) -> bool:
+        return not self.mask_unknown[self.spaces.state_index(observations)].any()
 
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
         try:

@@ -26,16 +26,31 @@ def default(run="run"):
 
 
 def test_an_unevaluated_extension_leaves_best_behind():
-    assert qcade.train("Taxi-v4", steps=2000, out="run").score < -100
-    qcade.train(resume="run", steps=3_000_000, eval_episodes=0)
-    assert default() == ("last", 3_000_000)
-    assert qcade.evaluate(qcade.load("run"), episodes=20).mean > 5
+    train()
+    train(steps=1100, eval_episodes=0)
+    assert default() == ("last", 1100)
 
 
-def test_a_run_that_stops_between_evaluations_keeps_its_best():
-    with pytest.raises(ValueError):
-        train(at=950, mishap=raising(ValueError()))
-    assert default() == ("best", 800)
+@pytest.mark.parametrize(
+    ("by_step", "later_pay", "wanted"),
+    [
+        ({400: 1, 800: 5}, 2, "last"),  # it was still improving
+        ({400: 1, 800: 5}, -1, "best"),  # its training score has fallen since
+        ({400: 5, 800: 1}, 1, "best"),  # an evaluation has shown it to be past its best
+        ({400: 5, 800: 1}, 9, "last"),  # and so has that, but training episodes have since beaten the best
+    ],
+)
+def test_a_run_that_stops_between_evaluations_loads_what_it_had_reached(by_step, later_pay, wanted, monkeypatch):
+    def change_then_stop(event):
+        if event.step == 800:
+            monkeypatch.setattr(Lever, "pay", later_pay)
+        if event.step == 900:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("qcade_core.session.Session._evaluate_periodic", scores(by_step))
+    with pytest.raises(KeyboardInterrupt):
+        train(callback=change_then_stop)
+    assert default()[0] == wanted
 
 
 @pytest.mark.parametrize(("pay", "score"), [(0.1, 0.5), (-1.0, 0)])

@@ -1,7 +1,10 @@
 """A game that is learned in a few hundred steps, under every kind of space. Commands load it as `cues:Name`."""
 
+import ctypes
 import os
+import signal
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -74,6 +77,22 @@ class Slow(Cue):
 
     def info(self):
         return {"pid": os.getpid()}
+
+
+class Hangs(Cue):
+    """Once the file `trigger` exists, a step signals the process `run`, and hangs in C code that stops all threads."""
+
+    metadata = {}  # noqa: RUF012 (no clip, which the run's own process would play)
+
+    def __init__(self, run, trigger, signal_number=signal.SIGTERM):
+        super().__init__()
+        self.run, self.trigger, self.signal_number = run, Path(trigger), signal_number
+
+    def step(self, action):
+        if self.trigger.exists():
+            os.kill(self.run, self.signal_number)
+            ctypes.PyDLL(None).sleep(100)
+        return super().step(action)
 
 
 def doubled(env, factor=2):

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from lever import Lever
 from toys import Counter, metrics, same_weights
 
 import qcade
@@ -96,3 +97,29 @@ def test_the_unit_of_reward_makes_no_difference(tmp_path):
 def test_a_run_too_short_to_learn_says_so(tmp_path, capsys):
     run = qcade.train(lambda: Counter(3), out=tmp_path, steps=1, **SMALL | {"quiet": False})
     assert run.summary["updates"] == 0 and "will not learn" in capsys.readouterr().out
+
+
+class TwoKeys(Counter):
+    """Nothing can be seen, each step costs 1, and the door opens once both keys have been tried."""
+
+    def reset(self, *, seed=None, options=None):
+        self.tried = set()
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.tried.add(action)
+        return self.observe(), -1.0, len(self.tried) == 2, False, {}
+
+
+def test_a_policy_that_must_act_at_random_is_scored_and_loaded_so(tmp_path):
+    settings = SMALL | {"steps": 200, "num_envs": 2, "max_episode_steps": 50, "eval_episodes": 30}
+    run = qcade.train(TwoKeys, out=tmp_path, **settings)
+    policy = qcade.load(run, env=TwoKeys)
+    assert run.score == pytest.approx(-3, abs=1)  # either fixed action scores -50
+    assert qcade.evaluate(policy, seed=run.summary["evaluation"]["seed"]).mean == run.score
+    assert {policy.act([0]) for _ in range(100)} == {0, 1}
+
+
+def test_a_policy_takes_the_likeliest_action_where_that_does_as_well(tmp_path):
+    run = qcade.train(Lever, out=tmp_path, **SMALL | {"steps": 200, "num_envs": 2, "eval_episodes": 5})
+    assert run.score == 5 and {qcade.load(run).act(0) for _ in range(5)} == {1}

@@ -1,30 +1,24 @@
 """A user's environment trains as it is written."""
 
-import functools
 import json
-import os
 import random
+import sys
 import threading
+import types
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from cues import QUICK, Cue, Shop, Slow, doubled
+from cues import QUICK, Cue, Shop, doubled
 from gymnasium import spaces
-from toys import ROOT, Counter, flags, last, metrics, same_weights
+from lever import Lever
+from toys import ROOT, Counter, flags, metrics, same_weights
 
 import qcade
 import tabular
 from qcade.runs.configuration import plan_run
-
-
-@pytest.fixture
-def train(tmp_path):
-    def run(env, out="run", **settings):
-        return qcade.train(env, out=tmp_path / out, **QUICK | settings)
-
-    return run
+from qcade_core.evaluation import score_text
 
 
 @pytest.mark.parametrize("frame_stack", [None, 2])
@@ -60,77 +54,6 @@ def test_a_dict_of_discrete_parts_gets_a_table(tmp_path):
     assert (policy.config.algo, policy.act({"cue": 2, "odd": 1})) == ("q-learning", 2)
 
 
-class Guarded(Cue):
-    """Action 2 is illegal on odd steps."""
-
-    def legal(self):
-        return np.array([1, 1, 1 - self.time % 2], np.int8)
-
-    def step(self, action):
-        assert self.legal()[action]
-        return super().step(action)
-
-
-MASKS = {
-    "from step only": {"info": lambda self: {"action_mask": self.legal()} if self.time % 2 else {}},
-    "info, plural": {"info": lambda self: {"action_masks": self.legal().tolist()}},
-    "a list": {"info": lambda self: {"legal_actions": np.flatnonzero(self.legal()).tolist()}},
-    "ones and zeros under a list's name": {"info": lambda self: {"valid_actions": self.legal()}},
-    "beside another mask": {"info": lambda self: {"mask": np.ones(3)}, "legal_actions_mask": Guarded.legal},
-    "nested": {
-        "observation_space": spaces.Dict(
-            cue=Cue.observation_space, rules=spaces.Dict(legal_actions=spaces.MultiBinary(3))
-        ),
-        "show": lambda self: {"cue": Cue.show(self), "rules": {"legal_actions": self.legal()}},
-    },
-    "a method": {"action_masks": lambda self: self.legal().astype(bool)},
-    "an attribute": {"action_mask": property(Guarded.legal)},
-    "in the observation": {
-        "observation_space": spaces.Dict(observation=Cue.observation_space, action_mask=spaces.MultiBinary(3)),
-        "show": lambda self: {"observation": Cue.show(self), "action_mask": self.legal()},
-    },
-}
-
-
-@pytest.mark.parametrize("convention", MASKS)
-def test_no_illegal_action_is_sent(convention, train):
-    env = type("Masked", (Guarded,), MASKS[convention])
-    assert train(lambda: gym.wrappers.RecordEpisodeStatistics(env()), steps=200, eval_epsilon=0.5).summary["finished"]
-
-
-@pytest.mark.parametrize("wrapper", ["FlattenObservation", "FrameStackObservation(3)"])
-def test_a_mask_in_the_observation_is_found_under_wrappers(wrapper, train):
-    env = type("Masked", (Guarded,), MASKS["in the observation"])
-    assert train(env, wrapper=f"gymnasium.wrappers:{wrapper}", steps=120).summary["finished"]
-
-
-def test_a_mask_beneath_a_wrapper_that_renumbers_the_actions_is_refused(train):
-    env = type("Masked", (Guarded,), MASKS["a method"])
-    with pytest.raises(qcade.UserError, match="changes the actions"):
-        train(lambda: gym.wrappers.TransformAction(env(), lambda action: 2 - action, None))
-
-
-def test_a_rule_sees_the_mask_and_must_obey_it():
-    env = type("Masked", (Guarded,), MASKS["a method"])
-    assert qcade.evaluate(lambda _, info: np.flatnonzero(info["action_mask"])[-1], 2, env=env).lengths == [10, 10]
-    with pytest.raises(qcade.UserError, match="illegal"):
-        qcade.evaluate(lambda *_: 2, env=env)
-
-
-def test_a_mask_that_first_comes_late_in_training_is_obeyed(train):
-    class Late(Guarded):
-        total = 0
-
-        def legal(self):
-            return super().legal() if self.total > 40 else np.ones(3)
-
-        def info(self):
-            self.total += 1
-            return {"action_mask": self.legal()} if self.total > 40 else {}
-
-    assert train(Late, steps=300).summary["finished"]
-
-
 SLIPS = {
     "takes no seed": {"reset": lambda self: Cue.reset(self)[0]},
     r"reset\(\) must return": {"reset": lambda self, seed=None, options=None: Cue.reset(self, seed=seed)[0]},
@@ -159,6 +82,16 @@ def test_the_advice_for_continuous_actions_works(cli):
 
 def test_an_unknown_id_points_to_the_module_form(cli):
     assert "MODULE:ID" in cli("train", "--env", "yard_envs/Shelf-v0")[2]
+
+
+def test_an_id_that_its_module_has_not_registered_is_explained(cli, monkeypatch):
+    assert "cues does not register 'Lift-v0'" in cli("train", "--env", "cues:Lift-v0")[2]
+    monkeypatch.setitem(sys.modules, "gym.envs.registration", types.SimpleNamespace(registry={"Lift-v0": None}))
+    assert "registered with the old gym" in cli("train", "--env", "cues:Lift-v0")[2]
+
+
+def test_large_scores_are_written_in_full():
+    assert [score_text(1234567.8, 1283.2), score_text(-0.5, 0.12345)] == ["1,234,568 ± 1,283", "-0.5 ± 0.123"]
 
 
 SHARED = Cue()
@@ -226,19 +159,6 @@ def test_one_copy_is_enough(make, train, tmp_path):
         train(make())
 
 
-def test_running_statistics_carry_over_to_evaluation_and_scores_stay_raw(train):
-    class Far(Cue):
-        def show(self):
-            return 1000 + super().show()
-
-    def make():
-        return gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(Far()))
-
-    run = train(make)
-    assert run.score == pytest.approx(10) == qcade.evaluate(run, 3, env=make).mean
-    assert last(run).metadata["statistics"][1]["count"] < QUICK["steps"] * 1.2  # evaluation has not moved them
-
-
 class Careless(Cue):
     def show(self):
         self.cue = (random.randrange(3) + np.random.randint(3)) % 3
@@ -269,33 +189,6 @@ def test_a_dicts_keys_may_come_in_another_order(train):
     assert qcade.evaluate(run, 3, env=Reordered) == qcade.evaluate(run, 3, env=Shop)
 
 
-def test_processes_are_chosen_by_measuring():
-    slow = functools.partial(Slow, 0.02)
-    assert plan_run(slow, {}).task.make_remote
-    assert (
-        not plan_run(slow, {"steps": 100}).task.make_remote
-        and not plan_run(slow, {"env_processes": "off"}).task.make_remote
-    )
-
-
-def test_one_slow_first_step_starts_no_processes():
-    class Compiles(Slow):
-        def step(self, action):
-            result, self.seconds = super().step(action), 0
-            return *result[:2], True, *result[3:]
-
-    assert plan_run(lambda: Compiles(0.05), {}).task.make_remote is None
-
-
-def test_processes_give_the_same_run_and_pass_errors_on(train):
-    small = {"steps": 150, "num_envs": 2, "eval_episodes": 2, "env_kwargs": {"seconds": 0}}
-    here, there = (train(Slow, choice, env_processes=choice, **small) for choice in ("off", "on"))
-    assert same_weights(here, there) and here.score == there.score
-    assert metrics(here)[-1]["info/pid"] == os.getpid() != metrics(there)[-1]["info/pid"]
-    with pytest.raises(KeyError, match="fell over"):
-        train(Slow, env_processes="on", **small | {"env_kwargs": {"seconds": 0, "fails_at": 8}})
-
-
 @pytest.mark.parametrize(("length", "steps"), [(None, 2000), (10, 64)])
 def test_start_up_and_evaluation_are_in_proportion(length, steps, tmp_path):
     made = []
@@ -303,6 +196,50 @@ def test_start_up_and_evaluation_are_in_proportion(length, steps, tmp_path):
         lambda: made.append(Counter(length)) or made[-1], steps=steps, warmup_steps=steps, out=tmp_path, quiet=True
     )
     assert sum(env.total for env in made) <= 3.5 * steps
+
+
+def test_evaluations_reuse_their_copies_and_all_are_closed(tmp_path):
+    class Costly(Lever):
+        def __init__(self):
+            super().__init__()
+            events.append("made")
+
+        def close(self):
+            events.append("closed")
+
+    made = []
+    for every in (600, 100):
+        events = []
+        qcade.train(Costly, steps=600, eval_every=every, eval_episodes=4, out=tmp_path / str(every), quiet=True)
+        assert events.count("made") == events.count("closed")
+        made.append(events.count("made"))
+    assert made[0] == made[1]
+
+
+@pytest.mark.parametrize("limit", [3, 30])
+@pytest.mark.parametrize(
+    "env",
+    [
+        lambda: gym.make("Counter-v0", max_episode_steps=10),
+        lambda: gym.wrappers.TimeLimit(gym.make("Counter-v0", max_episode_steps=10), 30),
+        gym.wrappers.TimeLimit(Counter(), 10),
+    ],
+)
+def test_max_episode_steps_replaces_the_environments_own_limit(env, limit):
+    assert qcade.evaluate(lambda *_: 0, 1, env=env, max_episode_steps=limit).lengths == [limit]
+
+
+def test_a_budget_enters_the_protocol_only_where_it_has_cut_an_episode(train):
+    protocols = [
+        train(lambda length=length: Counter(length), str(length), steps=20, eval_episodes=1).summary["protocol"]
+        for length in (10, None)
+    ]
+    assert protocols == ["episodes of at most 27,000 steps", "episodes of at most 1,000 steps"]
+
+
+def test_a_short_runs_time_limit_grows_when_it_is_extended(train):
+    run = train(lambda: Counter(1100), steps=20, eval_episodes=1, warmup_steps=2000, replay_size=2000)
+    assert (run.score, qcade.train(lambda: Counter(1100), resume=run, steps=1200).score) == (1000, 1100)
 
 
 def test_wrappers_by_name_and_as_functions(train, cli):

@@ -61,3 +61,18 @@ def test_a_folder_that_holds_anything_is_left_alone(tmp_path):
     for taken in tmp_path, tmp_path / "notes.txt":
         with pytest.raises(UserError, match="Name a new folder"):
             DatasetWriter(taken)
+
+
+def test_every_episode_has_masks_once_any_has(tmp_path):
+    class Sometimes(Camera):
+        def reset(self, *, seed=None, options=None):
+            observation, info = super().reset(seed=seed)
+            return observation, info if seed == 1 else {}
+
+    with DatasetWriter(tmp_path / "games") as writer:
+        env = writer.record(Sometimes())
+        for seed in range(3):
+            env.reset(seed=seed)
+            env.step(np.array([0, 0]))
+    episodes = minari.MinariDataset(tmp_path / "games" / "data")
+    assert [episode.infos["action_mask"].sum((1, 2)).tolist() for episode in episodes] == [[6, 6], [2, 6], [6, 6]]

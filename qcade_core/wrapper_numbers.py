@@ -1,0 +1,77 @@
+"""Reads and writes the numbers that a user's own wrappers hold, such as a running mean, as plain JSON values."""
+
+import collections
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from qcade_core.wrappers import is_from_library, layers
+
+DEEPEST = 3  # such as a wrapper's dict of objects that each hold a mean
+
+Numbers = dict[str, dict[str, Any]]
+"""By wrapper, and then by the path of attributes and keys that leads to each number or array."""
+
+
+def own_wrappers(env: gym.Env) -> dict[str, gym.Env]:
+    """The wrappers that run the user's code, named by class, and numbered from the inside out."""
+    found: dict[str, gym.Env] = {}
+    for layer in reversed(layers(env)[:-1]):
+        if not is_from_library(layer) and not type(layer).__module__.startswith(("qcade.", "qcade_core.", "dqn.")):
+            found[f"{type(layer).__name__} {len(found) + 1}"] = layer
+    return found
+
+
+def read_numbers(env: gym.Env) -> Numbers:
+    return {name: dict(_numbers_in(wrapper, DEEPEST)) for name, wrapper in own_wrappers(env).items()}
+
+
+def write_numbers(env: gym.Env, numbers: Numbers) -> None:
+    for name, wrapper in own_wrappers(env).items():
+        for path, stored in numbers.get(name, {}).items():
+            *parents, key = path.split("/")
+            holder = _members(wrapper)
+            for parent in parents:
+                holder = _members(holder.get(parent))
+            holder[key] = _from_json(stored, holder.get(key))
+
+
+def _members(holder: Any) -> dict[str, Any]:
+    """A dict itself, or an object's attributes. Empty for what is not a wrapper's own data."""
+    if isinstance(holder, dict):
+        return holder
+    is_code = inspect.isclass(holder) or inspect.ismodule(holder) or inspect.isroutine(holder)
+    return {} if is_code or isinstance(holder, gym.Space) else getattr(holder, "__dict__", {})
+
+
+def _numbers_in(holder: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    for key, value in _members(holder).items():
+        if not isinstance(key, str) or "/" in key or isinstance(value, gym.Env):
+            continue
+        if (stored := _to_json(value)) is not None:
+            yield key, stored
+        elif depth > 1:
+            yield from ((f"{key}/{path}", number) for path, number in _numbers_in(value, depth - 1))
+
+
+def _to_json(value: Any) -> Any:
+    """None for anything but a number, an array, or a list or deque of those."""
+    if isinstance(value, np.ndarray | np.generic):
+        return {"dtype": str(value.dtype), "values": value.tolist()} if value.dtype.kind in "biuf" else None
+    if isinstance(value, list | collections.deque):
+        items = list(map(_to_json, value))
+        return None if None in items else items
+    return value if type(value) in (bool, int, float) else None
+
+
+def _from_json(stored: Any, current: Any = None) -> Any:
+    if isinstance(stored, dict):
+        array = np.array(stored["values"], stored["dtype"])
+        return array if array.ndim or isinstance(current, np.ndarray) else array[()]
+    if isinstance(stored, list):
+        items = list(map(_from_json, stored))
+        return collections.deque(items, current.maxlen) if isinstance(current, collections.deque) else items
+    return stored
