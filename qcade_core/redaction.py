@@ -60,6 +60,16 @@ def without_home(path: Path) -> str:
     return os.path.relpath(whole) if Path.cwd().is_relative_to(home) else str("~" / whole.relative_to(home))
 
 
+def redact_run_path(path: Path, settings: Mapping[str, Any]) -> str:
+    """A run's path for sharing. A sweep names folders NAME=VALUE, and that value is hidden where the setting's is."""
+    shown = redact_settings(settings)
+    arguments = settings["env_kwargs"]
+    hidden = {name for name in settings if shown[name] != settings[name] and isinstance(settings[name], str)}
+    hidden |= {name for name in arguments if HIDDEN in repr(shown["env_kwargs"][name])}
+    parts = [(part, part.partition("=")[0]) for part in Path(without_home(path)).parts]
+    return str(Path(*(f"{name}={HIDDEN}" if name != part and name in hidden else part for part, name in parts)))
+
+
 def _redact_setting(name: str, value: Any) -> Any:
     if name == "env_kwargs":
         return redact(value)

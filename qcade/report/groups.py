@@ -102,7 +102,7 @@ class Comparison(NamedTuple):
 
     better: int
     worse: int
-    probability: float  # that a run of the first outscores a run of the second
+    probability: float | None  # that a run of the first outscores a run of the second; None if either has one run
     p_value: float | None
 
 
@@ -162,7 +162,10 @@ def compare(rivals: Sequence[Group | Aggregate]) -> list[Comparison]:
             probability = float(np.mean([probability_of_improvement(*pair) for pair in pairs]))
             better, worse = (one, other) if probability >= 0.5 else (other, one)
             p_value = rank_test(*pairs[0]) if len(pairs) == 1 else None
-            comparisons.append(Comparison(better, worse, max(probability, 1 - probability), p_value))
+            fewest_runs = min(sum(map(len, side)) for side in zip(*pairs, strict=True))
+            # One run says nothing of how far seeds differ.
+            share = max(probability, 1 - probability) if fewest_runs > 1 else None
+            comparisons.append(Comparison(better, worse, share, p_value))
     return comparisons
 
 

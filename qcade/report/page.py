@@ -30,7 +30,7 @@ HOW_TO_READ = (
     "A curve is the mean over seeds, in a band from the lowest seed to the highest. Evaluations show what the policy "
     "can do; training returns, the mean of the last 100 episodes, include exploration. A run's final score is its "
     "mean over fresh episodes, played after training. IQM is the interquartile mean of those scores. It has a 95% "
-    "interval where there are enough runs to tell: five, or a few for each of several games."
+    "interval where there are enough runs to tell: ten, with at least three of each game."
 )
 HOW_TO_COMPARE = (
     "The probability is the share of pairs of runs that the first group wins. The p-value says how often seeds alone "

@@ -23,7 +23,7 @@ from qcade.runs.shipped import find_run
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.machine import MACHINE_SETTINGS
-from qcade_core.redaction import redact_location, redacted_pairs
+from qcade_core.redaction import redact_location, redact_run_path, redacted_pairs
 from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
 
@@ -34,7 +34,7 @@ LARGEST_NUMBER = 1e100  # so that sums and squares stay finite
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """Its settings and its stored protocol may hold secrets, and its facts and inputs digests of them."""
+    """Its path, its settings and its stored protocol may hold secrets; its facts and inputs, digests of them."""
 
     path: Path
     env: str
@@ -55,6 +55,10 @@ class Record:
     @property
     def state(self) -> str:
         return "unfinished" if not self.finished else "not evaluated" if self.score is None else "scored"
+
+    @property
+    def shareable_path(self) -> str:
+        return redact_run_path(self.path, self.settings)
 
     def arguments(self, left_out: Collection[str] = ()) -> dict[str, Any]:
         """The environment's, without a seed and the like."""

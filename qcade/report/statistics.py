@@ -7,7 +7,8 @@ import numpy as np
 from scipy import stats
 
 RESAMPLES = 10_000
-LEAST_SPARE_RUNS = 4  # beyond one for each game. With fewer, all too often every run has succeeded, or none
+# Where a quarter of all seeds fail, five runs in a row succeed one time in four, and no interval can know of it.
+FEWEST_RUNS, FEWEST_RUNS_OF_A_GAME = 10, 3
 MOST_PERMUTED = 12  # runs
 BAND_POINTS = 200
 
@@ -18,15 +19,31 @@ def iqm(*strata: Sequence[float] | np.ndarray, axis: int = -1) -> np.ndarray:
 
 
 def iqm_interval(*strata: Sequence[float]) -> tuple[float, float] | None:
-    """A 95% interval for the IQM, with runs redrawn within each stratum (game). None if there are too few to tell.
+    """A 95% interval for the IQM of one environment's scores, or of several games'. None if they are too few."""
+    runs = list(map(len, strata))
+    if sum(runs) < FEWEST_RUNS or min(runs) < FEWEST_RUNS_OF_A_GAME or not any(map(np.ptp, strata)):
+        return None
+    return _interval_from_ranks(*strata) if len(strata) == 1 else _interval_by_bootstrap(*strata)
+
+
+def _interval_from_ranks(scores: Sequence[float]) -> tuple[float, float]:
+    """The IQM is the mean of the middle quantiles, so this averages the 95% bounds of each of those.
+
+    The number of runs below a quantile is binomial whatever the scores' shape, so it holds for two peaks too.
+    """
+    below = stats.binom.ppf(0.025, len(scores), np.linspace(0.25, 0.75, 101)).astype(int)
+    ordered, ranks = np.sort(scores), np.maximum(below - 1, 0)
+    return float(ordered[ranks].mean()), float(ordered[::-1][ranks].mean())
+
+
+def _interval_by_bootstrap(*strata: Sequence[float]) -> tuple[float, float]:
+    """Redraws the runs within each game, so that the differences between games do not count as uncertainty.
 
     The percentile bootstrap alone covers about 85% at three runs a game, since it takes the spread seen for the
     true one. So its percentiles are moved out as Student's t would have them, and the interval is at least
     Student's on the bootstrap's standard error.
     """
     runs = np.array([len(scores) for scores in strata])
-    if runs.min() < 2 or (runs - 1).sum() < LEAST_SPARE_RUNS or not any(map(np.ptp, strata)):
-        return None
     ordered = [np.sort(scores) for scores in strata]  # so that the order of folders cannot matter
     result = stats.bootstrap(
         ordered, iqm, n_resamples=RESAMPLES, batch=1000, method="percentile", rng=np.random.default_rng(0)

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from qcade.report import published
 from qcade.report.groups import Aggregate, Group, compare
 from qcade.report.traits import differing
-from qcade_core.progress import clock
-from qcade_core.redaction import without_home
+from qcade_core import progress
 
 TEXT_COLUMNS = {
     *("group", "games", "notes", "folder", "state", "setting"),
@@ -75,7 +74,7 @@ def aggregates_table(aggregates: list[Aggregate]) -> Table:
 
 def comparisons_table(rivals: Sequence[Group | Aggregate]) -> Table:
     """Of many pairs, only those of the one that wins most."""
-    pairs = compare(rivals)
+    pairs = [pair for pair in compare(rivals) if pair.probability is not None]
     if len(pairs) > MOST_PAIRS:
         leader = statistics.mode(pair.better for pair in pairs)
         pairs = [pair for pair in pairs if leader in (pair.better, pair.worse)]
@@ -105,7 +104,7 @@ def runs_table(groups: list[Group]) -> Table:
             "time": _time(record.seconds),
             "score": number(record.score),
             "state": record.state,
-            "folder": without_home(record.path),
+            "folder": record.shareable_path,
         }
         for group in groups
         for record in group.records
@@ -113,7 +112,7 @@ def runs_table(groups: list[Group]) -> Table:
 
 
 def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:z.4g}"
+    return "-" if value is None else progress.number(value, 4)
 
 
 def _span(ends: tuple[float, float] | None, text: Callable[[float], str]) -> str:
@@ -129,7 +128,7 @@ def _count(value: float | None) -> str:
 
 
 def _time(seconds: float | None) -> str:
-    return "-" if seconds is None else clock(seconds)
+    return "-" if seconds is None else progress.clock(seconds)
 
 
 def _table(rows: Iterable[dict[str, str]]) -> Table:

@@ -9,7 +9,6 @@ from qcade.report.tables import TEXT_COLUMNS, Table, aggregates_table, compariso
 from qcade.report.traits import differing
 from qcade.runs.provenance import PACKAGES
 from qcade_core.progress import printable
-from qcade_core.redaction import without_home
 
 MOST_NAMED = 8
 
@@ -35,7 +34,7 @@ def as_json(groups: list[Group], aggregates: list[Aggregate]) -> dict[str, Any]:
                 **{key: getattr(group, key) for key in (*shared, "human_normalised", "scores", "settings")},
                 "versions": {name: text for name, text in group.texts.items() if name in PACKAGES},
                 "folders": [
-                    {"path": without_home(run.path), "seed": run.seed, "state": run.state, "score": run.score}
+                    {"path": run.shareable_path, "seed": run.seed, "state": run.state, "score": run.score}
                     for run in group.records
                 ],
                 "published": [dataclasses.asdict(result) for result in group.published],

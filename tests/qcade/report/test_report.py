@@ -55,6 +55,23 @@ def test_seeds_spellings_and_machines_are_pooled(report):
     assert not Path("report.html").exists()
 
 
+def test_one_run_is_not_said_to_beat_another(report, cli):
+    write_run("runs/a", "Pong", 1, lr=0.1)
+    write_run("runs/b", "Pong", 2, lr=0.2)
+    assert [pair["probability"] for pair in report()["comparisons"]] == [None]
+    assert "beats" not in cli("report", "runs")[1] + Path("report.html").read_text(encoding="utf-8")
+
+
+def test_a_swept_secret_is_not_shared_through_the_folders_name(cli):
+    for token in ("abc123", "xyz789"):
+        folder, arguments = f"runs/Lake/size=4/token={token}/seed-0", {"token": token, "size": 4}
+        write_run(folder, "lake:make", 1, preset="tabular", env_kwargs=arguments)
+    shared = cli("report", "runs", "--json", "--out", "a.html")[1]
+    assert json.loads(shared)["groups"][0]["folders"][0]["path"] == str(Path("runs/Lake/size=4/token=<hidden>/seed-0"))
+    shared += Path("a.html").read_text(encoding="utf-8")
+    assert "abc123" not in shared and "xyz789" not in shared
+
+
 def test_sticky_and_plain_scores_never_meet(report):
     for sticky, score in ((0, 20), (0.25, 2)):
         for game in ("Pong", "Breakout"):

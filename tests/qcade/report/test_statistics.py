@@ -22,26 +22,29 @@ def test_iqm_pools_games_as_rliable_does():
 POPULATIONS = {
     "normal": lambda random, size: random.normal(size=size),
     "skewed": lambda random, size: random.lognormal(size=size),
-    "solved or not": lambda random, size: random.integers(2, size=size) + random.normal(0, 0.05, size),
+    "half solve it": lambda random, size: (random.random(size) < 0.5) + random.normal(0, 0.05, size),
+    "70% solve it": lambda random, size: (random.random(size) < 0.7) + random.normal(0, 0.05, size),
 }
 
 
 @pytest.mark.parametrize("population", POPULATIONS)
-@pytest.mark.parametrize(("games", "runs"), [(1, 5), (1, 10), (2, 3), (5, 3)])
-def test_the_interval_covers_the_truth_about_95_times_in_100(monkeypatch, population, games, runs):
+@pytest.mark.parametrize(("games", "runs", "trials", "least"), [(1, 10, 500, 0.93), (5, 3, 100, 0.9)])
+def test_the_interval_covers_the_truth_about_95_times_in_100(monkeypatch, population, games, runs, trials, least):
     monkeypatch.setattr(statistics, "RESAMPLES", 200)
     random, levels = np.random.default_rng(0), np.arange(games)[:, None]
     truth = iqm(*POPULATIONS[population](random, (games, 50_000)) + levels)
-    intervals = [iqm_interval(*POPULATIONS[population](random, (games, runs)) + levels) for _ in range(150)]
-    assert 0.9 <= np.mean([low <= truth <= high for low, high in intervals]) < 1
+    intervals = [iqm_interval(*POPULATIONS[population](random, (games, runs)) + levels) for _ in range(trials)]
+    assert np.mean([low <= truth <= high for low, high in intervals]) >= least
+    assert np.mean([high - low for low, high in intervals]) < 4
 
 
 def test_differences_between_games_are_not_uncertainty():
-    assert iqm_interval([0, 0.01, 0.02], [10, 10.01, 10.02]) == pytest.approx((5.01, 5.01), abs=0.05)
+    spread = np.linspace(0, 0.02, 5)
+    assert iqm_interval(spread, 10 + spread) == pytest.approx((5.01, 5.01), abs=0.05)
 
 
 def test_too_few_runs_have_no_interval():
-    for strata in ([[3.0]], [[1, 2, 3, 4]], [[1, 2, 3, 4, 5], [4]], [[1, 2], [3, 4]], [[500] * 5]):
+    for strata in ([[3.0]], [range(5)], [range(9)], [range(9), [4, 5]], [range(3), range(3)], [[500] * 10]):
         assert iqm_interval(*strata) is None
 
 
