@@ -28,7 +28,7 @@ class RunningStatistics:
             {"epsilon": wrapper.epsilon, "is_last": _is_last_to_change_observations(wrapper, fresh)}
             for wrapper, _ in normalisers(fresh)
         ]
-        self._own_wrappers = own_wrappers
+        self._own_wrappers, self._fresh_numbers = own_wrappers, read_numbers(fresh) if own_wrappers else {}
         self._own_numbers: Numbers = {}  # as restored; they count until a copy trains
         self._training_copy: gym.Env | None = None
 
@@ -36,6 +36,9 @@ class RunningStatistics:
         """Gives a new copy the statistics."""
         for (wrapper, name), shared in zip(normalisers(env), self._shared, strict=True):
             setattr(wrapper, name, shared)
+        if self._own_wrappers and (self._own_numbers or self._training_copy):
+            set_updating(env, False)
+            env.reset(seed=0)  # some wrappers make the objects that hold their numbers at the first observation
         self.begin_episode(env, is_training=False)
 
     def begin_episode(self, env: gym.Env, is_training: bool) -> None:
@@ -76,9 +79,14 @@ class RunningStatistics:
             self.restore(now)
 
     def _latest_own_numbers(self) -> Numbers:
+        """Only those that training has changed. The rest are arguments, which may be secret, or be given anew."""
         if self._training_copy is None:
             return self._own_numbers
-        return {name: held for name, held in read_numbers(self._training_copy).items() if name in self._own_wrappers}
+        now, fresh = read_numbers(self._training_copy), self._fresh_numbers
+        return {
+            name: {path: value for path, value in now[name].items() if value != fresh[name].get(path)}
+            for name in self._own_wrappers
+        }
 
 
 def normalisers(env: gym.Env) -> list[tuple[Any, str]]:

@@ -1,7 +1,9 @@
 """Reads and writes the numbers that a user's own wrappers hold, such as a running mean, as plain JSON values."""
 
 import collections
+import contextlib
 import inspect
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,18 +35,36 @@ def write_numbers(env: gym.Env, numbers: Numbers) -> None:
     for name, wrapper in own_wrappers(env).items():
         for path, stored in numbers.get(name, {}).items():
             *parents, key = path.split("/")
-            holder = _members(wrapper)
+            holder: Any = wrapper
             for parent in parents:
-                holder = _members(holder.get(parent))
-            holder[key] = _from_json(stored, holder.get(key))
+                holder = _members(holder).get(parent)
+            value = _from_json(stored, _members(holder).get(key))
+            if key in _cells(holder):
+                _cells(holder)[key].cell_contents = value
+            else:
+                _members(holder)[key] = value
+
+
+def _cells(holder: Any) -> dict[str, types.CellType]:
+    """The variables that a nested function shares with the function around it."""
+    if not inspect.isfunction(holder):
+        return {}
+    return dict(zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True))
 
 
 def _members(holder: Any) -> dict[str, Any]:
-    """A dict itself, or an object's attributes. Empty for what is not a wrapper's own data."""
+    """A dict itself, a function's outer variables, or an object's attributes. Empty for classes, modules and spaces."""
     if isinstance(holder, dict):
         return holder
-    is_code = inspect.isclass(holder) or inspect.ismodule(holder) or inspect.isroutine(holder)
-    return {} if is_code or isinstance(holder, gym.Space) else getattr(holder, "__dict__", {})
+    if inspect.isfunction(holder):
+        variables = {}
+        for name, cell in _cells(holder).items():
+            with contextlib.suppress(ValueError):  # it has no value yet
+                variables[name] = cell.cell_contents
+        return variables
+    if inspect.ismethod(holder):
+        holder = None if isinstance(holder.__self__, gym.Env) else holder.__self__
+    return {} if isinstance(holder, type | types.ModuleType | gym.Space) else getattr(holder, "__dict__", {})
 
 
 def _numbers_in(holder: Any, depth: int) -> Iterator[tuple[str, Any]]:

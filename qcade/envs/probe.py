@@ -75,7 +75,7 @@ def wrappers_with_statistics(env: gym.Env, spaces: Spaces) -> list[str]:
     Call it after one `play`. It repeats that play, so a number that differs has outlasted a reset.
     """
     before = read_numbers(env)
-    if not any(before.values()):
+    if not before:
         return []
 
     def observations() -> list[bytes]:

@@ -49,7 +49,7 @@ class Window:
 class HandWritten(gym.Wrapper):
     def __init__(self, env):
         super().__init__(env)
-        self.windows = {"cue": Window()}
+        self.windows = collections.defaultdict(Window)
 
     def reset(self, **options):
         observation, info = self.env.reset(**options)
@@ -60,7 +60,18 @@ class HandWritten(gym.Wrapper):
         return self.windows["cue"](observation), *rest
 
 
-@pytest.mark.parametrize("wrapper", [Centred, HandWritten, lambda env: TransformObservation(env, Window(), None)])
+def centred_by_a_function(env):
+    count = total = 0
+
+    def centre(observation):
+        nonlocal count, total
+        count, total = count + 1, total + observation
+        return observation - total / count
+
+    return TransformObservation(env, centre, None)
+
+
+@pytest.mark.parametrize("wrapper", [Centred, HandWritten, centred_by_a_function])
 def test_the_users_own_running_mean_goes_with_the_policy(wrapper, train):
     run = train(Far, wrapper=wrapper, steps=300)
     policy = qcade.load(run, env=Far, wrapper=wrapper)
@@ -73,6 +84,16 @@ def test_the_users_own_running_mean_goes_with_the_policy(wrapper, train):
 def test_a_resumed_run_keeps_the_users_own_statistics(train):
     run = qcade.train(Far, wrapper=Centred, resume=train(Far, wrapper=Centred, steps=80, num_envs=1), steps=90)
     assert last(run).metadata["statistics"][-1]["own_wrappers"]["Centred 1"]["count"] > 90
+
+
+def test_a_wrappers_arguments_are_not_stored_with_its_statistics(train):
+    def wrapper(env):
+        env = Centred(env)
+        env.pin = 4711
+        return env
+
+    (stored,) = qcade.load(train(Far, wrapper=wrapper, steps=20)).statistics
+    assert stored["own_wrappers"]["Centred 1"].keys() == {"count", "mean"}
 
 
 def test_a_wrapper_that_only_counts_keeps_no_statistics():
