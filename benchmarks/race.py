@@ -32,7 +32,7 @@ ROOT = Path(__file__).parent.parent
 GAMES = 30
 CURVE_POINTS = 25
 RATE_SECONDS = 6
-TRAINING_SHARE = 0.98  # of a row's time; the last save must fit in the rest
+SAVING_SHARE, LEAST_SAVING_SECONDS = 0.02, 3  # of a row's time, kept for the last save and for Python's exit
 DQN_2013 = {
     "BeamRider": 4092,
     "Breakout": 168,
@@ -76,9 +76,10 @@ def race(device, name, seed):
         return
     (ROOT / "runs").mkdir(exist_ok=True)
     out = tempfile.mkdtemp(dir=ROOT / "runs", prefix=f"{name.replace('/', '-')}-{seed}-")
-    settings = {"env": game, "seed": seed, "minutes": seconds * TRAINING_SHARE / 60, "eval-episodes": 0, "out": out}
+    minutes = (seconds - max(SAVING_SHARE * seconds, LEAST_SAVING_SECONDS)) / 60
+    settings = {"env": game, "seed": seed, "minutes": minutes, "eval-episodes": 0, "out": out}
     seconds = training_seconds(settings | {"device": "cuda" if device == "gpu" else "cpu"})
-    keep("race", row | {"seconds": round(seconds)} | outcome(Path(out)))
+    keep("race", row | {"seconds": seconds} | outcome(Path(out)))
 
 
 def record(run, name):

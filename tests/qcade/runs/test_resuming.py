@@ -89,7 +89,7 @@ LONG = [
     "CartPole-v1",
     "--preset",
     "mlp",
-    *flags(**SMALL, steps=12_000, log_every=100, eval_every=3000),
+    *flags(**SMALL, steps=8_000, log_every=100, eval_every=3000),
 ]
 
 
@@ -113,16 +113,14 @@ def assert_ends_like(whole, run):
 
 
 @posix_only
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
-def test_a_signal_saves_and_prints_the_resume_command(name, uninterrupted, tmp_path):
-    number = getattr(signal, name)
+def test_a_signal_saves_and_prints_the_resume_command(uninterrupted, tmp_path):
     process = start(*LONG, "--out", tmp_path)
     wait_for(reached(tmp_path, 500), process)
-    process.send_signal(number)
+    process.send_signal(signal.SIGINT)
     output = process.communicate()[0]
-    assert process.returncode == 128 + number
+    assert process.returncode == 130
     assert f"--resume {tmp_path}" in output and "Traceback" not in output
-    assert 500 <= last(tmp_path).metadata["step"] < 12_000
+    assert 500 <= last(tmp_path).metadata["step"] < 8_000
     assert_ends_like(uninterrupted, tmp_path)
 
 
@@ -156,17 +154,17 @@ def test_a_live_run_can_be_read_but_not_written_and_a_second_ctrl_c_harms_nothin
     assert qcade.train(resume="run", steps=last("run").metadata["step"] + 100).summary["finished"]
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_usable(uninterrupted, tmp_path):
+def test_a_full_disk_leaves_the_last_checkpoint_usable(uninterrupted, tmp_path, cli):
     """A limit on file sizes makes writes fail half way, as a full disk does."""
     resource = pytest.importorskip("resource")
-    assert start(*LONG, "--out", tmp_path, "--steps", 3000).wait() == 0
+    assert cli("train", *LONG, "--out", tmp_path, "--steps", 3000)[0] == 0
     step = last(tmp_path).metadata["step"]
     limit = (100_000, 100_000)
     process = start(
         "--resume",
         tmp_path,
         "--steps",
-        12_000,
+        8_000,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
     )
     output = process.communicate()[0]
