@@ -1,4 +1,4 @@
-"""Q-learning from a 3×3 grid to Atari pixels: `train`, `load`, `evaluate`, `watch` and `export`."""
+"""Q-learning from a 3×3 grid to Atari pixels: `train`, `load`, `evaluate`, `estimate`, `watch` and `export`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -9,14 +9,16 @@ from qcade_core.errors import RunError, UserError
 if TYPE_CHECKING:
     from qcade.arcade.watching import watch
     from qcade.onnx.exporting import export
+    from qcade.runs.estimating import estimate
     from qcade.runs.loading import load
     from qcade.runs.scoring import evaluate
     from qcade.runs.training import train
 
 __version__ = "0.3.0"
-__all__ = ["RunError", "UserError", "evaluate", "export", "load", "train", "watch"]
+__all__ = ["RunError", "UserError", "estimate", "evaluate", "export", "load", "train", "watch"]
 
 _HOMES = {
+    "estimate": "qcade.runs.estimating",
     "evaluate": "qcade.runs.scoring",
     "export": "qcade.onnx.exporting",
     "load": "qcade.runs.loading",

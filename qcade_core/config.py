@@ -3,12 +3,14 @@
 import dataclasses
 from typing import Any, Literal
 
-from qcade_core.errors import UserError
+from qcade_core.errors import UserError, did_you_mean
 from qcade_core.schedules import linear
-from qcade_core.settings import Settings, acts_on, setting
+from qcade_core.settings import Settings, acts_on, given, setting
 from qcade_core.task import Task
 
 MOST_STEPS = 1e12
+ROLES = ("action", "reward", "cost", "done", "truncated", "episode", "time", "state", "next_state")
+FROM_DATA = given("--data", lambda config: bool(config.data))
 
 
 def _has_several_axes(task: Task) -> bool:
@@ -34,7 +36,7 @@ class TaskSettings(Settings):
     )
     frame_stack: int | None = setting(None, "frames in an observation (default: 4 on Atari, else 1)", 1, 16)
     data: str | None = setting(
-        None, "learn from this log: a recorded folder, .npz or CSV. --env then only evaluates", resumable=True
+        None, "learn from this log: a table, a recorded folder or .npz. --env then only evaluates", resumable=True
     )
     algo: str = setting("dqn", "the learner (default: chosen from the environment's spaces)")
     preset: str = setting("", "named settings (default: chosen by environment and device)")
@@ -44,6 +46,35 @@ class TaskSettings(Settings):
     gamma: float = setting(0.99, "the discount", 0, 1, replaces="early_gamma")
     device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", "where a network trains", resumable=True)
     cores: int = setting(0, "most cores to use; 0: all that this process may", 0, 4096, resumable=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings(Settings):
+    """How to read a log that is a table"""
+
+    columns: dict[str, Any] = setting(  # noqa: RUF009
+        {}, f"each role's column, as ROLE=NAME. The roles are {', '.join(ROLES)}", when=FROM_DATA
+    )
+    features: tuple[str, ...] = setting(
+        (), "the columns that the policy sees (default: the rest, but for ids and dates)", when=FROM_DATA
+    )
+    reused_ids: bool = setting(False, "an id that goes on after its ending begins a new episode", when=FROM_DATA)
+    date_order: Literal["auto", "day-first", "month-first"] = setting(
+        "auto", "how to read a time such as 01/02/2025; auto: refuse it where that matters", when=FROM_DATA
+    )
+
+    def check(self) -> None:
+        super().check()
+        for role, name in self.columns.items():
+            if role not in ROLES:
+                hint = did_you_mean(role, ROLES) or f" The roles are {', '.join(ROLES)}."
+                raise UserError(f"--columns takes a role and then its column, and {role!r} is not a role.{hint}")
+            if not isinstance(name, str):
+                raise UserError(f"--columns needs the name of the {role} column as text, not {name!r}.")
+            if list(self.columns.values()).count(name) > 1:
+                raise UserError(f"--columns gives {name} two roles. Give each role a column of its own.")
+        if self.columns.keys() >= {"reward", "cost"}:
+            raise UserError("--columns names both a reward and a cost. Put their difference in one column.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +137,7 @@ class EpsilonSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True)
-class RunConfig(EvaluationSettings, LimitSettings, TaskSettings):
+class RunConfig(EvaluationSettings, LimitSettings, DataSettings, TaskSettings):
     def check(self) -> None:
         super().check()
         if self.stop_at_score is not None and self.eval_episodes == 0:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qcade_core.action_masks import flat_mask, mask_in_observation
+from qcade_core.data.observations import encode_row
 from qcade_core.errors import UserError
 from qcade_core.mask_history import MaskUse
 from qcade_core.spaces import Misfit, Spaces
@@ -78,7 +79,7 @@ class Policy(abc.ABC):
 
     def _observation_batch(self, observation: Any) -> np.ndarray:
         try:
-            return self.spaces.encode(observation)[None]
+            return encode_row(self.spaces, observation)[None]
         except Misfit as misfit:
             raise UserError(f"{misfit} policy.make_env() makes an environment whose observations fit.") from None
 

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 SLACK = 1.7  # the unit stays until it is wrong by this factor, so that it changes only a few times in a run
+OUTLIERS = 5
 
 
 @dataclasses.dataclass
@@ -40,3 +41,17 @@ def unit_of(rewards: np.ndarray) -> float:
     scale = RewardScale()
     scale.update(rewards)
     return scale.unit * math.sqrt(scale.mean_square)
+
+
+def without_outliers(rewards: np.ndarray) -> np.ndarray:
+    """Limits the few rewards that outweigh all the rest, as in Catoni's and Huber's robust means.
+
+    The limit is the size at which `OUTLIERS` rewards would hold as much of the sum of squares as all do. So a prize
+    or a penalty that the log shows that often stays whole, however large it is.
+    """
+    squares = np.sort(np.square(rewards[rewards != 0]))[::-1]
+    for limited in range(OUTLIERS) if len(squares) > 10 * OUTLIERS else ():
+        limit = squares[limited:].sum() / (OUTLIERS - limited)
+        if squares[limited] <= limit:
+            return rewards.clip(-math.sqrt(limit), math.sqrt(limit))
+    return rewards

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from qcade_core.columns import Column, NameIndex
 from qcade_core.errors import UserError, did_you_mean
 
 MOST_ACTIONS = 2**15  # of a network, and of a MultiDiscrete or MultiBinary space, whose combinations each count
@@ -48,6 +49,8 @@ class Spaces:
     # Of a log's states and actions, in order, where they are not numbered consecutively
     state_names: tuple[Any, ...] = ()
     action_names: tuple[Any, ...] = ()
+    columns: tuple[Column, ...] = ()  # of a log: one for each number of a frame
+    action_labels: tuple[Any, ...] = ()  # what a log calls the actions, where its environment numbers them
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
@@ -56,6 +59,7 @@ class Spaces:
             shape = plain["shape"]
             plain["channels_last"] = len(shape) == 2 or shape[2] < shape[0] or shape[0] == shape[1]
         plain["parts"] = tuple(map(cls.from_dict, plain.get("parts", ())))
+        plain["columns"] = tuple(map(Column.from_dict, plain.get("columns", ())))
         return cls(**plain)
 
     def stacked(self, frames: int) -> Self:
@@ -95,6 +99,11 @@ class Spaces:
     @property
     def name(self) -> str:
         return ".".join(map(str, self.path))
+
+    @property
+    def headings(self) -> list[str]:
+        """The names of the table's columns that make an observation; none unless a table was learned from."""
+        return [column.name for column in self.columns if column.name]
 
     @property
     def images(self) -> list["Spaces"]:
@@ -149,14 +158,14 @@ class Spaces:
     def _position_of(self, state: Any) -> Any:
         if np.ndim(state):
             return [self._position_of(each) for each in state]
-        if (position := self._state_positions.get(name_key(state))) is None:
+        if (position := self._state_positions.find(state)) is None:
             hint = did_you_mean(str(state), map(str, self.state_names[:1000]))
             raise UserError(f"The log had no state {_brief(state)}, so nothing is known of it.{hint}")
         return position
 
     @functools.cached_property
-    def _state_positions(self) -> dict[str, int]:
-        return {name_key(name): position for position, name in enumerate(self.state_names)}
+    def _state_positions(self) -> NameIndex:
+        return NameIndex(self.state_names)
 
     def within(self, whole: Any) -> Any:
         try:
@@ -211,11 +220,6 @@ class Spaces:
 
     def _misfit(self, fault: str) -> Misfit:
         return Misfit(f"The observation{f' part {self.name!r}' if self.path else ''} {fault}.")
-
-
-def name_key(name: Any) -> str:
-    """The same for a name in any letter case, and for 3 and 3.0."""
-    return str(name).casefold().removesuffix(".0")
 
 
 def width(part: Spaces, whole_dtype: str) -> int:

@@ -45,6 +45,57 @@ class Vectors(Preprocessing):
         return (observations.reshape(-1, *self.shape) - self.mean) / self.spread
 
 
+class Columns(Preprocessing):
+    """For a log's rows. Gives its numbers as `Vectors` does, a flag for each blank, and one-hot categories.
+
+    A number that takes only a few values is one-hot too, so that the network can tell each from its neighbours. A value
+    between two of them counts partly as each.
+    """
+
+    numeric: Tensor
+    blank: Tensor
+    coded: Tensor
+    levels: Tensor
+    slopes: Tensor
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        columns = list(enumerate(spaces.columns * spaces.frames))
+        numeric = [place for place, column in columns if not column.categories]
+        blank = [place for place, column in columns if column.has_blanks]
+        coded, levels, slopes = [], [], []
+        for place, column in columns:
+            values = list(column.levels or range(len(column.categories)))
+            ends = [-1, len(values)] if column.categories else [-math.inf, math.inf]
+            for below, value, above in zip([ends[0], *values], values, [*values[1:], ends[1]], strict=False):
+                coded.append(place)
+                levels.append(value)
+                slopes.append((1 / (value - below), 1 / (above - value)))
+        self.numbers = Vectors(Spaces("vector", (len(numeric),), "float32"))
+        self._width, self.shape = len(columns), (len(numeric) + len(blank) + len(coded),)
+        for name, places in (("numeric", numeric), ("blank", blank), ("coded", coded)):
+            self.register_buffer(name, torch.tensor(places, dtype=torch.long), persistent=False)
+        self.register_buffer("levels", torch.tensor(levels, dtype=torch.float32), persistent=False)
+        self.register_buffer("slopes", torch.tensor(slopes, dtype=torch.float32).reshape(-1, 2).T, persistent=False)
+
+    def calibrate(self, observations: Tensor) -> None:
+        if len(self.numeric):
+            numbers = observations.reshape(-1, self._width)[:, self.numeric]
+            self.numbers.calibrate(torch.where(numbers.isnan(), numbers.nanmean(0).nan_to_num(), numbers))
+
+    def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        rows, inputs = observations.reshape(-1, self._width), []
+        if len(self.numeric):
+            inputs.append(self.numbers(rows.index_select(1, self.numeric)))
+        if len(self.blank):
+            inputs.append(rows.index_select(1, self.blank).isnan().float())
+        if len(self.coded):
+            beyond = rows.index_select(1, self.coded) - self.levels
+            inputs.append((1 - torch.maximum(-beyond * self.slopes[0], beyond * self.slopes[1])).relu())
+        joined = torch.cat(inputs, 1)
+        return joined.masked_fill(joined.isnan(), 0)
+
+
 class OneHot(Preprocessing):
     """Gives each part of a discrete observation as a one-hot vector, end to end."""
 

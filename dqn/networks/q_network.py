@@ -7,7 +7,7 @@ from dqn.config import NetworkSettings, TorsoSettings
 from dqn.networks.heads import HEADS, Prediction
 from dqn.networks.parts import Parts, make_branches
 from dqn.networks.pixels import Pixels
-from dqn.networks.preprocessing import OneHot, Preprocessing, Vectors
+from dqn.networks.preprocessing import Columns, OneHot, Preprocessing, Vectors
 from dqn.networks.torsos import TorsoFactory, make_torso, torso_name
 from qcade_core.task import Spaces
 
@@ -38,6 +38,8 @@ def make_preprocessing(spaces: Spaces, motion: bool) -> Preprocessing:
         return Parts(spaces, lambda part: make_preprocessing(part, motion))
     if spaces.kind == "image":
         return Pixels(spaces, motion)
+    if spaces.kind == "vector" and any(not column.is_plain for column in spaces.columns):
+        return Columns(spaces)
     return {"vector": Vectors, "discrete": OneHot}[spaces.kind](spaces)
 
 

@@ -17,11 +17,12 @@ from dqn.offline.config import CloningConfig
 from dqn.policy import NetworkPolicy, logged_masks
 from dqn.softmax import SoftmaxPolicy
 from dqn.tensors import load_into, tensors_of
+from qcade_core.estimation.evaluator import Evaluator
+from qcade_core.estimation.folds import FEWEST_TO_HOLD_OUT, cross_fitted
 from qcade_core.learner import Episodes, Findings, Log, State, UserCode
 from qcade_core.seeds import derive_seed
 from qcade_core.task import Task
 
-FEWEST_TO_HOLD_OUT = 200  # steps; a smaller log can spare none
 MOST_CHECKED = 4_096  # held-out steps
 UPDATES_BETWEEN_CHECKS = (50, 500)  # one pass over the log, within these
 SMALLEST_GAIN = 1e-3  # in the held-out loss
@@ -104,7 +105,12 @@ class CloningLearner:
             f"{len(self._checked):,} {steps}. Always taking the commonest action gets {baseline:.1%}."
         )
         figures = {"accuracy": best["accuracy"], "commonest_action_accuracy": baseline, "held_out": self._holds_out}
-        return Findings(figures | {"kept_step": best["step"]}, text)
+        figures["kept_step"] = best["step"]
+        if self._data.has_rewards and self._data.is_transition.any() and not self._data.spaces.images:
+            evaluator = Evaluator(self._data, self._config.gamma, self._config.max_episode_steps)
+            estimate = evaluator.estimate(evaluator.judge(cross_fitted([self.policy().logits])))
+            figures, text = figures | estimate.to_summary(), f"{text}\n{estimate}"
+        return Findings(figures, text)
 
     def metrics(self) -> dict[str, float]:
         held_out = {f"held_out/{name}": value for name, value in self._latest.items() if self._holds_out}

@@ -5,6 +5,7 @@ from typing import Any
 
 from dqn.config import FEWEST_STEPS_AN_UPDATE, DQNConfig, HeadSettings, ReplaySettings, TargetSettings, UpdateSettings
 from dqn.shared_config import PROCESS_BYTES, NetworkRunConfig, SoftmaxConfig
+from qcade_core.errors import UserError
 from qcade_core.learner import Needs
 from qcade_core.settings import flag, setting
 from qcade_core.task import Task
@@ -29,10 +30,20 @@ class CloningConfig(SoftmaxConfig):
 class OfflineQConfig(UpdateSettings, TargetSettings, HeadSettings, ReplaySettings, NetworkRunConfig):
     """Offline Q-learning"""
 
-    cql_alpha: float = setting(0.1, "how hard values are pushed toward the log's actions; 0: plain Q-learning", 0, 1e4)
+    cql_alpha: tuple[float, ...] = setting(
+        (0.1,), "how hard values are pushed toward the log's actions; of several, held-out episodes choose", 0, 1e4
+    )
+    cautious_n_step: int = setting(1, "n for the largest of several --cql-alpha; it leans on what the log did", 1, 100)
+    folds: int = setting(0, "parts of the log that are held out in turn, to judge the policy; 0: none", 0, 20)
+    weight_prior: float = setting(
+        0.0, "how hard the weights are shrunk where the log is small or noisy; 0: not", 0, 1e6
+    )
+    limit_outliers: bool = setting(False, "limit a reward that is too large and too rare to learn a value from")
 
     def check(self) -> None:
         super().check()
+        if self.folds == 1:
+            raise UserError("With --folds 1, the whole log would be held out. Give 2 or more, or 0.")
         self.as_dqn()
 
     def inactive_settings(self, task: Task) -> dict[str, str]:

@@ -1,6 +1,11 @@
-"""Conservative Q-learning (Kumar et al. 2020): the DQN's agent, with the log as its replay and one more term."""
+"""Conservative Q-learning (Kumar et al. 2020): the DQN's agent, with the log as its replay and one more term.
+
+For each value of --cql-alpha, one network learns from the whole log, and one from all but each fold. Those that left
+a fold out are judged on it. That chooses the value, and estimates the score of the network that saw everything.
+"""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import time
@@ -8,6 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dqn import policy as dqn_policy
 from dqn.agent import Agent
@@ -19,9 +25,9 @@ from dqn.learner import SECONDS_AT_A_TIME
 from dqn.losses import Loss, LossFunction, MunchausenSchedule, Network, legal
 from dqn.networks.heads import Head
 from dqn.networks.q_network import QNetwork, describe_network
+from dqn.offline.committee import NO_FOLD, Member, committee_of, copy_member
 from dqn.offline.config import OfflineQConfig
-from dqn.offline.replay import LoggedReplay
-from dqn.offline.value_estimate import estimate_value
+from dqn.offline.replay import CommitteeReplay
 from dqn.optimizer import Optimizer, learning_rate
 from dqn.policy import NetworkPolicy, logged_masks
 from dqn.replay.buffer import Batch
@@ -29,18 +35,25 @@ from dqn.soap import in_current_blocks
 from dqn.support import SupportFitter
 from dqn.tensors import load_into, tensors_of, to_arrays
 from qcade_core.data.dataset import Dataset
+from qcade_core.data.outcomes import with_outcomes
 from qcade_core.errors import UserError
+from qcade_core.estimation.evaluator import Chooser, Evaluator, Judged
+from qcade_core.estimation.folds import FEWEST_TO_HOLD_OUT, NOTHING_HELD_OUT, cross_fitted, split_into_folds
 from qcade_core.learner import Episodes, Findings, Log, State, UserCode
-from qcade_core.reward_scale import unit_of
+from qcade_core.reward_scale import unit_of, without_outliers
 from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
 from qcade_core.task import Task
 
+FIRST_OUTPUTS = 0.01  # of their usual size
+FOLDS_OF_A_LONE_NETWORK = 10  # it is the policy, so it can spare only one small fold
 
-def conservative_loss(batch: Batch, online: Network, target: Network, td_loss: LossFunction, alpha: float) -> Loss:
+
+def conservative_loss(batch: Batch, online: Network, target: Network, td_loss: LossFunction, alpha: Tensor) -> Loss:
     """L = α (log Σ_a exp Q(s, a) − Q(s, a_log)) + the TD loss (equation 4), over the legal actions.
 
     It lowers the values of the actions that the log rarely took, so that their errors cannot pass for gains.
+    `alpha` is one number, or one for each sample.
     """
     result = td_loss(batch, online, target)
     q = (result.prediction or online(batch.observations)).q
@@ -48,21 +61,59 @@ def conservative_loss(batch: Batch, online: Network, target: Network, td_loss: L
     return result._replace(losses=result.losses + alpha * gaps, metrics=result.metrics | {"cql_gap": gaps.mean()})
 
 
+def with_weight_prior(
+    batch: Batch, online: Network, target: Network, loss_fn: LossFunction, weights: list[Tensor], strength: Tensor
+) -> Loss:
+    """Adds `strength` × the noise's variance × ½ Σ w², which is what a Gaussian prior on the weights comes to.
+
+    A small or noisy log then gets a smooth Q, and a large or exact one is fitted closely. `strength` is [members].
+    """
+    result = loss_fn(batch, online, target)
+    noise = result.priorities.square().view(len(strength), -1).mean(1)
+    squares = torch.cat([weight.reshape(len(strength), -1) for weight in weights], 1).square().sum(1)
+    penalties = strength * noise * squares / 2
+    return result._replace(losses=(result.losses.view(len(strength), -1) + penalties[:, None]).flatten())
+
+
+def plan_members(settings: OfflineQConfig, task: Task, code: UserCode) -> tuple[list[Member], int]:
+    """The networks to train, and the number of folds. Only plain dense networks can train side by side."""
+    alphas = sorted(set(settings.cql_alpha))
+    middle = alphas[(len(alphas) - 1) // 2]
+    if not settings.folds or task.dataset.steps < FEWEST_TO_HOLD_OUT:
+        return [Member(middle, settings.n_step, NO_FOLD)], 1
+    if task.spaces.images or code or settings.noisy or settings.optimizer == "soap":
+        return [Member(middle, settings.n_step, 0)], FOLDS_OF_A_LONE_NETWORK
+    windows = [settings.n_step] * len(alphas)
+    if len(alphas) > 1:
+        windows[-1] = max(settings.n_step, settings.cautious_n_step)
+    folds = range(NO_FOLD, settings.folds)
+    return [Member(*each, fold) for each in zip(alphas, windows, strict=True) for fold in folds], settings.folds
+
+
 class OfflineQLearner:
     warmup_steps, is_finished = 0, False
 
     def __init__(self, settings: OfflineQConfig, task: Task, code: UserCode, log: Log) -> None:
-        self._config, self._data = config, data = settings.as_dqn(), task.dataset
+        self._config = config = settings.as_dqn()
+        self._data, data = task.dataset, with_outcomes(task.dataset)
         if not data.is_transition.any():
             raise UserError("No step of this log shows what followed it. Log whole episodes, or the next states.")
+        self._members, folds = plan_members(settings, task, code)
+        self._folds = split_into_folds(self._data, folds, config.seed)
+        self._chosen: tuple[int, float, Judged] | None = None  # after so many updates: α, and how it fared
         rewards = np.sign(data.rewards) if task.family == "atari" and config.clip_rewards else data.rewards
+        if settings.limit_outliers:
+            rewards = _limited(rewards, log)
         self._unit = unit_of(rewards) if config.scale_rewards else 0
         rewards = rewards / (self._unit or 1)
         self._masks = logged_masks(task)
         self._device = device = devices.choose_device(config.device)
         self._munchausen = MunchausenSchedule(config, device)
         td_loss = choose_loss(config, code, self._munchausen)
-        loss_fn = functools.partial(conservative_loss, td_loss=td_loss, alpha=settings.cql_alpha)
+        alphas = torch.tensor([member.alpha for member in self._members], device=device)
+        loss_fn = functools.partial(
+            conservative_loss, td_loss=td_loss, alpha=alphas.repeat_interleave(config.batch_size)
+        )
         self._fast = fast = FastPath.choose(config, dataclasses.replace(task, releases_gil=False), device)
         with contextlib.ExitStack() as opened:
             opened.enter_context(devices.seeded(derive_seed(config.seed, "torch"), device))
@@ -70,9 +121,15 @@ class OfflineQLearner:
             if config.centre_inputs:
                 network.inputs.calibrate(torch.from_numpy(data.typical_observations()))
             _start_at(network.head, _average_value(data, rewards, config.gamma))
-            optimizer = Optimizer(config, network.to(device), device)
-            self.agent = Agent(config, network, optimizer, fast.wrap_loss(loss_fn), fast.forward, optimism=0)
-            self.replay = LoggedReplay(config, task, rewards)
+            self._plain = copy.deepcopy(network.to(device)).eval().requires_grad_(False)
+            committee = committee_of(network, len(self._members))
+            optimizer = Optimizer(config, committee, device)
+            if settings.weight_prior:
+                weights = [w for name, w in committee.named_parameters() if network.get_parameter(name).ndim > 1]
+                strength = torch.full((len(self._members),), settings.weight_prior / data.steps, device=device)
+                loss_fn = functools.partial(with_weight_prior, loss_fn=loss_fn, weights=weights, strength=strength)
+            self.agent = Agent(config, committee, optimizer, fast.wrap_loss(loss_fn), fast.forward, optimism=0)
+            self.replay = CommitteeReplay(config, task, data, rewards, self._members, self._folds[data.origins])
             fast.capture(self.agent, self.replay, FrameStack(task, 1, device))
             if config.returns == "c51":
                 SupportFitter(config, self.agent, self.replay, log).check()
@@ -100,8 +157,47 @@ class OfflineQLearner:
                 return Episodes.none()
 
     def conclude(self, check_interrupts: Callable[[], None]) -> Findings:
-        config, seed = self._config, derive_seed(self._config.seed, "estimate")
-        return estimate_value(self.policy(), self._data, config.gamma, config.max_episode_steps, seed, check_interrupts)
+        alpha, judged = self._choose(check_interrupts)
+        is_honest = self._members[-1].held_out != NO_FOLD
+        estimate = self._evaluator.estimate(judged, () if is_honest else (NOTHING_HELD_OUT,))
+        chosen = f"Held-out episodes chose --cql-alpha {alpha:g}.\n" if len(self._alphas) > 1 else ""
+        return Findings(estimate.to_summary() | {"cql_alpha": alpha}, f"{chosen}{estimate}")
+
+    @property
+    def _alphas(self) -> list[float]:
+        return sorted({member.alpha for member in self._members})
+
+    @functools.cached_property
+    def _evaluator(self) -> Evaluator:
+        only_fold = self._members[0].held_out
+        rows = None if only_fold == NO_FOLD else self._folds == only_fold
+        return Evaluator(self._data, self._config.gamma, self._config.max_episode_steps, rows)
+
+    def _choose(self, check_interrupts: Callable[[], None] = lambda: None) -> tuple[float, Judged]:
+        """The least conservative α, unless a more conservative one does clearly better on held-out episodes."""
+        if self._chosen is None or self._chosen[0] != self.updates:
+            best = None
+            for alpha in self._alphas:
+                check_interrupts()
+                judged = self._evaluator.judge(self._held_out_choices(alpha))
+                if best is None or self._evaluator.is_clearly_better(judged, best[1]):
+                    best = alpha, judged
+            assert best is not None
+            self._chosen = self.updates, *best
+        return self._chosen[1:]
+
+    def _held_out_choices(self, alpha: float) -> Chooser:
+        if len(self._members) == 1:
+            return cross_fitted([self._policy_of(0)])
+        places = [place for place, member in enumerate(self._members) if member.alpha == alpha]
+        return cross_fitted([self._policy_of(place) for place in places[1:]], self._folds)  # the first saw every fold
+
+    def _policy_of(self, member: int) -> NetworkPolicy:
+        network = self.agent.ema_network
+        if len(self._members) > 1:
+            network = copy.deepcopy(self._plain)
+            copy_member(self.agent.ema_network, member, network)
+        return NetworkPolicy(self._data.spaces, network, self._masks, self._unit, self._config.sparse_pixels)
 
     def metrics(self) -> dict[str, float]:
         train = self.agent.metrics.pop()
@@ -112,12 +208,12 @@ class OfflineQLearner:
         return {f"train/{name}": value for name, value in train.items()}
 
     def policy(self) -> NetworkPolicy:
-        return NetworkPolicy(
-            self._data.spaces, self.agent.ema_network, self._masks, self._unit, self._config.sparse_pixels
-        )
+        alpha = self._choose()[0] if len(self._alphas) > 1 and self.updates else self._alphas[0]
+        return self._policy_of([member.alpha for member in self._members].index(alpha))
 
     def describe(self) -> dict[str, str]:
-        return {"Network": describe_network(self._config, self.agent.online_network), "Device": self._fast.description}
+        copies = f"; {len(self._members)} copies train side by side" if len(self._members) > 1 else ""
+        return {"Network": describe_network(self._config, self._plain) + copies, "Device": self._fast.description}
 
     def state(self) -> State:
         """The log is read again from its file."""
@@ -130,7 +226,8 @@ class OfflineQLearner:
 
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
         self.agent.updates = state["updates"]
-        load_into(tensors_of(self.agent.ema_network), policy)
+        if len(self._members) == 1:
+            load_into(tensors_of(self.agent.ema_network), policy)
         load_into(self._tensors(), in_current_blocks(state["tensors"]))
         self.agent.metrics.restore(state["tensors"]["totals"], state["metric_names"])
         devices.restore_random_state(state["random"], self._device, derive_seed(self._config.seed, "torch", self.steps))
@@ -140,7 +237,20 @@ class OfflineQLearner:
         self._opened.close()
 
     def _tensors(self) -> dict[str, torch.Tensor]:
-        return self.agent.tensors() | (self.replay.priorities.tensors() if self._config.prioritized else {})
+        tensors = self.agent.tensors() | (self.replay.priorities.tensors() if self._config.prioritized else {})
+        if len(self._members) > 1:  # the saved policy is then only one of the averaged networks
+            tensors |= {f"average.{name}": tensor for name, tensor in tensors_of(self.agent.ema_network).items()}
+        return tensors
+
+
+def _limited(rewards: np.ndarray, log: Log) -> np.ndarray:
+    limited = without_outliers(rewards)
+    if count := np.count_nonzero(limited != rewards):
+        log(
+            f"Rewards up to {abs(rewards).max():,.6g} in size are too rare to learn from (there are {count}), so "
+            f"learning takes them as {abs(limited).max():,.6g}. The estimate counts them in full."
+        )
+    return limited
 
 
 def _average_value(data: Dataset, rewards: np.ndarray, gamma: float) -> float:
@@ -150,9 +260,17 @@ def _average_value(data: Dataset, rewards: np.ndarray, gamma: float) -> float:
     return float(rewards[steps].mean() / stopping) if stopping else 0.0
 
 
+@torch.no_grad()
 def _start_at(head: Head, value: float) -> None:
-    """From 0, the hidden layers would spend themselves on a constant many times the differences between actions."""
-    (head.value or head.actions).bias.detach().add_(value)  # C51's logits are indifferent to it
+    """Starts every Q at about this value.
+
+    From 0, the hidden layers would spend themselves on a constant many times the differences between actions. And the
+    maximum in the target would take random first differences for gains, and add them up.
+    """
+    for layer in filter(None, (head.actions, head.value)):
+        layer.weight.mul_(FIRST_OUTPUTS)
+        layer.bias.mul_(FIRST_OUTPUTS)
+    (head.value or head.actions).bias.add_(value)  # C51's logits are indifferent to it
 
 
 def load_policy(config: OfflineQConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> NetworkPolicy:

@@ -1,21 +1,26 @@
 """A log as the DQN's replay, so that n-step returns and priorities work on it as they do online."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dqn.config import DQNConfig
-from dqn.replay.buffer import CONTINUED, NO_ACTION, TERMINATED, Replay
+from dqn.offline.committee import Member
+from dqn.replay.buffer import CONTINUED, NO_ACTION, TERMINATED, Batch, Replay
+from qcade_core.data.dataset import Dataset
 from qcade_core.task import Task
 
 
 class LoggedReplay(Replay):
     """One environment's ring, which is full from the start. It stays on the host, and shares the log's frames."""
 
-    def __init__(self, config: DQNConfig, task: Task, rewards: np.ndarray) -> None:
+    def __init__(self, config: DQNConfig, task: Task, data: Dataset, rewards: np.ndarray) -> None:
         """`rewards` are the log's, as the learner sees them."""
-        data, rows = task.dataset, len(rewards)
+        rows = len(rewards)
         settings = dataclasses.replace(config, replay_size=max(rows, config.longest_window + 2))
         super().__init__(
             settings, dataclasses.replace(task, has_action_masks=False), 1, config.gamma, torch.device("cpu")
@@ -33,3 +38,39 @@ class LoggedReplay(Replay):
         for slots in torch.arange(rows).split(2**14):  # each slot reads its whole block of priorities
             self.priorities.add(slots, self._step_types[slots] != NO_ACTION)
         self.rows_written = rows
+
+
+class CommitteeReplay(LoggedReplay):
+    """Gives a batch for each member of a committee in turn, in which that member's held-out fold has no weight."""
+
+    def __init__(
+        self,
+        config: DQNConfig,
+        task: Task,
+        data: Dataset,
+        rewards: np.ndarray,
+        members: Sequence[Member],
+        folds: np.ndarray,
+    ) -> None:
+        """`folds` [R] is each row's fold. Members with a longer n than the settings' come last."""
+        super().__init__(config, task, data, rewards)
+        longer = [member for member in members if member.n_step != config.n_step]
+        self._longer = None
+        if longer:
+            settings = dataclasses.replace(config, n_step=longer[0].n_step, early_n_step=0)
+            self._longer = LoggedReplay(settings, task, data, rewards)
+        self._sources = torch.tensor([member in longer for member in members]).long()
+        self._folds, self._held_out = torch.from_numpy(folds), torch.tensor([member.held_out for member in members])
+
+    def sample(self) -> tuple[Tensor, Batch]:
+        drawn = [super().sample(), *([self._longer.sample()] if self._longer is not None else [])]
+
+        def for_members(parts: Sequence[Any]) -> Any:
+            return None if parts[0] is None else torch.stack(list(parts))[self._sources].flatten(0, 1)
+
+        batch = Batch(*map(for_members, zip(*(batch for _, batch in drawn), strict=True)))
+        folds = self._folds[for_members([slots for slots, _ in drawn])].view(len(self._held_out), -1)
+        return drawn[0][0], batch._replace(weights=batch.weights * (folds != self._held_out[:, None]).flatten())
+
+    def update_priorities(self, slots: Tensor, errors: Tensor) -> None:
+        super().update_priorities(slots, errors[: len(slots)])

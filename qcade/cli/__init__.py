@@ -18,6 +18,7 @@ from qcade_core.progress import printable
 COMMANDS = {
     "train": "learn an environment, or resume a run",
     "eval": "score a run's policy, or film it",
+    "predict": "decide for each row of a table",
     "watch": "see an agent play, beside its Q-values",
     "play": "play a game yourself, against the agent's score",
     "solve": "compute the exact values of a known model",

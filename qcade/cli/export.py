@@ -2,7 +2,7 @@
 
 import argparse
 
-from qcade.onnx.exporting import export, may_have_masks, model_inputs, output_name, wrappers_to_apply
+from qcade.onnx.exporting import export, may_have_masks, model_inputs, output_name, takes_columns, wrappers_to_apply
 from qcade.runs.loading import load
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
@@ -29,6 +29,8 @@ def run(args: argparse.Namespace) -> int:
         f"{name} [{', '.join(map(str, ['batch', *each.shape]))}] {each.dtype}"
         for name, each in model_inputs(spaces).items()
     ]
+    if takes_columns(policy):
+        inputs = [f"{column.name} [batch] {column.dtype}" for column in spaces.columns]
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
     print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.actions}]"))
     if wrappers := wrappers_to_apply(policy):

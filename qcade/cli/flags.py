@@ -8,6 +8,7 @@ from typing import Any
 
 from qcade.algorithms import ALGORITHMS, all_settings
 from qcade.runs.environments import parse_env_kwargs
+from qcade_core.errors import UserError
 from qcade_core.settings import CUSTOM, Settings, flag
 
 PRECEDENCE = "Defaults < preset < --config file < flags. The defaults shown are those beneath any preset."
@@ -40,7 +41,19 @@ def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     given = {name: value for name, value in vars(args).items() if name in all_settings()}
     if "env_kwargs" in given:
         given["env_kwargs"] = parse_env_kwargs(given["env_kwargs"])
+    if "columns" in given:
+        given["columns"] = _parse_columns(given["columns"])
     return given
+
+
+def _parse_columns(pairs: list[str]) -> dict[str, str]:
+    columns = {}
+    for pair in pairs:
+        role, equals, name = pair.partition("=")
+        if not equals or role in columns:
+            raise UserError(f"--columns takes each role once, as ROLE=NAME, such as action=offer. {pair!r} is not so.")
+        columns[role] = name
+    return columns
 
 
 def _groups() -> dict[type[Settings], list[str]]:
@@ -68,6 +81,8 @@ def _argument_form(name: str, kind: Any) -> dict[str, Any]:
         return {"action": argparse.BooleanOptionalAction}
     if name == "env_kwargs":
         return {"nargs": "+", "action": "extend", "metavar": "NAME=VALUE"}
+    if name in ("columns", "features"):
+        return {"nargs": "+", "action": "extend", "metavar": "ROLE=NAME" if name == "columns" else "NAME"}
     if name == "wrapper":
         return {"action": "append", "metavar": "MODULE:NAME"}
     if name == "algo":

@@ -32,11 +32,12 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
     `action_mask` says whether the model has that optional input. By default it has, if `may_have_masks`.
     """
     path = output_path(file, ".onnx")
-    ranking = _ranking(policy)
+    ranking = policy.ranking
     require_extra("export", "Export", "onnx", "onnxscript", "onnxruntime")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use to its makers
     import onnx
 
+    from qcade.onnx.columns import with_column_inputs
     from qcade.onnx.masks import add_mask_input
     from qcade.onnx.tables import detach_output, table_model
 
@@ -51,11 +52,13 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
             model = network_model(ranking, sample_inputs(policy.spaces, 2))  # type: ignore[arg-type]
         if normaliser := final_normaliser(policy.statistics):
             add_normaliser(model.graph, normaliser)
+        if takes_columns(policy):
+            model = with_column_inputs(model, policy.spaces)
         if may_have_masks(policy) if action_mask is None else action_mask:
             add_mask_input(model.graph, policy.spaces.actions)
         model.graph.output[0].name = detach_output(model.graph, output_name(policy))
         onnx.helper.set_model_props(model, _metadata(policy))
-        difference = _verify(model, ranking, normaliser)
+        difference = _verify(model, ranking, normaliser, takes_columns(policy))
         onnx.save(model, partial)
     return difference
 
@@ -64,13 +67,16 @@ def output_name(policy: TrainedPolicy) -> str:
     return "q_values" if isinstance(policy.learned, QPolicy) else "logits"
 
 
-def _ranking(policy: TrainedPolicy) -> QPolicy:
-    """What the policy takes the highest of: its Q-values, or else the logits of its probabilities."""
-    return policy.learned if isinstance(policy.learned, QPolicy) else policy.logits
+def takes_columns(policy: TrainedPolicy) -> bool:
+    """Whether the model has an input for each feature of a table, in place of an environment's observation."""
+    spaces = policy.spaces
+    return bool(spaces.headings) and spaces.shape == (len(spaces.columns),) and not policy.config.env
 
 
 def may_have_masks(policy: TrainedPolicy) -> bool:
     """A user's environment may show its first mask at any step. Gymnasium's own show one from the start, or never."""
+    if takes_columns(policy):
+        return False
     if is_own_code(policy.config.env) or not policy.config.env:
         return True
     try:
@@ -105,8 +111,10 @@ def sample_observations(spaces: Spaces, count: int) -> np.ndarray:
     return random.standard_normal(shape, np.float32)
 
 
-def _verify(model: "onnx.ModelProto", policy: QPolicy, normaliser: Normaliser | None) -> float:
+def _verify(model: "onnx.ModelProto", policy: QPolicy, normaliser: Normaliser | None, by_column: bool) -> float:
     import onnxruntime
+
+    from qcade.onnx.columns import sample_columns
 
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
@@ -117,6 +125,8 @@ def _verify(model: "onnx.ModelProto", policy: QPolicy, normaliser: Normaliser | 
         if normaliser:
             inputs = {"observations": normaliser.undo(seen)}
             seen = normaliser.apply(inputs["observations"])
+        if by_column:
+            inputs, seen = sample_columns(policy.spaces, seen)
         theirs, ours = session.run(None, inputs)[0], policy.q_batch(seen)
         legal = np.isfinite(ours)
         slack = TOLERANCE * abs(ours[legal]).max(initial=1e-3)
@@ -141,6 +151,10 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
         "eval_epsilon": config.eval_epsilon,
         **_environment_metadata(policy),
     }
+    if spaces.headings:
+        metadata["columns"] = json.dumps({c.name: c.categories or None for c in spaces.columns}, ensure_ascii=False)
+    if takes_columns(policy):
+        metadata["preprocessing"] = "None: pass each column to the input of its name. A blank is NaN, or empty text."
     if wrappers := wrappers_to_apply(policy):
         metadata["preprocessing"] = f"{wrappers} {str(metadata['preprocessing']).removeprefix('None: ')}"
     if outside := [entry for entry in policy.statistics if not entry.get("is_last")]:

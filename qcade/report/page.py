@@ -32,6 +32,10 @@ HOW_TO_READ = (
     "mean over fresh episodes, played after training. IQM is the interquartile mean of those scores. It has a 95% "
     "interval where there are enough runs to tell: ten, with at least three of each game."
 )
+HOW_TO_READ_ESTIMATES = (
+    "These scores are estimated from the log, on episodes that the policy did not learn from. They hold if the log's "
+    "decisions rested only on what the policy sees."
+)
 HOW_TO_COMPARE = (
     "The probability is the share of pairs of runs that the first group wins. The p-value says how often seeds alone "
     "would set two equal methods so far apart."
@@ -70,8 +74,13 @@ def as_page(groups: list[Group], aggregates: list[Aggregate]) -> str:
 
 
 def _add_environment(section: Element, groups: list[Group]) -> None:
-    _add_chart(section, charts.environment_chart(groups), "Evaluations, final scores and training returns")
+    estimates = tables.estimates_table(groups)
+    if not estimates.rows or any(group.scores for group in groups):
+        _add_chart(section, charts.environment_chart(groups), "Evaluations, final scores and training returns")
     _add_table(section, tables.scores_table(groups), numbered=True)
+    if estimates.rows:
+        _add_table(section, estimates)
+        _add(section, "p", HOW_TO_READ_ESTIMATES)
     if groups[0].atari and (ends := published.random_and_human().get(groups[0].env)):
         random, human = map(tables.number, ends)
         _add(section, "p", f"Random play scores {random} and the human {human} (from DeepMind's DQN Zoo).")

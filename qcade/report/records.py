@@ -22,6 +22,7 @@ from qcade.runs.fingerprints import INCIDENTAL_NAME
 from qcade.runs.shipped import find_run
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.estimation.estimate import Estimate
 from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.redaction import redact_location, redact_run_path, redacted_pairs
 from qcade_core.storage.logger import read_metrics
@@ -51,6 +52,7 @@ class Record:
     cut_short: bool  # some of those were Atari games that a lowered time limit ended
     steps: float | None
     seconds: float | None
+    estimate: Estimate | None = None  # of its score, from the log that it learned from
 
     @property
     def state(self) -> str:
@@ -161,7 +163,16 @@ def _read(path: Path, warn: Callable[[str], None]) -> Record:
         cut_short=lowered_limit and isinstance(truncated, list) and any(truncated),
         steps=_number(summary.get("steps")),
         seconds=_number(summary.get("seconds")),
+        estimate=_estimate(summary.get("data")) if finished else None,
     )
+
+
+def _estimate(figures: Any) -> Estimate | None:
+    with contextlib.suppress(TypeError, AttributeError):  # no log, or an altered summary
+        estimate = Estimate.from_summary(figures)
+        if estimate and None not in map(_number, (estimate.score, estimate.low, estimate.high, estimate.log_score)):
+            return estimate
+    return None
 
 
 def _facts(stages: list[provenance.Provenance], config: RunConfig, *, atari: bool) -> dict[str, Any]:

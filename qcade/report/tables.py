@@ -10,7 +10,7 @@ from qcade.report.traits import differing
 from qcade_core import progress
 
 TEXT_COLUMNS = {
-    *("group", "games", "notes", "folder", "state", "setting"),
+    *("group", "games", "notes", "folder", "state", "setting", "beside the log"),
     *("agent", "score of", "protocol", "source", "a run of", "beats one of"),
 }
 MOST_PAIRS = 6
@@ -36,6 +36,23 @@ def scores_table(groups: list[Group]) -> Table:
             "notes": "; ".join(group.notes),
         }
         for group in groups
+    )
+
+
+def estimates_table(groups: list[Group]) -> Table:
+    """A row for each run that learned from a log."""
+    return _table(
+        {
+            "group": group.label,
+            "seed": str(record.seed),
+            "estimated score": estimate.rounded(estimate.score),
+            "95% interval": _span((estimate.low, estimate.high), estimate.rounded),
+            "the log's score": estimate.rounded(estimate.log_score),
+            "beside the log": " ".join(map(str, [f"{estimate.verdict}.", *estimate.doubts])),
+        }
+        for group in groups
+        for record in group.records
+        if (estimate := record.estimate)
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from qcade.report.groups import Aggregate, Group, by_environment, by_protocol, compare
-from qcade.report.tables import TEXT_COLUMNS, Table, aggregates_table, comparisons_table, scores_table
+from qcade.report.tables import TEXT_COLUMNS, Table, aggregates_table, comparisons_table, estimates_table, scores_table
 from qcade.report.traits import differing
 from qcade.runs.provenance import PACKAGES
 from qcade_core.progress import printable
@@ -15,7 +15,10 @@ MOST_NAMED = 8
 
 def as_text(groups: list[Group], aggregates: list[Aggregate]) -> str:
     blocks = [
-        _block(f"{part[0].env} ({part[0].protocol})", scores_table(part), comparisons_table(part)) + _unlabelled(part)
+        _block(
+            f"{part[0].env} ({part[0].protocol})", scores_table(part), estimates_table(part), comparisons_table(part)
+        )
+        + _unlabelled(part)
         for part in by_environment(groups)
     ] + [
         _block(f"Across games, human-normalised ({part[0].protocol})", aggregates_table(part), comparisons_table(part))
@@ -35,6 +38,7 @@ def as_json(groups: list[Group], aggregates: list[Aggregate]) -> dict[str, Any]:
                 "versions": {name: text for name, text in group.texts.items() if name in PACKAGES},
                 "folders": [
                     {"path": run.shareable_path, "seed": run.seed, "state": run.state, "score": run.score}
+                    | ({"estimate": run.estimate.to_summary()} if run.estimate else {})
                     for run in group.records
                 ],
                 "published": [dataclasses.asdict(result) for result in group.published],

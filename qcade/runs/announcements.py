@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from qcade.runs.environments import is_own_code, wrapper_options
+from qcade_core.columns import IN_MEMORY
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.evaluation import score_text
@@ -78,7 +79,7 @@ def _how_to_go_on(session: Session) -> str:
 
 
 def resume_command(config: RunConfig, path: str, steps: int | None = None) -> str:
-    if _needs_python(config):
+    if _needs_python(config) or config.data == IN_MEMORY:
         return f"qcade.train(..., resume={path!r}{f', steps={steps}' if steps else ''})  # {SAME_CODE}"
     program = ["python", sys.argv[0]] if sys.argv[0].endswith("train.py") else ["qcade", "train"]
     return command_line([*program, "--resume", path, *_env_option(config), *(["--steps", str(steps)] if steps else [])])
@@ -86,6 +87,8 @@ def resume_command(config: RunConfig, path: str, steps: int | None = None) -> st
 
 def _eval_command(session: Session) -> str:
     config, path = session.config, str(session.folder.path)
+    if session.task.spaces.headings and not (session.task.has_environment or _needs_python(config)):
+        return command_line(["qcade", "predict", path, "NEW.csv", "--out", "decisions.csv"])
     if not session.task.has_environment:
         return f"qcade.load({path!r}).act(observation)  # in Python"
     if _needs_python(config):

@@ -9,20 +9,19 @@ import tabular
 from qcade.algorithms import ALGORITHMS, algorithm, all_settings, default_algorithm
 from qcade.runs import environments
 from qcade.runs.environments import Environment
-from qcade.runs.logged_data import open_data
+from qcade.runs.logged_data import open_data, take_frame
 from qcade.runs.migrations import is_stored, migrated
 from qcade.runs.presets import read_preset
 from qcade.runs.shipped import find_run
 from qcade.runs.spelling import setting_hint
+from qcade.runs.warm_start import NAMES_THE_TASK, inherited_settings, over_preset
+from qcade_core.columns import IN_MEMORY
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
-from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.settings import flag
 from qcade_core.storage.run_folder import RunFolder, read_toml
 from qcade_core.task import Task
-
-NAMES_THE_TASK = ("env", "env_kwargs", "wrapper", "frame_stack", "image_layout")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +52,7 @@ def plan_run(
     A flag that would have no effect is refused; unless `strict`, it is listed as unused. A file that holds all of a
     run's settings takes nothing from its preset, which may have changed since.
     """
+    flags, frame = take_frame(flags)
     file_values = _read_settings(Path(config_file)) if config_file else {}
     if unknown := [name for name in file_values | flags if name not in all_settings()]:
         raise UserError(f"Unknown setting {flag(unknown[0])}.{setting_hint(unknown[0]) or ' See: qcade train --help'}")
@@ -69,11 +69,13 @@ def plan_run(
     if env is not None and "wrapper" not in flags and (stored or "wrapper" in inherited):
         environments.require_wrappers_named(RunConfig.parse("wrapper", file_values.get("wrapper", ())), env)
     user_values = file_values | flags | {"env": "" if env is None else environments.env_name(env)}
-    if data:  # so that a resume finds it from any folder
+    if data and data != IN_MEMORY:  # so that a resume finds it from any folder
         user_values["data"] = str(Path(data).absolute())
     so_far = RunConfig.from_dict({name: value for name, value in user_values.items() if name in RunConfig.fields()})
     source = kept_model or env
-    make_task = open_data(source, so_far) if data or source is None else environments.open_environment(source, so_far)
+    make_task = (
+        open_data(source, so_far, frame) if data or source is None else environments.open_environment(source, so_far)
+    )
     task = make_task(so_far, None)
 
     algo, preset, preset_values = _choose_learner(task, user_values, inherited, stored)
@@ -130,16 +132,10 @@ def _model_beside(config_file: str | Path | None) -> Path | None:
 
 
 def _inherited_settings(user_values: dict[str, Any], env: Environment | None) -> dict[str, Any]:
-    """What --init-from takes from its run, in place of a preset. The policy is good already, so ε starts low."""
     if not (run := user_values.get("init_from")):
         return {}
-    values = config_from_dict(RunFolder.existing(find_run(run)).read_config()).to_dict()
-    own = {"seed", "label", "init_from", "stop_at_score", *MACHINE_SETTINGS}
-    if env is not None and environments.env_name(env) != values["env"]:
-        own |= {"env", "env_kwargs", "max_episode_steps"}
-    if "epsilon_end" in values:
-        values["epsilon_start"] = values["epsilon_end"]
-    return {name: value for name, value in values.items() if name not in own}
+    earlier = config_from_dict(RunFolder.existing(find_run(run)).read_config())
+    return inherited_settings(earlier, None if env is None else environments.env_name(env))
 
 
 def _fixed_by_task(task: Task, config_type: type[RunConfig], flags: dict[str, Any]) -> dict[str, Any]:
@@ -157,9 +153,14 @@ def _choose_learner(
     """The algorithm, the preset's name, and its values."""
     preset = RunConfig.parse("preset", user_values.get("preset", "")).lower()
     preset_values = read_preset(preset, task) if preset and not stored else {}
-    if inherited and not preset:
+    if "preset" in inherited and not preset:
         preset, preset_values = inherited["preset"], inherited
-    algo = user_values.get("algo") or preset_values.get("algo") or default_algorithm(task, user_values)
+    algo = (
+        user_values.get("algo")
+        or preset_values.get("algo")
+        or inherited.get("algo")
+        or default_algorithm(task, user_values)
+    )
     record = algorithm(algo := RunConfig.parse("algo", algo).lower())
     if algorithm(preset_values.get("algo", algo)).config is not record.config:
         raise UserError(
@@ -168,7 +169,9 @@ def _choose_learner(
     if task.load_data and "data" not in record.learns_from:
         raise UserError(f"--algo {algo} learns by playing. With --data, use cloning, offline-q or model-based.")
     if not task.load_data and "play" not in record.learns_from:
-        raise UserError(f"--algo {algo} learns from a log. Add --data, with a recorded folder, .npz or CSV file.")
+        raise UserError(
+            f"--algo {algo} learns from a log. Add --data, with a table, a recorded folder or an .npz file."
+        )
     if task.spaces.kind not in record.observations:
         raise UserError(
             f"--algo {algo} takes {' or '.join(record.observations)} observations, and {task.name} has "
@@ -180,6 +183,8 @@ def _choose_learner(
         so_far |= {name: record.config.parse(name, value) for name, value in user_values.items() if name in so_far}
         preset = record.default_preset(types.SimpleNamespace(**so_far | {"algo": algo}), task)
         preset_values = read_preset(preset, task)
+    if inherited and "preset" not in inherited:  # the policy was learned from a log
+        preset_values = over_preset(inherited, preset_values, record.config)
     return algo, preset, preset_values | record.sized_to(task)
 
 

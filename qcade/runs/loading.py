@@ -25,7 +25,7 @@ from qcade_core.action_masks import MaskInInfo
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import UserCode
-from qcade_core.policy import Policy
+from qcade_core.policy import Policy, QPolicy
 from qcade_core.progress import printable
 from qcade_core.spaces import Spaces
 from qcade_core.storage.checkpoints import Checkpoint, Kind
@@ -64,6 +64,29 @@ class TrainedPolicy(Policy):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.learned.arrays()
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """Decides for many rows at once.
+
+        Args:
+            rows: A DataFrame or a table's path, whose columns are matched by name. Or an array of observations.
+
+        Returns:
+            An array with an action for each row, in the log's own names.
+        """
+        from qcade.runs.predicting import predict  # pandas takes a while to import
+
+        return predict(self, rows)
+
+    @property
+    def ranking(self) -> QPolicy:
+        """What the policy takes the highest of: its Q-values, or else the logits of its probabilities."""
+        return self.learned if isinstance(self.learned, QPolicy) else self.logits
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The run's summary.json."""
+        return self._folder.read_summary()
 
     def playing(self, env: Environment | None, env_kwargs: dict[str, Any] | None = None, wrapper: Any = None) -> Self:
         """The same policy in another environment, or with other arguments or wrappers. None keeps what it has."""
@@ -176,6 +199,8 @@ def stored_task(
         cure = "Name one like it" + ("" if config.data is None else ", or train again with it as --env")
         raise UserError(f"{_difference(task, 'this run', trained_on)} {cure}.")
     task.mask_history.use = metadata.get("mask_use", "none")
+    if trained_on:
+        task = _with_columns_of(trained_on, task)
     if "statistics" in metadata:
         if not task.statistics:
             raise UserError(f"This run had a wrapper that keeps statistics, and {task.name} has not. Wrap it alike.")
@@ -183,8 +208,14 @@ def stored_task(
     return task
 
 
-def starting_point(config: RunConfig, task: Task) -> Checkpoint:
-    """The checkpoint that --init-from names."""
+def _with_columns_of(stored: Spaces, task: Task) -> Task:
+    """The task, for a network that was built for a log's columns."""
+    spaces = dataclasses.replace(task.spaces, columns=stored.columns, action_labels=stored.action_labels)
+    return dataclasses.replace(task, spaces=spaces)
+
+
+def starting_point(config: RunConfig, task: Task) -> tuple[Checkpoint, Task]:
+    """The checkpoint that --init-from names, and the task as its network reads it."""
     checkpoint = RunFolder.existing(find_run(config.init_from)).checkpoints.load_default(_warn)
     if checkpoint is None:
         raise UserError(f"{config.init_from} has no checkpoint to start from yet.")
@@ -200,7 +231,7 @@ def starting_point(config: RunConfig, task: Task) -> Checkpoint:
             raise UserError(f"{_difference(task, config.init_from, before)} Drop --init-from.")
         if task.statistics and "statistics" in checkpoint.metadata:
             task.statistics.restore(checkpoint.metadata["statistics"])
-    return checkpoint
+    return checkpoint, _with_columns_of(before, task)
 
 
 def _difference(task: Task, run: str, spaces: Spaces) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,21 +10,31 @@ from typing import Any, NoReturn
 import numpy as np
 
 from qcade.runs.environments import Environment, TaskMaker, open_environment
+from qcade_core.columns import IN_MEMORY, Column, NameIndex
 from qcade_core.config import RunConfig
 from qcade_core.data.checking import make_dataset
 from qcade_core.data.dataset import Dataset
-from qcade_core.data.inferred_spaces import infer_spaces
-from qcade_core.data.reading import read_rows
+from qcade_core.data.inferred_spaces import infer_spaces, with_levels
+from qcade_core.data.reading import is_table, read_rows
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError
+from qcade_core.settings import CUSTOM
 from qcade_core.spaces import Spaces
 from qcade_core.task import Fixed, Task
 from tabular.models.gymnasium_names import action_names
 
 
-def open_data(env: Environment | None, settings: RunConfig) -> TaskMaker:
-    """Reads `settings.data`. As `open_environment`, for a task that has the log as its `dataset`."""
-    rows = read_rows(Path(settings.data or ""))
+def take_frame(settings: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Takes a DataFrame out of `data`, as settings hold only what a file can. Returns the settings, and it or None."""
+    data = settings.get("data")
+    if data is None or isinstance(data, str | os.PathLike):
+        return settings, None
+    return settings | {"data": IN_MEMORY}, data
+
+
+def open_data(env: Environment | None, settings: RunConfig, frame: Any = None) -> TaskMaker:
+    """Reads `frame`, or else `settings.data`. As `open_environment`, for a task that has the log as its `dataset`."""
+    rows = _read(settings, frame)
     stack = settings.frame_stack or (rows.frame_stack if rows.frame_stack > 1 else None)
     implied: dict[str, Any] = {"frame_stack": stack} if stack else {}
     side = _side_of_grey_frames(rows)
@@ -32,22 +43,38 @@ def open_data(env: Environment | None, settings: RunConfig) -> TaskMaker:
         alone = task_without_environment(settings, spaces)
     else:
         in_environment = open_environment(env, dataclasses.replace(settings, **implied))
+    datasets: dict[Spaces, Dataset] = {}
+
+    def load(task: Task) -> Dataset:
+        if task.spaces not in datasets:
+            datasets[task.spaces] = _dataset(rows, task)
+        return datasets[task.spaces]
 
     def make_task(config: RunConfig, trained_on: Spaces | None) -> Task:
         task = alone if env is None else in_environment(dataclasses.replace(config, **implied), trained_on)
+        task = dataclasses.replace(task, spaces=_with_columns(task, rows, getattr(config, "torso", "") != CUSTOM))
         frame_size = {"frame_size": side} if side and task.family == "atari" else {}
-        load = functools.cache(lambda: _dataset(rows, task))
-        return dataclasses.replace(task, settings=task.settings | implied | frame_size, load_data=load)
+        own = {name: value for name, value in task.settings.items() if name != "gamma"}  # it only evaluates
+        load_data = functools.cache(lambda: load(task))
+        return dataclasses.replace(task, settings=own | implied | frame_size, load_data=load_data)
 
     return make_task
 
 
-def with_stored_data(task: Task, config: RunConfig, digest: str | None) -> Task:
+def with_stored_data(task: Task, config: RunConfig, digest: str | None, frame: Any) -> Task:
     """For a resume. `digest` is that of the data which the run has learned from."""
     path = Path(config.data or "")
-    if not path.exists():
+    if config.data != IN_MEMORY and not path.exists():
         raise UserError(f"This run's data is no longer at {path}. Add --data with its new place.")
-    dataset = _dataset(read_rows(path), task)
+    if digest and is_table(path) and not task.spaces.headings:
+        from qcade.runs.unnamed_columns import read_unnamed_columns  # pandas takes a while to import
+
+        rows = read_unnamed_columns(path if frame is None else frame)
+    else:
+        rows = _read(config, frame)
+    if digest is None and task.has_environment:
+        task = dataclasses.replace(task, spaces=_with_columns(task, rows, getattr(config, "torso", "") != CUSTOM))
+    dataset = _dataset(rows, task)
     if digest not in (None, dataset.digest):
         raise UserError(
             f"{path} has changed since this run learned from it. "
@@ -64,9 +91,39 @@ def task_without_environment(config: RunConfig, spaces: Spaces) -> Task:
 
     fixed = {"eval_episodes": Fixed(0, f"A log is no environment to evaluate in. {cure}")}
     stacks_grey_squares = spaces.dtype == "uint8" and spaces.shape == (spaces.frames, *[spaces.shape[-1]] * 2)
-    family = "atari" if stacks_grey_squares and spaces.frames > 1 else ""  # as `qcade record` stores a game
+    family = "atari" if stacks_grey_squares and spaces.frames > 1 else ""  # they get the network that Atari gets
     name = Path(config.data or "").name
     return Task(name, "no environment", spaces, refuse, fixed=fixed, has_environment=False, family=family)
+
+
+def _read(config: RunConfig, frame: Any) -> Rows:
+    if frame is None and config.data == IN_MEMORY:
+        raise UserError(
+            "This run learned from a DataFrame, which it does not keep. Give it again, or its file, as --data."
+        )
+    needs_rewards = "cloning" not in (config.algo.lower(), config.preset.lower())
+    return read_rows(config.data or "" if frame is None else frame, config, needs_rewards)
+
+
+def _with_columns(task: Task, rows: Rows, may_add_inputs: bool) -> Spaces:
+    """The task's spaces, with what the log calls its columns and its actions."""
+    spaces, columns, labels = task.spaces, rows.columns, list[str]()
+    if task.has_environment and rows.columns:
+        for column in (column for column in columns if column.categories or column.has_blanks):
+            raise UserError(
+                f"{rows.path} has words or blanks in {column.name}, and {task.name} gives numbers. "
+                "List its observation's columns with --features, or leave out --env."
+            )
+        states, actions = _names(task)
+        if states and rows.state_names and None not in map(NameIndex(states).find, rows.state_names):
+            columns = (Column(columns[0].name, tuple(states)),)
+        if rows.action_names and None not in map(NameIndex(actions).find, rows.action_names):
+            labels = list(actions)
+            for name in rows.action_names:
+                labels[NameIndex(actions).find(name) or 0] = name
+    if spaces.kind == "vector" and may_add_inputs:
+        columns = with_levels(columns, rows, spaces.unstacked())
+    return dataclasses.replace(spaces, columns=columns, action_labels=tuple(labels))
 
 
 def _dataset(rows: Rows, task: Task) -> Dataset:

@@ -19,7 +19,7 @@ from qcade.runs.ending import run_to_the_end
 from qcade.runs.environments import Environment, with_wrapper_functions
 from qcade.runs.fingerprints import fingerprint
 from qcade.runs.loading import model_note, policy_from, starting_point, stored_task
-from qcade.runs.logged_data import with_stored_data
+from qcade.runs.logged_data import take_frame, with_stored_data
 from qcade.runs.run import Run
 from qcade.video.clips import evaluation_clip
 from qcade_core.best import Best
@@ -96,7 +96,7 @@ class _Trainer:
             RunFolder(out).require_unused()
         plan = plan_run(env, flags, config_file)
         made_by = provenance.describe(plan.task, env, self.code)
-        learner = self._fresh_learner(plan.config, plan.task)  # the last check; nothing is written before it
+        task, learner = self._fresh_learner(plan.config, plan.task)  # the last check; nothing is written before it
         if out is None:
             folder = RunFolder.numbered(plan.task.name)
         elif rerun:
@@ -111,10 +111,11 @@ class _Trainer:
         folder.write_config(plan.config.to_dict())  # from here on, the folder holds a run
         with writing_in(folder.path):
             provenance.record(folder, dataclasses.replace(made_by, inputs=self.inputs), 0, self.display.log)
-        return self._run(plan.config, plan.task, learner, folder, TrainState(), Best(plan.config.best_margin))
+        return self._run(plan.config, task, learner, folder, TrainState(), Best(plan.config.best_margin))
 
     def resume(self, folder: RunFolder, env: Environment | None, flags: dict[str, Any]) -> Run:
         log = self.display.log
+        flags, frame = take_frame(flags)
         self.cleanup.enter_context(folder.locked())
         checkpoint = folder.checkpoints.load("last", log, training=True)
         config = resuming.resumed_config(folder, checkpoint, flags, log)
@@ -129,10 +130,10 @@ class _Trainer:
                 return Run(folder.path, summary)
         task = stored_task(folder, config, checkpoint.metadata if checkpoint else {}, env, flags.keys() & {"wrapper"})
         if config.data:
-            task = with_stored_data(task, config, checkpoint.metadata.get("data_sha256") if checkpoint else None)
+            task = with_stored_data(task, config, checkpoint.metadata.get("data_sha256") if checkpoint else None, frame)
         made_by = provenance.describe(task, env, self.code)
         best = self._stored_best(folder, config, task)  # first, as making a network draws random numbers
-        learner = self._learner(config, task) if checkpoint else self._fresh_learner(config, task)
+        task, learner = (task, self._learner(config, task)) if checkpoint else self._fresh_learner(config, task)
         if checkpoint:
             with checkpoint.being_read():
                 exact = learner.restore(checkpoint.policy, checkpoint.training["learner"])
@@ -166,16 +167,17 @@ class _Trainer:
         learner = algorithm(config.algo).make_learner(config, task, self.code, self.display.log)
         return self.cleanup.enter_context(contextlib.closing(learner))
 
-    def _fresh_learner(self, config: RunConfig, task: Task) -> Learner:
+    def _fresh_learner(self, config: RunConfig, task: Task) -> tuple[Task, Learner]:
         if not config.init_from:
-            return self._learner(config, task)
-        checkpoint, learner = starting_point(config, task), self._learner(config, task)
+            return task, self._learner(config, task)
+        checkpoint, task = starting_point(config, task)
+        learner = self._learner(config, task)
         if not isinstance(learner, WarmStartable):
             raise UserError(f"--algo {config.algo} cannot start from another run's policy. Drop --init-from.")
         with checkpoint.being_read():
             learner.start_from(checkpoint.policy)
         self.inputs["init_from"] = fingerprint(checkpoint.policy)
-        return learner
+        return task, learner
 
     def _run(
         self, config: RunConfig, task: Task, learner: Learner, folder: RunFolder, state: TrainState, best: Best

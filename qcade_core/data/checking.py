@@ -3,16 +3,18 @@
 import bisect
 import dataclasses
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from qcade_core.action_masks import MASK_NAMES, flat_mask
+from qcade_core.columns import NameIndex, as_name
 from qcade_core.data.dataset import Dataset
+from qcade_core.data.parts import split_into_parts
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError, did_you_mean
-from qcade_core.spaces import Misfit, Spaces, name_key
+from qcade_core.spaces import Misfit, Spaces, width
 
 
 def make_dataset(rows: Rows, spaces: Spaces, state_names: Sequence[Any], action_names: Sequence[Any]) -> Dataset:
@@ -21,8 +23,9 @@ def make_dataset(rows: Rows, spaces: Spaces, state_names: Sequence[Any], action_
     remarks = list(rows.remarks)
     frames = _frames(rows, spaces, state_names, remarks)
     actions = _actions(rows, spaces, action_names)
-    arrays = frames, actions, rows.rewards.astype(float), rows.has_action, rows.terminated, rows.is_final
-    return Dataset(rows.path, spaces, *arrays, _action_masks(rows, spaces, actions), rows.columns, tuple(remarks))
+    masks = _action_masks(rows, spaces, frames, actions)
+    arrays = frames, actions, rows.rewards.astype(float), rows.has_action, rows.terminated, rows.is_final, masks
+    return Dataset(rows.path, spaces, *arrays, rows.has_rewards, rows.has_gaps, tuple(remarks))
 
 
 def _frames(rows: Rows, spaces: Spaces, names: Sequence[Any], remarks: list[str]) -> np.ndarray:
@@ -32,18 +35,23 @@ def _frames(rows: Rows, spaces: Spaces, names: Sequence[Any], remarks: list[str]
             values = _newest_frames(rows)
         if values.dtype == frame.dtype == np.uint8 and values.shape[1:] == frame.shape:
             return values  # all bytes are valid, and a copy might not fit in memory
-        values = _split(rows, values, frame, remarks) if frame.parts else values
+        if frame.parts:
+            values = split_into_parts(values, frame, rows.headings, str(rows.path), remarks.append)
     # Nothing is learned from what follows an ending, and it may be anything, so the row before stands in.
     source = np.arange(len(rows.actions)) - (np.roll(rows.terminated, 1) & ~rows.has_action)
     if isinstance(values, np.ndarray) and not frame.parts:
         if values[0].size != math.prod(frame.shape):
-            found = f"the columns {', '.join(rows.columns)}" if rows.columns else f"shape {values.shape[1:]}"
+            found = f"the columns {', '.join(rows.headings)}" if rows.columns else f"shape {values.shape[1:]}"
             raise UserError(
                 f"{rows.path} has observations of {found}, and the environment's have shape {frame.shape}. "
                 "Log just what the environment gives, or leave out --env."
             )
-        if _holds_names(rows, values, names):
-            return _positions(rows, values[source], names, "state") + (frame.starts or (0,))[0]
+        if _holds_names(rows, rows.state_names, names):
+            return _positions(rows, values[source], rows.state_names, names, "state") + (frame.starts or (0,))[0]
+        if rows.state_names:
+            values = np.array(rows.state_names)[values]
+        elif rows.columns and frame.kind == "vector":  # a table's cells have been checked, and NaN marks a blank
+            return values[source].astype(frame.dtype, copy=False).reshape(-1, *frame.shape)
     unnamed = dataclasses.replace(frame, state_names=())
     return _checked(rows, lambda some: unnamed.encode(_select(values, source[some]), (len(source[some]),)))
 
@@ -51,21 +59,30 @@ def _frames(rows: Rows, spaces: Spaces, names: Sequence[Any], remarks: list[str]
 def _actions(rows: Rows, spaces: Spaces, names: Sequence[Any]) -> np.ndarray:
     # A row without an action borrows the one before it.
     values = rows.actions[np.maximum.accumulate(np.arange(len(rows.actions)) * rows.has_action)]
-    if _holds_names(rows, values, names):
-        return _positions(rows, values, names, "action")
-    if spaces.action_sizes and values[0].size == 1:  # the combinations' numbers
+    if _holds_names(rows, rows.action_names, names):
+        return _positions(rows, values, rows.action_names, names, "action")
+    if rows.action_names:
+        values = np.array(rows.action_names)[values]
+    if spaces.action_sizes and values[0].size == 1 and not rows.spaces:  # the combinations' numbers
         spaces = Spaces(spaces.kind, spaces.shape, spaces.dtype, spaces.actions)
     return _checked(rows, lambda some: spaces.action_index(values[some], (len(values[some]),)))
 
 
-def _action_masks(rows: Rows, spaces: Spaces, actions: np.ndarray) -> np.ndarray | None:
-    if rows.action_masks is None:
+def _action_masks(rows: Rows, spaces: Spaces, frames: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
+    given = rows.action_masks
+    for part in (part for part in spaces.parts if given is None and part.path[-1] in MASK_NAMES):
+        start = sum(width(other, spaces.dtype) for other in spaces.parts[: spaces.parts.index(part)])
+        given = frames[:, start : start + width(part, spaces.dtype)].copy()
+        given = given.view(part.dtype) if spaces.dtype == "uint8" else given
+    if given is None:
         return None
-    masks = rows.action_masks.reshape(len(actions), -1)
-    if masks.shape[1] != spaces.actions:
-        raise UserError(
-            f"{rows.path} has masks of {masks.shape[1]} entries. Give one for each of {spaces.actions} actions."
-        )
+    masks = given.reshape(len(actions), -1) != 0
+    if masks.shape[1] != spaces.actions:  # it may cover each choice of a MultiDiscrete by itself
+        kinds, which = np.unique(masks, axis=0, return_inverse=True)
+        try:
+            masks = np.array([flat_mask(spaces, kind) for kind in kinds])[which]
+        except Misfit as misfit:
+            raise UserError(f"{rows.path}: {misfit}") from None
     forbidden = rows.has_action & ~masks[np.arange(len(actions)), actions]
     rows.refuse(forbidden, lambda row: f"the mask forbids the action {rows.actions[row]}. Mark legal actions with 1.")
     return masks | ~masks.any(1, keepdims=True)  # nothing is legal in a terminal state, and max needs something
@@ -88,24 +105,26 @@ def _checked(rows: Rows, convert: Callable[[slice], np.ndarray]) -> np.ndarray:
         raise UserError(f"{rows.path}, {rows.place(row)}: {fault(slice(row, row + 1))} Mend the log.") from None
 
 
-def _holds_names(rows: Rows, values: np.ndarray, names: Sequence[Any]) -> bool:
+def _holds_names(rows: Rows, logged: Sequence[Any], names: Sequence[Any]) -> bool:
     """Numbers are names too, where all the names are numbers: a model's states may be called 1, 2 and 3."""
-    if values.dtype.kind == "U":
+    if logged and isinstance(logged[0], str):
         return True
-    return (
-        bool(names) and not rows.spaces and all(name_key(name).lstrip("-").replace(".", "").isdigit() for name in names)
-    )
+    are_numbers = all(as_name(name).lstrip("-").replace(".", "").isdigit() for name in names)
+    return bool(names) and not rows.spaces and are_numbers
 
 
-def _positions(rows: Rows, values: np.ndarray, names: Sequence[Any], kind: str) -> np.ndarray:
-    known = {name_key(name): position for position, name in enumerate(names)}
-    kinds, which = np.unique(values, return_inverse=True)
-    positions = np.array([known.get(name_key(value), -1) for value in kinds.tolist()])[which.ravel()]
+def _positions(rows: Rows, values: np.ndarray, logged: Sequence[Any], names: Sequence[Any], kind: str) -> np.ndarray:
+    """Each row's position among `names`. `values` are positions in `logged`, or numbers where that is empty."""
+    if not logged:
+        numbers, values = np.unique(values.ravel(), return_inverse=True)
+        logged = numbers.tolist()
+    found = map(NameIndex(names).find, logged)
+    positions = np.array([-1 if position is None else position for position in found])[values]
 
     def fault(row: int) -> str:
-        name = name_key(values[row].item())
-        cure = did_you_mean(name, list(known)[:1000]) or " Use its own names or numbers, or leave out --env."
-        return f"the environment has no {kind} {name[:60]!r}.{cure}"
+        name = as_name(logged[values[row]])
+        cure = did_you_mean(name, map(str, names[:1000])) or " Name the environment that the log came from."
+        return f"there is no {kind} {name[:60]!r} to match.{cure}"
 
     rows.refuse(positions < 0, fault)
     return positions
@@ -119,41 +138,6 @@ def _newest_frames(rows: Rows) -> np.ndarray:
         wrong[some + 1] = (stacks[some, 1:] != stacks[some + 1, :-1]).any(axis=tuple(range(1, stacks.ndim)))
     rows.refuse(wrong, lambda _: "its older frames are not those of the step before. Log steps in order.")
     return np.ascontiguousarray(stacks[:, -1])
-
-
-def _split(rows: Rows, flat: np.ndarray, frame: Spaces, remarks: list[str]) -> dict[Any, Any]:
-    """Rows of numbers as the parts of a Dict or Tuple: by their headings, or else in the space's own order."""
-    flat, parts = flat.reshape(len(flat), -1), frame.parts
-    sizes = [math.prod(part.shape) for part in parts]
-    one_hot_sizes = [sum(part.sizes) or size for part, size in zip(parts, sizes, strict=True)]
-    layout = ", ".join(f"{part.name} ({size})" for part, size in zip(parts, sizes, strict=True))
-    if rows.columns and isinstance(parts[0].path[0], str):
-        stems = [re.sub(r"[\W_]+", "_", part.name.lower()) for part in parts]
-        owners = [max((stem for stem in stems if name.startswith(stem)), key=len, default="") for name in rows.columns]
-        if [owners.count(stem) for stem in stems] != sizes:
-            raise UserError(f"{rows.path} needs columns whose headings begin as the observation's parts do: {layout}.")
-        pieces = [flat[:, np.array(owners) == stem] for stem in stems]
-    elif flat.shape[1] == sum(sizes):
-        pieces = np.split(flat, np.cumsum(sizes)[:-1], axis=1)
-        remarks.append(f"Each observation is read as: {layout}.")
-    elif flat.shape[1] == sum(one_hot_sizes):
-        pieces = list(map(_from_one_hot, parts, np.split(flat, np.cumsum(one_hot_sizes)[:-1], axis=1)))
-    else:
-        raise UserError(f"{rows.path} has {flat.shape[1]} numbers an observation. The environment needs: {layout}.")
-    whole: dict[Any, Any] = {}
-    for part, piece in zip(parts, pieces, strict=True):
-        branch = whole
-        for key in part.path[:-1]:
-            branch = branch.setdefault(key, {})
-        branch[part.path[-1]] = piece.reshape(len(flat), *part.shape)
-    return whole
-
-
-def _from_one_hot(part: Spaces, numbers: np.ndarray) -> np.ndarray:
-    """Undoes `gymnasium.spaces.flatten`."""
-    if not part.sizes:
-        return numbers
-    return np.stack([code.argmax(1) for code in np.split(numbers, np.cumsum(part.sizes)[:-1], axis=1)], 1) + part.starts
 
 
 def _select(values: Any, rows: np.ndarray) -> Any:

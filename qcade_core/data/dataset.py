@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from qcade_core.spaces import Spaces
 
 FEWEST_EPISODES_TO_SPLIT = 10
 STRETCHES = 50  # that a log of fewer episodes is cut into
+MOST_NUMBERS_HASHED = 256  # of a frame
+SAMPLED_STEPS = 32  # whose hashes a run keeps, to know its own log again
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,8 +29,10 @@ class Dataset:
     terminated: np.ndarray
     is_final: np.ndarray
     action_masks: np.ndarray | None  # [R, A]
-    columns: tuple[str, ...] = ()
+    has_rewards: bool = True
+    has_gaps: bool = False  # whole episodes are not known, as in a log of shuffled steps
     remarks: tuple[str, ...] = ()
+    copied_from: np.ndarray | None = None  # [R], where rows have been added or left out: see `origins`
 
     @property
     def steps(self) -> int:
@@ -53,7 +57,31 @@ class Dataset:
         """[R]: how many steps of its episode came before each row."""
         return np.arange(len(self.actions)) - self.first_rows[self.episodes]
 
-    @property
+    @functools.cached_property
+    def keys(self) -> np.ndarray:
+        """[R]: a hash of each row's observation."""
+        frames = self.frames.reshape(len(self.actions), -1)
+        keys = np.zeros(len(frames), np.uint64)
+        for column in frames.T[:: 1 + frames.shape[1] // MOST_NUMBERS_HASHED]:
+            keys = _mixed(keys + (column + 0.0).astype(float).view(np.uint64))  # adding 0 turns −0 into 0
+        stacked = keys
+        for back in range(1, self.spaces.frames):
+            stacked = _mixed(stacked) + keys[np.arange(len(keys)) - np.minimum(back, self.times)]
+        return stacked
+
+    @functools.cached_property
+    def origins(self) -> np.ndarray:
+        """[R]: for each row, the row of the log as it was read that has its observation."""
+        return np.arange(len(self.actions)) if self.copied_from is None else self.copied_from
+
+    def select(self, rows: np.ndarray) -> Self:
+        """The rows that a mask [R] marks. An episode that loses its later rows is cut off there."""
+        is_final = self.is_final | ~np.roll(rows, -1)
+        changed = {"is_final": is_final, "terminated": self.terminated & ~is_final, "copied_from": self.origins}
+        arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | changed
+        return dataclasses.replace(self, **{name: a[rows] for name, a in arrays.items() if isinstance(a, np.ndarray)})
+
+    @functools.cached_property
     def lengths(self) -> np.ndarray:
         return np.bincount(self.episodes, self.has_action).astype(int)
 
@@ -93,11 +121,41 @@ class Dataset:
     def summary(self) -> dict[str, Any]:
         scores = self.scores()
         counts = {"steps": self.steps, "episodes": len(scores), "log_score": float(scores.mean())}
-        return {"sha256": self.digest, **counts, "remarks": list(self.remarks)}
+        sample = np.unique(
+            self._step_hashes[self._step_hashes <= np.uint64(2**64 * min(0.99, SAMPLED_STEPS / self.steps))]
+        )
+        return {
+            "sha256": self.digest,
+            **counts,
+            "remarks": list(self.remarks),
+            "sample": sample[: 2 * SAMPLED_STEPS].tobytes().hex(),
+        }
+
+    def shares_steps_with(self, summary: dict[str, Any]) -> bool:
+        """Whether this log holds steps of the one that has this `summary`. Observations that repeat show nothing."""
+        if summary.get("sha256") == self.digest:
+            return True
+        sample = np.frombuffer(bytes.fromhex(summary.get("sample", "")), np.uint64)
+        is_varied = 2 * len(np.unique(self._step_hashes)) > self.steps
+        return bool(is_varied and np.isin(sample, self._step_hashes).mean() > 0.1) if len(sample) else False
+
+    @functools.cached_property
+    def _step_hashes(self) -> np.ndarray:
+        return _mixed(_mixed(self.keys + self.actions.astype(np.uint64)) + self.rewards.view(np.uint64))[
+            self.has_action
+        ]
 
     def describe(self) -> dict[str, str]:
         """Lines for the opening banner, by label."""
         scores, endings = self.scores(), int(self.terminated.sum())
         counts = f"{self.steps:,} steps in {len(scores):,} episodes, with {endings:,} true endings"
-        lines = {"Data": f"{self.path}: {counts}; mean score {scores.mean():,.6g}"}
-        return lines | ({"Columns": ", ".join(self.columns)} if self.columns else {})
+        lines = {"Data": f"{self.path}: {counts}" + (f"; mean score {scores.mean():,.6g}" if self.has_rewards else "")}
+        inputs = [column.describe() for column in self.spaces.columns if column.name]
+        return lines | ({"Inputs": ", ".join(inputs)} if inputs else {})
+
+
+def _mixed(keys: np.ndarray) -> np.ndarray:
+    """The SplitMix64 finaliser, which spreads each bit over all of them."""
+    keys = (keys ^ keys >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ keys >> 27) * np.uint64(0x94D049BB133111EB)
+    return keys ^ keys >> 31

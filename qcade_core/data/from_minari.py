@@ -1,5 +1,6 @@
 """Reads a Minari dataset's folder."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,12 +10,14 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array
 
+from qcade_core.action_masks import MASK_NAMES
 from qcade_core.data.rows import Rows
-from qcade_core.data.writer import METADATA_FILE, STEPS_FILE, leaves
+from qcade_core.data.writer import METADATA_FILE, STEPS_FILE, leaves, numeric_parts
 from qcade_core.errors import UserError, require_extra
+from qcade_core.gym_spaces import read_spaces
 from qcade_core.machine import available_memory, gigabytes
 
-MASKS = "infos/action_mask"
+ATARI_SCREEN, ATARI_FRAME, ATARI_STACK = (210, 160, 3), (84, 84), 4
 
 Episode = Callable[[str], Any]
 """Gives an episode's array by its path, such as "observations/stock", or an HDF5 handle on it. Raises KeyError."""
@@ -43,8 +46,12 @@ def _read(path: Path, folder: Path) -> Rows:
         raise UserError(f"{path} does not state its spaces. Save it again with a current Minari.")
     storage = MinariStorage.read(folder)
     seen, action, episodes = storage.observation_space, storage.action_space, metadata["total_episodes"]
-    if not isinstance(action, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise UserError(f"{path} has {type(action).__name__} actions. Use a dataset whose actions are discrete.")
+    try:
+        read_spaces(spaces.Discrete(1), action)
+    except UserError:
+        raise UserError(f"{path} has the actions {action}. Use a dataset with a few discrete choices.") from None
+    is_raw_atari = seen.shape == ATARI_SCREEN and seen.dtype == np.uint8 and "frame_stack" not in metadata
+    seen = spaces.Box(0, 255, ATARI_FRAME, np.uint8) if is_raw_atari else numeric_parts(seen)
     if not metadata["total_steps"]:
         raise UserError(f"{path} has no steps. Record some.")
     count = metadata["total_steps"] + episodes
@@ -52,18 +59,20 @@ def _read(path: Path, folder: Path) -> Rows:
     if needed > (free := available_memory()):
         raise UserError(f"{path} needs {gigabytes(needed)}, and {gigabytes(free)} is free. Use fewer episodes.")
 
-    observations, actions = create_empty_array(seen, count), np.zeros((count, *np.shape(action.sample())), np.int64)
+    observations, actions = create_empty_array(seen, count), create_empty_array(action, count)
     rewards, terminated, is_final = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
     each_row = dict(leaves({"observations": observations}))
-    each_step = {"actions": actions, "rewards": rewards, "terminations": terminated}
-    first = 0
+    each_step = dict(leaves({"actions": actions, "rewards": rewards, "terminations": terminated}))
+    first, masks = 0, None
     for number, episode in enumerate(_episodes(storage, folder, episodes)):
         steps = episode("rewards").shape[0]
-        if number == 0 and (shape := _mask_shape(episode))[:1] == (steps + 1,):
-            each_row[MASKS] = np.zeros((count, *shape[1:]), bool)
         for arrays, length in (each_row, steps + 1), (each_step, steps):
             for name, array in arrays.items():
-                _copy(episode(name), array[first : first + length], f"{path}, episode {number}: {name}")
+                source = _grey_frames(episode(name)) if is_raw_atari and arrays is each_row else episode(name)
+                _copy(source, array[first : first + length], f"{path}, episode {number}: {name}")
+        if (given := _masks(episode)) is not None:
+            masks = np.ones((count, *given.shape[1:]), bool) if masks is None else masks
+            _place_masks(given, masks[first : first + steps + 1], f"{path}, episode {number}")
         first += steps + 1
         is_final[first - 1] = True
     if first != count:
@@ -73,9 +82,10 @@ def _read(path: Path, folder: Path) -> Rows:
         finals = np.flatnonzero(is_final[:row])
         return f"episode {len(finals)}, step {row - finals.max(initial=-1) - 1}"
 
-    described = {"spaces": (seen, action), "frame_stack": min(max(int(metadata.get("frame_stack", 1)), 1), 255)}
-    masks = each_row.get(MASKS)
-    return Rows(path, place, observations, actions, rewards, ~is_final, terminated, is_final, masks, **described)  # type: ignore[arg-type]
+    actions = np.stack(actions, 1) if isinstance(actions, tuple) else actions
+    stack = min(max(int(metadata.get("frame_stack", ATARI_STACK if is_raw_atari else 1)), 1), 255)
+    arrays = observations, actions, rewards, ~is_final, terminated, is_final, masks
+    return Rows(path, place, *arrays, spaces=(seen, action), frame_stack=stack)
 
 
 def _episodes(storage: Any, folder: Path, count: int) -> Iterator[Episode]:
@@ -95,11 +105,32 @@ def _episodes(storage: Any, folder: Path, count: int) -> Iterator[Episode]:
             yield functools.partial(lambda group, name: h5py.h5d.open(group, name.encode()), group)
 
 
-def _mask_shape(episode: Episode) -> tuple[int, ...]:
-    try:
-        return episode(MASKS).shape
-    except KeyError:
-        return ()
+def _masks(episode: Episode) -> np.ndarray | None:
+    for name in MASK_NAMES:
+        with contextlib.suppress(KeyError):
+            return _loaded(episode(f"infos/{name}"), bool)
+    return None
+
+
+def _place_masks(given: np.ndarray, masks: np.ndarray, where: str) -> None:
+    """Fills an episode's masks [T + 1, …]. With T rows, they lack that of the last observation."""
+    if given.shape[1:] != masks.shape[1:] or len(masks) - len(given) not in (0, 1):
+        raise UserError(f"{where}: the action masks have shape {given.shape}. Give one for each observation.")
+    masks[: len(given)] = given
+
+
+def _grey_frames(screens: Any) -> np.ndarray:
+    """Atari's colour screens as the small grey frames that a game gives."""
+    from PIL import Image
+
+    images = (Image.fromarray(screen).convert("L") for screen in _loaded(screens, np.uint8))
+    return np.stack([np.asarray(image.resize(ATARI_FRAME, Image.Resampling.BOX)) for image in images])
+
+
+def _loaded(source: Any, dtype: type) -> np.ndarray:
+    array: np.ndarray = np.empty(source.shape, dtype)
+    _copy(source, array, "")
+    return array
 
 
 def _copy(source: Any, target: np.ndarray, name: str) -> None:

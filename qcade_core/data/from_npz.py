@@ -1,21 +1,28 @@
 """Reads an .npz file with a row a step, as d3rlpy and D4RL lay it out."""
 
+import dataclasses
 import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 
+from qcade_core.action_masks import MASK_NAMES
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError
 
 REQUIRED = ("observations", "actions", "rewards", "terminals")
 OPTIONAL = ("timeouts", "next_observations", "action_masks")
+MISNAMED = {
+    **dict.fromkeys(("timeout", "truncated", "truncations"), "timeouts"),
+    **dict.fromkeys(("next_observation", "next_obs", "next_states"), "next_observations"),
+    **dict.fromkeys((*MASK_NAMES, *(f"infos/{name}" for name in MASK_NAMES), "masks"), "action_masks"),
+}
 
 
-def read_npz(path: Path) -> Rows:
+def read_npz(path: Path, needs_rewards: bool) -> Rows:
     arrays = _load(path)
-    if missing := [name for name in REQUIRED if name not in arrays]:
+    if missing := [name for name in REQUIRED if name not in arrays and (needs_rewards or name != "rewards")]:
         raise UserError(f"{path} has no array {missing[0]}. It needs {', '.join(REQUIRED)}, each with a row a step.")
     if not (steps := len(np.atleast_1d(arrays["actions"]))):
         raise UserError(f"{path} has no steps. Save some.")
@@ -40,7 +47,7 @@ def read_npz(path: Path) -> Rows:
             raise UserError(f"{path}, row {wrong.argmax()}: {name} is {values[wrong][0]}. Make it 0 or 1.")
         return values.astype(bool)
 
-    return Rows.from_steps(
+    rows = Rows.from_steps(
         path,
         lambda step: f"row {step}",
         observations,
@@ -51,13 +58,15 @@ def read_npz(path: Path) -> Rows:
         next_observations,
         arrays.get("action_masks"),
     )
+    return dataclasses.replace(rows, has_rewards="rewards" in arrays)
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:  # which unpickles nothing
-            if misnamed := {"timeout", "truncated", "truncations"}.intersection(file.files):
-                raise UserError(f"{path}: the array {min(misnamed)} would be ignored. Call it timeouts.")
+            for name, meant in MISNAMED.items():
+                if name in file and meant not in file:
+                    raise UserError(f"{path}: the array {name} would be ignored. Call it {meant}.")
             return {name: file[name] for name in (*REQUIRED, *OPTIONAL) if name in file}
     except UserError:
         raise

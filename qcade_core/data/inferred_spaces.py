@@ -1,11 +1,13 @@
 """The observations and actions that a log implies, where no environment says."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from qcade_core.columns import Column
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError
 from qcade_core.gym_spaces import read_spaces
@@ -13,6 +15,8 @@ from qcade_core.spaces import MOST_ACTIONS, Spaces
 
 MOST_NAMED_STATES = 100_000
 MOST_GAPS = 50  # among numbered states, or else as many as there are states; with more, the numbers are names
+MOST_LEVELS, MOST_LEVELS_IN_ALL, ROWS_FOR_A_LEVEL, ROWS_SAMPLED = 128, 512, 50, 200_000
+_FIXED_CHOICES = "Actions are a fixed set of choices"
 
 
 def infer_spaces(rows: Rows, layout: str, for_table: bool) -> Spaces:
@@ -25,11 +29,27 @@ def infer_spaces(rows: Rows, layout: str, for_table: bool) -> Spaces:
     return dataclasses.replace(described, state_names=state_names, action_names=action_names)
 
 
+def with_levels(columns: tuple[Column, ...], rows: Rows, frame: Spaces) -> tuple[Column, ...]:
+    """The columns of a vector observation, with the values of each that takes only a few, and takes them often."""
+    values, width = rows.observations, math.prod(frame.shape)
+    if not isinstance(values, np.ndarray) or values[0].size != width or width > MOST_LEVELS_IN_ALL:
+        return columns
+    acting = np.flatnonzero(rows.has_action)
+    sample = values[acting[:: 1 + len(acting) // ROWS_SAMPLED]].reshape(-1, width).astype(np.float32)
+    described, room = [], MOST_LEVELS_IN_ALL
+    for column, cells in zip(columns or [Column()] * width, sample.T, strict=True):
+        levels = np.unique(cells[np.isfinite(cells)])
+        fits = not column.categories and 2 < len(levels) <= min(MOST_LEVELS, len(cells) // ROWS_FOR_A_LEVEL, room)
+        described.append(dataclasses.replace(column, levels=tuple(levels.tolist())) if fits else column)
+        room -= len(levels) * fits
+    return tuple(described) if any(not column.is_plain for column in described) else ()
+
+
 def _observation_space(rows: Rows, for_table: bool) -> tuple[spaces.Space, tuple[Any, ...]]:
     values = rows.observations
-    if values.ndim == 1 and (values.dtype.kind == "U" or _are_whole(values)):
-        kinds = _distinct(values)
-        if values.dtype.kind != "U":
+    if values.ndim == 1 and _are_whole(values):
+        kinds = rows.state_names or tuple(np.unique(values).astype(np.int64).tolist())
+        if isinstance(kinds[0], int):
             first = 0 if 0 <= kinds[0] <= MOST_GAPS else kinds[0]
             if (count := kinds[-1] + 1 - first) <= len(kinds) + max(len(kinds), 2 * MOST_GAPS):
                 return spaces.Discrete(count, start=first), ()
@@ -47,38 +67,28 @@ def _observation_space(rows: Rows, for_table: bool) -> tuple[spaces.Space, tuple
 
 
 def _action_space(rows: Rows) -> tuple[spaces.Space, tuple[Any, ...]]:
+    if rows.action_names:
+        return _named_action_space(rows)
     values = rows.actions
-    if values.dtype.kind != "U":
-        wrong = ~np.isfinite(values) | (values.astype(float) % 1 != 0)
-        if rows.is_spreadsheet:  # a price may be an action, if it was tried twice
-            _, kind, counts = np.unique(values[rows.has_action], return_inverse=True, return_counts=True)
-            wrong[rows.has_action] &= counts[kind] == 1
-        else:
-            wrong |= values < 0
-        cure = "Actions are a fixed set of choices: number them from 0."
-        rows.refuse(
-            wrong & rows.has_action.reshape(-1, *[1] * (values.ndim - 1)),
-            lambda row: f"the action is {values[row]}. {cure}",
-        )
-    if not rows.is_spreadsheet:  # its actions count from 0
-        rows.refuse(
-            values >= MOST_ACTIONS, lambda row: f"the action is {values[row]}. Number them below {MOST_ACTIONS:,}."
-        )
-        sizes = values.max(0).astype(np.int64) + 1
-        return spaces.Discrete(sizes.item()) if sizes.size == 1 else spaces.MultiDiscrete(sizes), ()
-    kinds = _distinct(values)
+    wrong = ~np.isfinite(values) | (values.astype(float) % 1 != 0) | (values < 0)
+    rows.refuse(wrong, lambda row: f"the action is {values[row]}. {_FIXED_CHOICES}: number them from 0.")
+    rows.refuse(values >= MOST_ACTIONS, lambda row: f"the action is {values[row]}. Number them below {MOST_ACTIONS:,}.")
+    sizes = values.max(0).astype(np.int64) + 1
+    return spaces.Discrete(sizes.item()) if sizes.size == 1 else spaces.MultiDiscrete(sizes), ()
+
+
+def _named_action_space(rows: Rows) -> tuple[spaces.Space, tuple[Any, ...]]:
+    kinds = rows.action_names
     if len(kinds) > MOST_ACTIONS:
         raise UserError(f"{rows.path} has over {MOST_ACTIONS:,} different actions. Group them into fewer choices.")
-    if all(isinstance(kind, int) for kind in kinds) and (count := kinds[-1] + 1 - kinds[0]) <= 2 * len(kinds):
+    if isinstance(kinds[0], float):  # a price may be an action, if it was tried twice
+        tries = np.bincount(rows.actions[rows.has_action], minlength=len(kinds))
+        is_stray = ((tries == 1) & (np.array(kinds) % 1 != 0))[rows.actions] & rows.has_action
+        rows.refuse(is_stray, lambda row: f"the action is {kinds[rows.actions[row]]}. {_FIXED_CHOICES}: round them.")
+    if isinstance(kinds[0], int) and (count := kinds[-1] + 1 - kinds[0]) <= 2 * len(kinds):
         return spaces.Discrete(count, start=kinds[0]), ()
     return spaces.Discrete(len(kinds)), kinds
 
 
 def _are_whole(values: np.ndarray) -> bool:
     return values.dtype.kind in "biu" or bool((np.abs(values) < 2**53).all() and (values % 1 == 0).all())
-
-
-def _distinct(values: np.ndarray) -> tuple[Any, ...]:
-    """Sorted, as plain values."""
-    kinds = np.unique(values)
-    return tuple((kinds.astype(np.int64) if kinds.dtype.kind != "U" and _are_whole(kinds) else kinds).tolist())

@@ -8,6 +8,7 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
+from qcade_core.columns import Column
 from qcade_core.errors import UserError
 
 
@@ -21,7 +22,7 @@ class Rows:
 
     path: Path
     place: Callable[[int], str]  # where the file has a row, such as "line 12"
-    observations: Any  # [R, …]: numbers or names; or a dict or tuple of such arrays
+    observations: Any  # [R, …] of numbers, or a dict or tuple of such arrays
     actions: np.ndarray  # [R, …]
     rewards: np.ndarray
     has_action: np.ndarray
@@ -30,7 +31,13 @@ class Rows:
     action_masks: np.ndarray | None = None
     spaces: tuple[gym.Space, gym.Space] | None = None  # of observations and actions, where the file says
     frame_stack: int = 1  # an observation is so many rows, the newest last
-    columns: tuple[str, ...] = ()  # the headings of a spreadsheet's observation
+    has_rewards: bool = True  # else they are zeros, which only cloning can learn from
+    has_gaps: bool = False  # some steps do not begin where the one before led, so whole episodes are not known
+    columns: tuple[Column, ...] = ()  # of a table's observation
+    state_names: tuple[Any, ...] = ()  # of a table. Its observations and actions are positions in these
+    action_names: tuple[Any, ...] = ()
+    inputs: Callable[[], Any] | None = None  # of a table: gives the R observations as a DataFrame, for a user's rule
+    steps: np.ndarray | None = None  # [R]: the step that each row comes from, where the file has a row a step
     remarks: tuple[str, ...] = ()  # what the user should know of how it was read
 
     @classmethod
@@ -50,9 +57,13 @@ class Rows:
         """From a row a step. An episode also stops where the next row does not begin at `next_observations`."""
         count, stops = len(actions), terminated | truncated
         stops[-1] = True
+        unmarked = np.zeros(0, int)
         if next_observations is not None:
-            jumps = (next_observations[:-1] != observations[1:]).any(axis=tuple(range(1, observations.ndim)))
-            if (unmarked := np.flatnonzero(jumps & ~stops[:-1])).size:
+            led_to, begun_at = next_observations[:-1], observations[1:]
+            are_both_missing = (led_to != led_to) & (begun_at != begun_at)  # only NaN differs from itself
+            jumps = ((led_to != begun_at) & ~are_both_missing).any(axis=tuple(range(1, observations.ndim)))
+            unmarked = np.flatnonzero(jumps & ~stops[:-1])
+            if len(unmarked):
                 remarks += (
                     f"{len(unmarked):,} steps, the first at {place(unmarked[0] + 1)}, do not begin where the one "
                     "before led. Each is taken to begin an episode, which makes the log's episodes shorter.",
@@ -78,12 +89,14 @@ class Rows:
             terminated[steps] & has_action,
             is_final=~has_action | (stops & ~needs_final_row)[steps],
             action_masks=action_masks,
+            steps=steps,
+            has_gaps=len(unmarked) > 0,
             remarks=remarks,
         )
 
     @property
-    def is_spreadsheet(self) -> bool:
-        return bool(self.columns)
+    def headings(self) -> list[str]:
+        return [column.name for column in self.columns]
 
     def refuse(self, wrong: np.ndarray, fault: Callable[[int], str]) -> None:
         """Raises for the first row that has anything `wrong` [R, …]."""

@@ -161,7 +161,10 @@ class _Recorder(gym.Wrapper):
         own = self._adapter.env if self._adapter else env  # as the user wrote it
         stacks = (layer for layer in layers(own) if isinstance(layer, gym.wrappers.FrameStackObservation))
         self._stack = next(stacks) if frame_stack > 1 else None
-        self.stored_spaces = _storable((self._stack.env if self._stack else own).observation_space), own.action_space
+        self.stored_spaces = (
+            numeric_parts((self._stack.env if self._stack else own).observation_space),
+            own.action_space,
+        )
         self._own, self._spaces = own, _discrete_spaces(own)
         self._mask_finder: MaskFinder | None = None
 
@@ -221,7 +224,7 @@ def _discrete_spaces(env: gym.Env) -> Spaces | None:
     return None
 
 
-def _storable(space: gym.Space) -> gym.Space:
+def numeric_parts(space: gym.Space) -> gym.Space:
     """Without the parts of a Dict that are not numbers, such as a mission in words."""
     if not isinstance(space, gym.spaces.Dict):
         return space
@@ -233,7 +236,7 @@ def _storable(space: gym.Space) -> gym.Space:
         gym.spaces.MultiBinary,
         gym.spaces.Box,
     )
-    return gym.spaces.Dict([(key, _storable(part)) for key, part in space.items() if isinstance(part, numeric)])
+    return gym.spaces.Dict([(key, numeric_parts(part)) for key, part in space.items() if isinstance(part, numeric)])
 
 
 def _stack(space: gym.Space, values: list[Any]) -> Any:

@@ -19,6 +19,7 @@ from qcade_core.storage.checkpoints import CheckpointStore
 from qcade_core.storage.files import lock, write_atomically, writing_in
 
 ESSENTIALS = ("config.toml", "model.csv", "provenance.json")  # with a checkpoint, they make a whole run
+ESTIMATE_FILE = "estimate.csv"  # the model that a log's counts give
 LARGEST_SETTINGS_FILE = 2**20
 LARGEST_SUMMARY = 64 * 2**20
 
@@ -73,7 +74,7 @@ class RunFolder:
     @classmethod
     def numbered(cls, env: str) -> Self:
         """Claims the first free runs/ENV-N."""
-        stem = re.sub(r"[^\w.-]+", "-", Path(env).stem if env.lower().endswith(".csv") else env).strip("-.")
+        stem = re.sub(r"[^\w.-]+", "-", re.sub(r"(?i)\.(csv|tsv|parquet|xlsx?|jsonl)(\.gz)?$", "", env)).strip("-.")
         return cls(_claim(Path("runs", stem[:80] or "run"), first=1))
 
     @classmethod
@@ -101,7 +102,8 @@ class RunFolder:
             raise UserError(f"{self.path} is a file. Give --out a folder.")
         if self.holds_run():
             raise UserError(f"{self.path} already holds a run. Choose another --out, or go on with --resume.")
-        for taken in (self.metrics_file, self.summary_file, *self.path.glob("events.out.*.qcade*")):
+        ours = self.metrics_file, self.summary_file, self.path / ESTIMATE_FILE, self.path / "provenance.json"
+        for taken in (*ours, *self.path.glob("events.out.*.qcade*")):
             if taken.exists():
                 raise UserError(f"{taken} would be overwritten. Choose another --out.")
 

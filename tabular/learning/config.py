@@ -3,6 +3,7 @@
 import dataclasses
 
 from qcade_core.config import MOST_STEPS, EpsilonSettings, RunConfig
+from qcade_core.data.outcomes import with_outcomes
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
 from qcade_core.settings import flag, given, setting
@@ -65,7 +66,9 @@ def whole_log(task: Task) -> dict[str, int]:
     """With --data, the budget is all of it, in one piece."""
     if not task.load_data:
         return {}
-    return dict.fromkeys(("steps", "log_every", "eval_every"), max(1, int(task.dataset.is_transition.sum())))
+    return dict.fromkeys(
+        ("steps", "log_every", "eval_every"), max(1, int(with_outcomes(task.dataset).is_transition.sum()))
+    )
 
 
 def table_bytes(config: TabularConfig, spaces: Spaces) -> int:

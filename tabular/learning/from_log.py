@@ -3,15 +3,20 @@
 import csv
 import dataclasses
 import io
-import re
 import warnings
 from collections.abc import Callable
 
 import numpy as np
 
+from qcade_core.data.outcomes import with_outcomes
 from qcade_core.errors import UserError
+from qcade_core.estimation.estimate import Estimate
+from qcade_core.estimation.evaluator import Evaluator
+from qcade_core.estimation.folds import FEWEST_TO_HOLD_OUT, NOTHING_HELD_OUT, cross_fitted, split_into_folds
 from qcade_core.learner import Episodes, Findings, Log, State, UserCode
 from qcade_core.spaces import Spaces
+from qcade_core.storage.run_folder import ESTIMATE_FILE
+from qcade_core.tables.writing import without_formula
 from qcade_core.task import Task
 from tabular.display.text import TextTable, label, more
 from tabular.learning.config import TabularConfig
@@ -19,10 +24,11 @@ from tabular.learning.estimated_model import EstimatedModel, Experience
 from tabular.learning.inspection import layout_of
 from tabular.learning.learner import require_table_fits
 from tabular.learning.policy import TablePolicy
+from tabular.planning.solver import solve
 
-ESTIMATE_FILE = "estimate.csv"
 ROWS_SHOWN, OUTCOMES_SHOWN, NAMES_SHOWN = 40, 4, 5
 FEW_TRIES = 5
+FOLDS = 5
 
 
 class LogPolicy(TablePolicy):
@@ -45,8 +51,10 @@ class LogLearner:
 
     def __init__(self, config: TabularConfig, task: Task, code: UserCode, log: Log) -> None:
         require_table_fits(config, task.spaces)
-        self._config, self._task, data = config, task, task.dataset
+        self._config, self._task, data = config, task, with_outcomes(task.dataset)
         rows = np.flatnonzero(data.is_transition)
+        rows = rows[np.argsort(task.dataset.is_final[data.origins[rows]], kind="stable")]  # as older runs counted
+        self._origins = data.origins[rows]
         if not len(rows):
             raise UserError("No step of this log shows what followed it. Log whole episodes, or add next_state.")
         states = task.spaces.state_index(data.observations(np.arange(len(data.actions))))
@@ -68,14 +76,35 @@ class LogLearner:
 
     def policy(self) -> LogPolicy:
         """A state in which the log never acted is worth 0, as an ending is."""
-        tried = self.model.visits > 0
-        q = self.model.plan(tried, self._config.gamma, np.zeros(tried.shape)) if self.steps else np.zeros(tried.shape)
-        return LogPolicy(self._task.spaces, {"q": np.where(tried, q, -np.inf)} | self.model.arrays())
+        return self._policy_of(self.model, self._config.gamma == 1 and self.is_finished)
+
+    def _policy_of(self, model: EstimatedModel, undiscounted: bool = False) -> LogPolicy:
+        tried = model.visits > 0
+        if undiscounted:
+            q = _undiscounted_q(model, tried)
+        else:
+            q = model.plan(tried, self._config.gamma, np.zeros(tried.shape)) if tried.any() else np.zeros(tried.shape)
+        return LogPolicy(self._task.spaces, {"q": np.where(tried, q, -np.inf)} | model.arrays())
+
+    def _estimate_score(self, check_interrupts: Callable[[], None]) -> Estimate:
+        """Judges each fold of the log by the policy that the other folds' counts give."""
+        config, data = self._config, self._task.dataset
+        evaluator = Evaluator(data, config.gamma, config.max_episode_steps)
+        if data.steps < FEWEST_TO_HOLD_OUT:
+            return evaluator.estimate(evaluator.judge(cross_fitted([self.policy()])), (NOTHING_HELD_OUT,))
+        folds, policies = split_into_folds(data, FOLDS, config.seed), []
+        for fold in range(FOLDS):
+            check_interrupts()
+            model = EstimatedModel(np.zeros_like(self.model.visits))
+            others = np.flatnonzero(folds[self._origins[: self.steps]] != fold)
+            model.count(Experience(*(column[others] for column in self._log)))
+            policies.append(self._policy_of(model))
+        return evaluator.estimate(evaluator.judge(cross_fitted(policies, folds)))
 
     def conclude(self, check_interrupts: Callable[[], None]) -> Findings:
         q, visits = self.policy().table, self.model.visits
         names = layout_of(self._task.spaces, lambda: self._task, self._config)[1]
-        estimate = _Estimate(self.model, q, list(map(str, names["states"])), list(map(str, names["actions"])))
+        estimate = _Counts(self.model, q, list(map(str, names["states"])), list(map(str, names["actions"])))
         known = visits.any(axis=1)
         dead_ends = np.flatnonzero(~known & (self.model.arrivals.sum(axis=0) > 0))
         thin = np.flatnonzero(known & (visits[np.arange(len(q)), q.argmax(axis=1)] < FEW_TRIES))
@@ -99,7 +128,10 @@ class LogLearner:
             "pairs_tried": int(np.count_nonzero(visits)),
             "pairs_untried": int(untried),
         }
-        return Findings(figures, "\n".join(lines), {ESTIMATE_FILE: estimate.to_csv().encode()})
+        score = self._estimate_score(check_interrupts)
+        return Findings(
+            score.to_summary() | figures, "\n".join([*lines, str(score)]), {ESTIMATE_FILE: estimate.to_csv().encode()}
+        )
 
     def metrics(self) -> dict[str, float]:
         return {"train/pairs_tried": float(np.count_nonzero(self.model.visits))}
@@ -121,7 +153,7 @@ class LogLearner:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Estimate:
+class _Counts:
     """The counts, T̂ and R̂, by name."""
 
     model: EstimatedModel
@@ -167,7 +199,9 @@ class _Estimate:
             for to, count in self.outcomes(state, action):
                 names = self.states[state], self.actions[action], self.states[state if to is None else to]
                 share = count / int(self.model.visits[state, action])
-                writer.writerow([*map(_as_text, names), share, self.reward(state, action), int(to is None), count])
+                writer.writerow(
+                    [*map(without_formula, names), share, self.reward(state, action), int(to is None), count]
+                )
         return text.getvalue()
 
     def some_states(self, states: np.ndarray) -> str:
@@ -175,9 +209,11 @@ class _Estimate:
         return names + (f" and {len(states) - NAMES_SHOWN:,} more" if len(states) > NAMES_SHOWN else "")
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a name such as =1+1."""
-    return f"'{name}" if re.match(r"[=+@\t\r]|-(?![\d.]+$)", name) else name
+def _undiscounted_q(model: EstimatedModel, tried: np.ndarray) -> np.ndarray:
+    try:
+        return solve(model.to_mdp(tried, 1), progress=None).q
+    except UserError as error:
+        raise UserError(f"The log's model has no values at γ = 1. {error}") from None
 
 
 def load_policy(config: TabularConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> LogPolicy:

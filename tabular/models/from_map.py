@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qcade_core.csv_table import parse_number
 from qcade_core.errors import UserError
+from qcade_core.tables.numbers import is_number, parse_number
 from tabular.display.grid import WALL, Grid, Mark
 from tabular.models.transitions import Listing, Transitions
 
@@ -80,12 +80,17 @@ def _parse(text: str) -> tuple[np.ndarray, dict[str, Cell], dict[str, float]]:
     kinds = {".": Cell(), "S": Cell()} | kinds
     if not rows:
         raise UserError("The map has no rows. Type one on each line, such as: S..G")
-    if all(len(cell) == 1 for row in rows.values() for cell in row.split()):  # spaces or tabs between the cells
+    cells = [(number, cell) for number, row in rows.items() for cell in row.split()]
+    if all(len(cell) == 1 for _, cell in cells):  # spaces or tabs between the cells
         rows = {number: "".join(row.split()) for number, row in rows.items()}
+    elif len(cells) > len(rows):
+        for number, cell in ((number, cell) for number, cell in cells if len(cell) > 1 and is_number(cell)):
+            raise UserError(f"line {number}: a cell is one character. Type {cell} as G, and add a line: G = {cell} end")
     (first, top), known = next(iter(rows.items())), {*kinds, "#"}
     for number, row in rows.items():
         if strange := next((letter for letter in row if letter not in known), None):
-            cure = "Type a free cell as a dot." if strange.isspace() else f"Add a line such as: {strange} = 1 end"
+            definition = f"Type a wall as #. For any other cell, add a line such as: {strange} = 1 end"
+            cure = "Type a free cell as a dot." if strange.isspace() else definition
             if len(set(row) - known) > 4:
                 cure = "If this line is a title or a comment, delete it."
             raise UserError(f"line {number}: the cell {strange!r} is not defined. {cure}")
@@ -113,6 +118,8 @@ def _define(name: str, meaning: str, kinds: dict[str, Cell], settings: dict[str,
     else:
         parts = re.fullmatch(r"(.*?)[\s,;]*(end|restart|)", meaning.lower())
         assert parts
+        if re.search("wall|block|obstacle", parts[1]):
+            raise UserError(f"a wall is always #. Type # in place of {name} in the map, and delete this line.")
         kinds[name] = Cell(_number(parts[1], f"{name} = 1 end") if parts[1] or not parts[2] else 0, parts[2])
         if name == "#" or (name in "S." and parts[2]):
             raise UserError(f"{name} keeps its meaning. Choose another character for such a cell.")
@@ -121,7 +128,7 @@ def _define(name: str, meaning: str, kinds: dict[str, Cell], settings: dict[str,
 def _number(text: str, example: str) -> float:
     try:
         return parse_number(text, decimal_mark="." if "," not in text else None)
-    except (ValueError, ZeroDivisionError):
+    except ValueError:
         raise UserError(f"cannot read {text[:40]!r} as one number. Type the line as: {example}") from None
 
 

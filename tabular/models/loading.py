@@ -2,16 +2,15 @@
 
 import functools
 import inspect
-import itertools
 from pathlib import Path
 from typing import Any
 
-from qcade_core.csv_table import LINES_SEARCHED_FOR_HEADER, has_header, open_text
 from qcade_core.errors import UserError, did_you_mean
 from tabular.models.built_in import MODELS
-from tabular.models.from_csv import COLUMNS
 from tabular.models.from_map import looks_like_map
 from tabular.models.mdp import MDP
+
+LARGEST_FILE = 200_000_000
 
 
 def load_model(name_or_path: str | Path, /, *, format_1: bool = False, **kwargs: Any) -> MDP:
@@ -35,12 +34,25 @@ def load_model(name_or_path: str | Path, /, *, format_1: bool = False, **kwargs:
 
 def _read_file(path: Path, format_1: bool) -> MDP:
     """A table or a map, told apart by content: a run keeps its copy of either as model.csv."""
-    with open_text(path) as file:
-        top = list(itertools.islice(file, LINES_SEARCHED_FOR_HEADER))
-        is_map = not format_1 and not has_header(top, COLUMNS) and looks_like_map(text := "".join([*top, *file]))
-    if not is_map:
+    from tabular.models.from_csv import has_header  # pandas takes a while to import
+
+    text = _text_of(path)
+    if format_1 or has_header(text[: 2**20].splitlines()) or not looks_like_map(text):
         return MDP.from_csv(path, format_1=format_1)
     try:
         return MDP.from_map(text)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+
+
+def _text_of(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise UserError(f"There is no file {path}. Check the path.")
+        if path.stat().st_size > LARGEST_FILE:
+            raise UserError(f"{path} is over {LARGEST_FILE // 10**6} MB. Give its numbers as arrays instead.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").') from None
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None

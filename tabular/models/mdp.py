@@ -11,7 +11,7 @@ from scipy import sparse
 from qcade_core.errors import UserError
 from tabular.display.grid import Grid
 from tabular.display.text import REPR_ROWS, TextTable
-from tabular.models import from_csv, from_gymnasium, from_map, views
+from tabular.models import from_gymnasium, from_map, views
 from tabular.models.env import ModelEnv, make_env
 from tabular.models.finite_mdp import FiniteMDP
 from tabular.models.from_arrays import as_numbers, holds_matrices, read_arrays, rows_by_pair
@@ -115,6 +115,8 @@ class MDP(FiniteMDP):
     @classmethod
     def from_csv(cls, path: str | Path, gamma: float = DEFAULT_GAMMA, *, format_1: bool = False) -> Self:
         """From a file with a row for each transition. `format_1` reads it as stored runs of that format did."""
+        from tabular.models import from_csv  # pandas takes a while to import
+
         listing = from_csv.read_model(Path(path), format_1)
         try:
             return cls._from_listing(listing, gamma)

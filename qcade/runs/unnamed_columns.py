@@ -1,0 +1,64 @@
+"""Resumes a run that stored no names for its table's columns, as runs before 0.4 did not.
+
+Such a run took every column of numbers as an input, the rows as they lay, and names in any letter case as one.
+"""
+
+from typing import Any
+
+from qcade_core.columns import heading_key
+from qcade_core.config import DataSettings
+from qcade_core.data.from_table import read_table_log
+from qcade_core.data.roles import likely_headings
+from qcade_core.data.rows import Rows
+from qcade_core.tables.numbers import is_number
+from qcade_core.tables.reading import read_table
+from qcade_core.tables.table import Table
+
+_HEADINGS = {
+    "action": "action a act actions choice decision idaction actionid",
+    "reward": "reward r rewards payoff",
+    "done": "done terminal terminated isterminal isdone dones terminals terminates end ends ended final",
+    "truncated": "truncated timeout timeouts truncation truncations timelimit istruncated",
+    "episode": "episode episodeid episodes ep trajectory trajectoryid traj trajid",
+    "next_state": "next_state s' state'",
+}
+_ROW_NUMBERS = ("unnamed0", "index", "row", "id")
+
+
+def read_unnamed_columns(source: Any) -> Rows:
+    table = read_table(source, likely_headings({}, ()))
+    found = {role: next(filter(None, map(table.find, names.split())), None) for role, names in _HEADINGS.items()}
+    roles = {role: heading for role, heading in found.items() if heading}
+    others = [heading for heading in table.headings if heading not in roles.values() and _has_content(table, heading)]
+    spellings = ("state", "s", "obs", "observation") if "next_state" in roles or len(others) == 1 else ("state",)
+    state = next(filter(None, map(table.find, spellings)), None)
+    columns = {role: _cells(table, heading) for role, heading in (roles | ({"state": state} if state else {})).items()}
+    if "reward" in roles:
+        columns["reward"] = table.numbers(roles["reward"])
+    if {"done", "truncated"} <= roles.keys():
+        columns["done"] = table.flags(roles["done"]) & ~table.flags(roles["truncated"])
+    numeric = {heading_key(heading): heading for heading in others if not state and _has_numbers(table, heading)}
+    inputs = [key for key in numeric if not (key.startswith("next") and key[4:] in numeric)]
+    for key in inputs:
+        for prefix in (prefix for prefix in ("", "next") if prefix + key in numeric):
+            columns[f"{prefix}{key}_"] = table.numbers(numeric[prefix + key], may_be_missing=True)
+    renamed = {
+        name if name in _HEADINGS or name == "state" else f"{name}input": cells for name, cells in columns.items()
+    }
+    features = tuple(f"{key}_input" for key in inputs)
+    return read_table_log(renamed, DataSettings(features=features, reused_ids=True), needs_rewards=True)
+
+
+def _has_content(table: Table, heading: str) -> bool:
+    numbers_the_rows = heading_key(heading) in _ROW_NUMBERS and table.frame[heading].is_unique
+    return not (numbers_the_rows or table.is_blank(heading).all())
+
+
+def _has_numbers(table: Table, heading: str) -> bool:
+    sample = table.sample(heading)
+    return 2 * sum(map(is_number, sample)) > len(sample)
+
+
+def _cells(table: Table, heading: str) -> Any:
+    first: dict[str, str] = {}
+    return [first.setdefault(cell.casefold(), cell) for cell in table.cells(heading)]

@@ -1,0 +1,38 @@
+"""What a run takes over from the run that --init-from names."""
+
+from typing import Any
+
+from dqn.config import HeadSettings, TorsoSettings
+from qcade.algorithms import algorithm
+from qcade_core.config import RunConfig
+from qcade_core.machine import MACHINE_SETTINGS
+
+# The learner that goes on in an environment from each one that learns from a log
+_ONLINE = {"offline-q": "dqn", "cloning": "policy-gradient", "model-based": "q-learning"}
+_OF_THE_POLICY = {*TorsoSettings.fields(), *HeadSettings.fields(), "scale_rewards", "gamma", "frame_size"}
+NAMES_THE_TASK = ("env", "env_kwargs", "wrapper", "frame_stack", "image_layout")
+
+
+def inherited_settings(earlier: RunConfig, env_name: str | None) -> dict[str, Any]:
+    """They stand in place of a preset. From a run on a log, only those that shape its policy do, over a preset.
+
+    `env_name` is the new run's, if the user has named one. The policy is good already, so ε starts low.
+    """
+    values, own = earlier.to_dict(), {"seed", "label", "init_from", "stop_at_score", *MACHINE_SETTINGS}
+    if env_name not in (None, earlier.env):
+        own |= {"env", "env_kwargs", "max_episode_steps"}
+    if earlier.data:
+        online = _ONLINE[earlier.algo]
+        kept = (_OF_THE_POLICY | {*NAMES_THE_TASK}) & algorithm(online).config.fields().keys()
+        values = {name: value for name, value in values.items() if name in kept} | {"algo": online}
+    elif "epsilon_end" in values:
+        values["epsilon_start"] = values["epsilon_end"]
+    return {name: value for name, value in values.items() if name not in own}
+
+
+def over_preset(inherited: dict[str, Any], preset: dict[str, Any], config: type[RunConfig]) -> dict[str, Any]:
+    """A preset's values, for a policy that was learned from a log."""
+    values = preset | {name: value for name, value in inherited.items() if name in config.fields() and name != "algo"}
+    if "epsilon_end" in config.fields():
+        values["epsilon_start"] = values.get("epsilon_end", config.fields()["epsilon_end"].default)
+    return values

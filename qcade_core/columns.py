@@ -1,0 +1,95 @@
+"""What a policy knows of the columns of the log that it learned from, so that it can take new rows by name."""
+
+import dataclasses
+import functools
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any, Self
+
+from qcade_core.errors import UserError, did_you_mean
+from qcade_core.tables.numbers import parse_number
+
+IN_MEMORY = "<DataFrame>"  # stands for its path, in messages and in config.toml
+UNKNOWN = -1  # the code of a blank, in a column of categories that had no blanks in the log
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One number of an observation. A category is held as its position, and a missing number as NaN."""
+
+    name: str = ""  # none for a log of arrays
+    categories: tuple[str, ...] = ()  # none for a column of numbers
+    levels: tuple[float, ...] = ()  # the values of a number that takes only a few. The network gets an input for each
+    has_blanks: bool = False
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        plain: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+        return cls(**plain)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a network takes it as it is. A table's cell may be a category or a blank."""
+        return not (self.name or self.levels)
+
+    @property
+    def dtype(self) -> str:
+        """Of its cells, in an ONNX model."""
+        return "bool" if self.categories == ("False", "True") else "string" if self.categories else "float32"
+
+    def describe(self) -> str:
+        kind = f" ({len(self.categories):,} categories)" if self.categories else " (with blanks)" * self.has_blanks
+        return self.name + kind
+
+    def encode(self, value: Any) -> float:
+        """The number that stands for one cell."""
+        name = unicodedata.normalize("NFC", as_name(value)).strip()
+        if self.categories:
+            return self._position(name)
+        try:
+            return parse_number({"True": "1", "False": "0"}.get(name, name), ".") if name else math.nan
+        except ValueError:
+            raise UserError(f"the {self.name} {name[:40]!r} is not a number. Give a number, or a blank.") from None
+
+    def _position(self, name: str) -> int:
+        position = self._positions.find(name)
+        if position is None and name in ("0", "1"):
+            position = self._positions.find(str(name == "1"))
+        if position is None and name:
+            hint = did_you_mean(name, self.categories) or " Use one that it had, or leave the cell blank."
+            raise UserError(f"the log had no {self.name} {name[:60]!r}.{hint}")
+        return UNKNOWN if position is None else position
+
+    @functools.cached_property
+    def _positions(self) -> "NameIndex":
+        return NameIndex(self.categories)
+
+
+class NameIndex:
+    """Finds a name as it is typed or, where that leaves no doubt, in another letter case."""
+
+    def __init__(self, names: Iterable[Any]) -> None:
+        self._exact = {as_name(name): position for position, name in enumerate(names)}
+        self._caseless: dict[str, int | None] = {}
+        for name, position in self._exact.items():
+            self._caseless[name.casefold()] = None if name.casefold() in self._caseless else position
+
+    def find(self, value: Any) -> int | None:
+        name = as_name(value)
+        return self._exact.get(name, self._caseless.get(name.casefold()))
+
+
+def as_name(value: Any) -> str:
+    """A cell as text. 3.0 is "3", and a missing value is ""."""
+    if isinstance(value, str):
+        return value
+    text = str(value)
+    return "" if text in ("None", "nan", "<NA>", "NaT") else text.removesuffix(".0")
+
+
+def heading_key(heading: Any) -> str:
+    """The same for "Next State", "next_state" and "nextState". The prime of s′ is kept."""
+    text = re.sub("[’′]", "'", unicodedata.normalize("NFC", str(heading)).casefold())
+    return re.sub(r"[^\w']|_", "", text) or text

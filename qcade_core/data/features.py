@@ -1,0 +1,109 @@
+"""Chooses which of a log's columns the policy sees, and reads them as numbers or as categories."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from qcade_core.columns import Column, heading_key
+from qcade_core.errors import UserError
+from qcade_core.tables.numbers import is_number
+from qcade_core.tables.table import Table
+from qcade_core.tables.times import holds_dates
+
+MOST_CATEGORIES = 1_000
+FEW_VALUES = 20
+_ID = re.compile(r"(.*[\W_])?(?i:id|uuid|guid)|.*[a-z](Id|ID)|(?i:id[\W_].*)")
+_ROW_NUMBER = re.compile(r"unnamed\d+|index|level\d|row(number|no)?")
+_NOTE = re.compile(r"(note|comment|remark)s?")
+_UNIX_TIMES = [(9e8 * unit, 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # 1998 to 2039, in s, ms, µs and ns
+
+
+def is_called_an_id(heading: str) -> bool:
+    return bool(_ID.fullmatch(heading))
+
+
+def holds_times(table: Table, heading: str) -> bool:
+    """Whether a column holds dates, or Unix times."""
+    if holds_dates(table, heading):
+        return True
+    sample = table.sample(heading)
+    if not sample or not all(re.fullmatch(r"[\d.e+]{9,}", cell) and is_number(cell) for cell in sample):
+        return False
+    numbers = np.array(sample, float)
+    return any(first < numbers.min() and numbers.max() < last for first, last in _UNIX_TIMES)
+
+
+def why_left_out(table: Table, heading: str) -> str:
+    """What makes a column useless to a policy, or nothing."""
+    sample = table.sample(heading)
+    if not sample and table.is_blank(heading).all():
+        return "empty"
+    if _ROW_NUMBER.fullmatch(heading_key(heading)) and all(cell.isdigit() for cell in sample):
+        return "row numbers"
+    if is_called_an_id(heading):
+        return "an id"
+    if holds_times(table, heading):
+        return "times"
+    if holds_numbers(table, heading):
+        return ""
+    if _NOTE.fullmatch(heading_key(heading)):
+        return "notes"
+    kinds = table.frame[heading].nunique()
+    return "text that seldom repeats" if kinds > max(FEW_VALUES, len(table) / 2) else ""
+
+
+def refuse_unnamed_ids(table: Table, heading: str, first_rows: np.ndarray, episodes: np.ndarray) -> None:
+    """Asks about a column of whole numbers that has a different value in each episode, as a customer's number has."""
+    if len(first_rows) < 5 * FEW_VALUES or not all(cell.isdigit() for cell in table.sample(heading)):
+        return
+    codes, values = pd.factorize(table.frame[heading], use_na_sentinel=False)
+    if len(values) == len(first_rows) and (codes == codes[first_rows][episodes]).all():
+        raise UserError(
+            f"{table.source}: {heading} is different in every episode, as an id is, and a policy can learn nothing "
+            f"from an id. If it is one, add --columns episode={heading}. If not, list the inputs with --features."
+        )
+
+
+def holds_numbers(table: Table, heading: str) -> bool:
+    """Whether a column is meant as numbers. A stray word among them is then a mistake, and not a category."""
+    column = table.frame[heading]
+    if not table.is_text(heading):
+        return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+    sample = table.sample(heading)
+    if any(re.fullmatch(r"0\d+", cell) for cell in sample):  # a code, such as 02134
+        return False
+    words = [cell for cell in sample if not is_number(cell)]
+    if not words:
+        return True
+    if len(set(sample)) <= FEW_VALUES and len(words) > len(set(words)):  # grades such as 1, 2 and 3+
+        return False
+    measures = [cell for cell in set(words) if re.fullmatch(r"-?[\d.,]+ ?[^\d\s]+", cell)]  # such as 2.5 kg
+    return 2 * len(words) < len(sample) or len(measures) > FEW_VALUES
+
+
+def read_feature(table: Table, headings: Sequence[str]) -> tuple[Column, list[np.ndarray]]:
+    """Describes a feature, and reads its columns: its own, and that of its next value if it has one."""
+    name = headings[0]
+    if holds_dates(table, name):
+        raise UserError(f"{table.source}: {name} holds dates, which cannot be a feature. Add a column of ages or days.")
+    if holds_numbers(table, name):
+        values = [table.numbers(heading, may_be_missing=True) for heading in headings]
+        return Column(name, has_blanks=bool(np.isnan(values[0]).any())), values
+    categories, values = shared_names(table, headings)
+    if len(categories) > MOST_CATEGORIES:
+        raise UserError(
+            f"{table.source}: {name} has {len(categories):,} different values, and a feature may have "
+            f"{MOST_CATEGORIES:,}. Group them, or list the other inputs with --features."
+        )
+    return Column(name, tuple(categories)), values
+
+
+def shared_names(table: Table, headings: Sequence[str]) -> tuple[list[str], list[np.ndarray]]:
+    """The sorted names in these columns, and each column as positions among them. A blank next value is -1."""
+    columns = [table.names(heading) for heading in headings]
+    truth = {"true": "True", "false": "False"}  # programs spell these in every letter case
+    spelled = [[truth.get(name.lower(), name) for name in own] for _, own in columns]
+    names = pd.Index(sorted({*spelled[0], *(name for own in spelled[1:] for name in own if name)}), object)
+    return names.tolist(), [names.get_indexer(own)[codes] for (codes, _), own in zip(columns, spelled, strict=True)]

@@ -1,0 +1,86 @@
+"""Turns new rows into what a policy takes, matching their columns by name to those of the policy's log."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qcade_core.columns import Column, heading_key
+from qcade_core.data.parts import split_into_parts
+from qcade_core.errors import UserError
+from qcade_core.spaces import Spaces
+
+if TYPE_CHECKING:
+    from qcade_core.tables.table import Table
+
+
+def encode_row(spaces: Spaces, row: Any) -> np.ndarray:
+    """One encoded observation: from a dict or a labelled row by name, and from a plain sequence by position."""
+    if not spaces.headings or (spaces.frames > 1 and spaces.kind != "vector"):
+        return spaces.encode(row)
+    if spaces.frames > 1:
+        return np.stack([encode_row(spaces.unstacked(), frame) for frame in row]).reshape(spaces.shape)
+    labelled = _by_heading(row)
+    is_the_environments = spaces.parts and not {*map(heading_key, spaces.headings)} <= labelled.keys()
+    if is_the_environments or not (labelled or spaces.kind == "vector" or len(spaces.columns) > 1):
+        return spaces.encode(row)
+    cells = np.array(row, object).ravel().tolist()
+    if labelled:
+        for heading in (heading for heading in spaces.headings if heading_key(heading) not in labelled):
+            raise UserError(f"The row has no {heading!r}. This policy takes: {', '.join(spaces.headings)}.")
+        cells = [labelled[heading_key(heading)] for heading in spaces.headings]
+    if len(cells) != len(spaces.columns):
+        raise UserError(
+            f"The row has {len(cells)} values. This policy takes {len(spaces.columns)}: {', '.join(spaces.headings)}. "
+            "For many rows, use policy.predict."
+        )
+    try:
+        numbers = [_number(spaces, column, cell) for column, cell in zip(spaces.columns, cells, strict=True)]
+    except UserError as error:
+        raise UserError(f"{str(error)[:1].upper()}{str(error)[1:]}") from None
+    return encode_numbers(spaces, np.array([numbers]))[0]
+
+
+def table_numbers(spaces: Spaces, table: "Table") -> np.ndarray:
+    """[rows, columns]: the policy's columns of a table, with each category as its position."""
+    numbers = np.empty((len(table), len(spaces.columns)))
+    for place, column in enumerate(spaces.columns):
+        heading = table.require(column.name)
+        if not (column.categories or spaces.state_names or {"True", "False"} & {*table.sample(heading)}):
+            numbers[:, place] = table.numbers(heading, may_be_missing=spaces.kind == "vector")
+            continue
+        codes, names = table.names(heading)
+        known = np.empty(len(names))
+        for code, name in enumerate(names):
+            try:
+                known[code] = _number(spaces, column, name)
+            except UserError as error:
+                raise table.fault(int(np.argmax(codes == code)), str(error)) from None
+        numbers[:, place] = known[codes]
+    return numbers
+
+
+def encode_numbers(spaces: Spaces, numbers: np.ndarray) -> np.ndarray:
+    """Encoded observations [B, …] from such numbers [B, columns]."""
+    if spaces.kind == "vector":
+        return numbers.astype(np.float32).reshape(len(numbers), *spaces.shape)
+    if spaces.state_names:
+        return numbers[:, 0].astype(np.int64)
+    whole = split_into_parts(numbers, spaces, spaces.headings, "The table", print) if spaces.parts else numbers
+    return spaces.encode(whole, (len(numbers),))
+
+
+def _number(spaces: Spaces, column: Column, cell: Any) -> float:
+    return float(spaces.encode(cell)) if spaces.state_names else column.encode(cell)
+
+
+def _by_heading(row: Any) -> dict[str, Any]:
+    """Empty unless the row has labels of text, as a dict, a pandas row or a named tuple has."""
+    if hasattr(row, "_asdict"):
+        row = row._asdict()
+    elif hasattr(row, "to_dict") and np.ndim(row) == 1:
+        row = row.to_dict()
+    elif hasattr(row, "to_dict") and len(row) == 1:
+        row = row.to_dict("records")[0]
+    items = row.items() if isinstance(row, Mapping) else ()
+    return {heading_key(label): cell for label, cell in items if isinstance(label, str)}

@@ -1,0 +1,74 @@
+"""Which of a log's columns is the action, the reward and so on: as --columns says, or by its heading."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from qcade_core.columns import heading_key
+from qcade_core.errors import UserError
+from qcade_core.tables.table import Table
+
+# Other headings for a role. They count only where no column has the role's own name.
+OTHER_HEADINGS = {
+    "action": ("a", "idaction"),
+    "reward": ("r", "payoff"),
+    "cost": (),
+    "done": ("terminated", "terminal", "is_terminal", "is_done", "end", "ended", "final"),
+    "truncated": (),
+    "episode": (),
+    "time": (),
+    "next_state": ("s'", "state'"),
+    "state": (),
+}
+
+Roles = dict[str, str]
+"""The heading of each role that the table has."""
+
+
+def likely_headings(declared: Mapping[str, str], features: Sequence[str]) -> list[str]:
+    return [*declared.values(), *features, *OTHER_HEADINGS, *sum(OTHER_HEADINGS.values(), ())]
+
+
+def find_roles(table: Table, declared: Mapping[str, str], features: Sequence[str], needs_rewards: bool) -> Roles:
+    """A column that --columns or --features names is not given another role for its heading."""
+    roles = {role: table.require(name) for role, name in declared.items()}
+    as_features = set(map(table.require, features))
+    for role, others in OTHER_HEADINGS.items():
+        taken = set(roles.values()) | (set() if role == "time" else as_features)
+        names = (role, *others, *(["s"] if role == "state" and "next_state" in roles else []))
+        found = (heading for heading in map(table.find, names) if heading and heading not in taken)
+        is_paid_otherwise = role in ("reward", "cost") and roles.keys() & {"reward", "cost"}
+        if role not in roles and not is_paid_otherwise and (heading := next(found, None)):
+            roles[role] = heading
+    missing = ["action"] if "action" not in roles else []
+    missing += ["reward"] if needs_rewards and not roles.keys() & {"reward", "cost"} else []
+    if missing:
+        raise UserError(
+            f"{table.source} has no column called {' or '.join(missing)}. {table.list_headings()} "
+            f"Say which is meant: --columns {' '.join(f'{role}=NAME' for role in missing)}"
+        )
+    for role in roles.keys() & {"action", "reward", "cost", "done"}:
+        if roles[role] in as_features:
+            raise UserError(f"{roles[role]} is the {role}, which a policy cannot know. Take it out of --features.")
+    if "state" in declared and features:
+        raise UserError("The observation is one state column, or else --features. Leave one of them out.")
+    if features:
+        roles.pop("state", None)
+    if "next_state" in roles and "state" not in roles:
+        if "next_state" in declared or not table.find("state") or not features:
+            raise UserError(f"{table.source} has a next_state and no state. Name that too: --columns state=NAME")
+        del roles["next_state"]  # it is the next value of a feature called state
+    return roles
+
+
+def refuse_unnamed_next_values(table: Table, headings: Sequence[str]) -> None:
+    """A column such as s_next beside s would show the policy the future, if it became an input."""
+    by_key = {heading_key(heading): heading for heading in table.headings}
+    for later in headings:
+        key = heading_key(later)
+        stems = {re.sub(r"^(new|next)", "", key), re.sub(r"(next|new|prime|after|')$", "", key)}
+        stems |= {key[:-1]} if re.fullmatch(r"(s|state|obs)[p2]", key) else set()
+        for now in (by_key[stem] for stem in stems - {key} if stem in by_key):
+            raise UserError(
+                f"{table.source}: {later} looks like the next value of {now}. If it is, add --columns state={now} "
+                f"next_state={later}, or call it next_{now}. If it is not, list the inputs with --features."
+            )

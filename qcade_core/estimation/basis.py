@@ -1,0 +1,92 @@
+"""The features on which a policy's values are fitted. None depends on the rewards, so none can fit their noise."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+MOST_FEATURES = 320
+STEPS_FOR_A_FEATURE = 8
+FEW_VALUES = 32  # a number that takes no more gets a feature for each
+MOST_INPUTS = 96
+MOST_CELLS = 128
+RANDOM_FEATURES = 96
+KNOTS = (0.2, 0.5, 0.8)  # quantiles at which a fitted line may bend
+
+
+def one_hot(*keys: np.ndarray) -> sparse.csr_array:
+    """[R, cells]: a feature for each combination of these keys [R] that occurs."""
+    cells = np.zeros(len(keys[0]), np.int64)
+    for key in keys:
+        _, codes = np.unique(key, return_inverse=True)
+        _, cells = np.unique(cells * (codes.max() + 1) + codes, return_inverse=True)
+    return sparse.csr_array((np.ones(len(cells)), cells, np.arange(len(cells) + 1)))
+
+
+class SmoothBasis:
+    """Lines, bends and random ridges of the observations, for logs in which these seldom repeat."""
+
+    def __init__(self, observations: np.ndarray, is_category: np.ndarray) -> None:
+        """`observations` are [R, D], with NaN for a blank. `is_category` [D] marks codes whose order means nothing."""
+        random, lines, indicators, bends, discrete = np.random.default_rng(0), [], [], [], []
+        for column, is_code in zip(observations.T, is_category, strict=True):
+            is_blank, kinds = np.isnan(column), np.unique(column)
+            if len(kinds) > 1 and not is_code:
+                lines.append(_standardised(column))
+            if 2 < len(kinds) <= FEW_VALUES or is_code:
+                indicators.append(_commonest(one_hot(column), MOST_CELLS))
+            elif is_blank.any():
+                indicators.append(is_blank[:, None])
+            if len(kinds) <= FEW_VALUES or is_code:
+                discrete.append(column)
+            else:
+                bends.append(np.maximum(lines[-1][:, None] - np.quantile(lines[-1], KNOTS), 0))
+        inputs = np.column_stack([np.zeros((len(observations), 0)), *lines, *indicators]).astype(np.float32)
+        if inputs.shape[1] > MOST_INPUTS:
+            inputs = (
+                inputs @ random.standard_normal((inputs.shape[1], MOST_INPUTS), np.float32) / inputs.shape[1] ** 0.5
+            )
+        cells = [_commonest(one_hot(*discrete), MOST_CELLS)] if len(discrete) > 1 else []
+        directions = random.standard_normal((inputs.shape[1], RANDOM_FEATURES), np.float32)
+        ridges = _standardised(inputs @ directions) + random.uniform(-1, 1, RANDOM_FEATURES).astype(np.float32)
+        self._inputs = inputs
+        self._curves = [*bends, np.maximum(ridges, 0) / math.sqrt(RANDOM_FEATURES)]
+        self._cells = [each for each in cells if each.any(1).mean() > 0.5]  # else most rows are alone in theirs
+
+    def features(self, actions: np.ndarray, values: np.ndarray | None, steps: int) -> np.ndarray:
+        """[R, F] for a policy's `actions` [R], with as many features as a fit to so many `steps` can bear.
+
+        `values` [R] are the policy's own values of the states, where it has any: the best single feature there is.
+        """
+        by_action = _commonest(one_hot(actions), MOST_CELLS)
+        leading = [np.ones((len(actions), 1)), by_action]
+        room = min(MOST_FEATURES, max(steps // STEPS_FOR_A_FEATURE, 1 + by_action.shape[1]))
+        blocks = []
+        for block in [*leading, *([] if values is None else [_standardised(values)[:, None]])]:
+            blocks.append(block)
+            room -= block.shape[1]
+        for block in self._in_order_of_need(by_action):
+            if room <= 0:
+                break
+            blocks.append(block[:, :room])
+            room -= block.shape[1]
+        return np.hstack(blocks, dtype=float)
+
+    def _in_order_of_need(self, by_action: np.ndarray) -> Iterator[np.ndarray]:
+        yield self._inputs
+        yield from self._cells
+        common = by_action[:, 1 : 1 + MOST_INPUTS // max(self._inputs.shape[1], 1)].T
+        yield from (self._inputs * chosen[:, None] for chosen in common)
+        yield from self._curves
+        yield from (curve * chosen[:, None] for curve in self._curves[:-1] for chosen in common)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    """Within five standard deviations, so that no stray value carries a fit away. A blank is the mean."""
+    deviations = np.nan_to_num(values - np.nanmean(values, 0, dtype=float))
+    return (deviations / np.maximum(deviations.std(0), 1e-30)).clip(-5, 5).astype(np.float32)
+
+
+def _commonest(features: sparse.csr_array, count: int) -> np.ndarray:
+    return features[:, np.argsort(-features.sum(0), kind="stable")[:count]].astype(bool).toarray()

@@ -1,0 +1,67 @@
+"""What a log says of a policy's score, and how that is put into words."""
+
+import dataclasses
+import math
+from typing import Any, Literal, Self
+
+Verdict = Literal["better", "worse", "no difference shown", "cannot tell"]
+_SUMMARY_KEYS = {
+    "score": "estimated_score",
+    "low": "estimated_score_low",
+    "high": "estimated_score_high",
+    "error": "estimated_score_error",
+    "value": "estimated_value",
+    "log_score": "log_score_over_horizon",
+}
+_VERDICTS = {
+    "better": "The policy does better than the log.",
+    "worse": "The policy does worse than the log.",
+    "no difference shown": "The difference could be chance.",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    score: float  # the mean sum of rewards over `horizon` steps, from the log's first states
+    low: float  # of the 95% interval
+    high: float
+    error: float  # the score's standard error
+    value: float  # the discounted return from the same states
+    horizon: int
+    log_score: float  # what the log itself earned over as many steps
+    verdict: Verdict  # on the policy, beside the log
+    agreement: float  # the share of the log's steps in which the policy does the same
+    unfamiliar: float  # the share of its choices that the log has hardly tried in similar states
+    doubts: tuple[str, ...] = ()  # why the log cannot tell, each with what to do about it
+
+    @property
+    def trusted(self) -> bool:
+        return not self.doubts
+
+    def to_summary(self) -> dict[str, Any]:
+        """As `summary.json` holds it, under "data"."""
+        figures = {_SUMMARY_KEYS.get(name, name): value for name, value in dataclasses.asdict(self).items()}
+        return figures | {"doubts": list(self.doubts), "trusted": self.trusted}
+
+    @classmethod
+    def from_summary(cls, figures: dict[str, Any]) -> Self | None:
+        """None where the summary has no interval."""
+        keys = {field.name: _SUMMARY_KEYS.get(field.name, field.name) for field in dataclasses.fields(cls)}
+        if not figures.keys() >= set(keys.values()):
+            return None
+        values: dict[str, Any] = {name: figures[key] for name, key in keys.items()}
+        return cls(**values | {"doubts": tuple(values["doubts"])})
+
+    def rounded(self, number: float) -> str:
+        """With as many decimals as the interval's width can bear."""
+        width = max(self.high - self.low, 1e-4 * abs(self.score)) or 1
+        return f"{number:,.{min(max(0, 1 - math.floor(math.log10(width))), 12)}f}"
+
+    def __str__(self) -> str:
+        score, low, high, logged = map(self.rounded, (self.score, self.low, self.high, self.log_score))
+        span = f"over {self.horizon:,} steps" if self.horizon > 1 else "of a decision"
+        verdict = _VERDICTS.get(self.verdict) or f"The log cannot tell, so do not trust this. {' '.join(self.doubts)}"
+        return (
+            f"Estimated score {span}: {score}, with a 95% interval from {low} to {high}. The log earned {logged}.\n"
+            f"{verdict} It takes the log's action in {self.agreement:.0%} of the steps."
+        )

@@ -1,0 +1,161 @@
+"""A table's columns as numbers, names, or yes and no. A cell that does not fit is refused with its line."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import unicodedata
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from qcade_core.columns import as_name, heading_key
+from qcade_core.errors import UserError, did_you_mean
+from qcade_core.progress import printable
+from qcade_core.tables.numbers import AmbiguousNumber, decimal_marks, parse_number
+
+YES = {"1", "1.0", "true", "t", "yes", "y", "x", "done"}
+NO = {"", "0", "0.0", "false", "f", "no", "n"}
+MISSING = ("", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "<NA>")  # where numbers are expected
+CELLS_SAMPLED = 500
+HEADINGS_SHOWN = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    source: str  # the file's path
+    frame: pd.DataFrame  # its index holds each row's number in the file. A blank cell of text is ""
+    unit: str = "row"  # or "line"
+    separator: str = ""  # of a CSV file
+    title: str = ""  # what stands above the header
+    name_columns: Collection[str] = ()  # these hold names, so a comma in them is no decimal mark
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def headings(self) -> list[str]:
+        return list(self.frame.columns)
+
+    def with_frame(self, frame: pd.DataFrame) -> Self:
+        return dataclasses.replace(self, frame=frame)
+
+    def find(self, name: str) -> str | None:
+        """The heading that is this name, or else differs from it only in letter case, spaces and punctuation."""
+        if name in self.frame.columns:
+            return name
+        found = [heading for heading in self.headings if heading_key(heading) == heading_key(name)]
+        if len(found) > 1:
+            raise UserError(f"{self.source}: both {found[0]!r} and {found[1]!r} could be {name}. Rename one.")
+        return found[0] if found else None
+
+    def require(self, name: str) -> str:
+        """As `find`, for a column that must be there."""
+        heading = self.find(name)
+        if heading is None:
+            hint = did_you_mean(name, self.headings) or f" {self.list_headings()}"
+            raise UserError(f"{self.source} has no column {name!r}.{hint}")
+        return heading
+
+    def list_headings(self) -> str:
+        shown = ", ".join(heading[:40] for heading in self.headings[:HEADINGS_SHOWN])
+        return f"Its columns are: {shown}{', …' if len(self.headings) > HEADINGS_SHOWN else ''}."
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.frame.index[row]}"
+
+    def fault(self, row: int, text: str) -> UserError:
+        cells = {name: self.frame[name].iloc[row] for name in ("state", "action") if name in self.frame.columns}
+        named = "".join(f", {name} {as_name(cell)[:60]!r}" for name, cell in cells.items() if as_name(cell))
+        return UserError(f"{self.source}, {self.place(row)}{named}: {text}")
+
+    def remark(self, text: str) -> None:
+        logging.getLogger("tabular").warning(printable(f"{self.source}: {text}"))
+
+    def is_text(self, heading: str) -> bool:
+        return self.frame[heading].dtype == "str"
+
+    def is_blank(self, heading: str) -> np.ndarray:
+        column = self.frame[heading]
+        return (column == "" if self.is_text(heading) else column.isna()).to_numpy()
+
+    def require_filled(self, heading: str) -> None:
+        is_blank = self.is_blank(heading)
+        if is_blank.any():
+            raise self.fault(int(is_blank.argmax()), f"the {heading} is empty. Fill it in on every row.")
+
+    def sample(self, heading: str) -> list[str]:
+        """Cells from all over a column, as text, without those that are missing."""
+        cells = map(as_name, self.frame[heading].iloc[:: 1 + len(self) // CELLS_SAMPLED].dropna().tolist())
+        return [cell for cell in cells if cell not in MISSING]
+
+    def names(self, heading: str) -> tuple[np.ndarray, list[str]]:
+        """Each row's position in a list of the column's different names, and that list. A blank is the name ""."""
+        codes, values = pd.factorize(self.frame[heading], use_na_sentinel=False)
+        names = ["" if pd.isna(value) else unicodedata.normalize("NFC", as_name(value)) for value in values.tolist()]
+        merged, distinct = pd.factorize(np.array(names, object))  # two spellings of é are one name
+        return merged[codes], distinct.tolist()
+
+    def cells(self, heading: str) -> list[str]:
+        codes, names = self.names(heading)
+        return np.array(names, object)[codes].tolist()
+
+    def flags(self, heading: str) -> np.ndarray:
+        """A column of yes and no. A blank means no."""
+        codes, names = self.names(heading)
+        for code, name in enumerate(names):
+            if name.lower() not in YES | NO:
+                row = int(np.argmax(codes == code))
+                raise self.fault(row, f"{heading} is {name[:40]!r}. Type 1 or 0, or true or false.")
+        return np.array([name.lower() in YES for name in names], bool)[codes]
+
+    def numbers(self, heading: str, *, may_be_missing: bool = False) -> np.ndarray:
+        """A column as floats, with NaN where a value is missing."""
+        column = self.frame[heading]
+        if pd.api.types.is_numeric_dtype(column):
+            numbers = column.to_numpy(float, na_value=np.nan)
+        else:
+            numbers = self._parsed(heading)
+        wrong = np.isinf(numbers) if may_be_missing else ~np.isfinite(numbers)
+        if wrong.any():
+            raise self._not_a_number(int(wrong.argmax()), heading)
+        return numbers
+
+    def _parsed(self, heading: str) -> np.ndarray:
+        text, mark = self.frame[heading].astype("str"), self.decimal_mark(heading)
+        text = text.mask(text.isin(MISSING))
+        with contextlib.suppress(pa.ArrowInvalid):  # Arrow reads plain numbers a hundred times as quickly
+            if mark == "." or not text.str.contains(".", regex=False).any():
+                plain = text.str.replace(",", ".") if mark == "," else text
+                return pa.array(plain).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        codes, cells = pd.factorize(text)
+        numbers = np.full(len(cells) + 1, np.nan)  # a missing cell has the code -1
+        for code, cell in enumerate(cells):
+            try:
+                numbers[code] = parse_number(cell, mark)
+            except AmbiguousNumber:
+                cure = "Type it without a thousands separator, or with another number of decimals."
+                row = int(np.argmax(codes == code))
+                raise self.fault(row, f"the {heading} {cell!r} can be read in two ways. {cure}") from None
+            except ValueError:
+                raise self._not_a_number(int(np.argmax(codes == code)), heading) from None
+        return numbers[codes]
+
+    def _not_a_number(self, row: int, heading: str) -> UserError:
+        cell: Any = self.frame[heading].iloc[row]
+        found = "is empty" if pd.isna(cell) or cell == "" else f"{str(cell)[:40]!r} is not a number"
+        return self.fault(row, f"the {heading} {found}. Type a number, such as 0, -2.5, 80% or 4/5.")
+
+    def decimal_mark(self, heading: str = "") -> str | None:
+        """Needed only for the likes of 1,250. The column's other numbers tell, or the table's, or its separator."""
+        shown = self._decimal_marks
+        marks = shown.get(heading) or set().union(*shown.values()) or set("." if self.separator in ("", ",") else "")
+        return min(marks) if len(marks) == 1 else None
+
+    @functools.cached_property
+    def _decimal_marks(self) -> dict[str, set[str]]:
+        texts = [heading for heading in self.headings if self.is_text(heading) and heading not in self.name_columns]
+        return {heading: decimal_marks(set(self.sample(heading))) for heading in texts}
