@@ -3,15 +3,14 @@
 import dataclasses
 import functools
 import math
-import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any, Self
 
 from qcade_core.errors import UserError, did_you_mean
+from qcade_core.tables.names import as_name
 from qcade_core.tables.numbers import parse_number
 
-IN_MEMORY = "<DataFrame>"  # stands for its path, in messages and in config.toml
 UNKNOWN = -1  # the code of a blank, in a column of categories that had no blanks in the log
 
 
@@ -79,17 +78,3 @@ class NameIndex:
     def find(self, value: Any) -> int | None:
         name = as_name(value)
         return self._exact.get(name, self._caseless.get(name.casefold()))
-
-
-def as_name(value: Any) -> str:
-    """A cell as text. 3.0 is "3", and a missing value is ""."""
-    if isinstance(value, str):
-        return value
-    text = str(value)
-    return "" if text in ("None", "nan", "<NA>", "NaT") else text.removesuffix(".0")
-
-
-def heading_key(heading: Any) -> str:
-    """The same for "Next State", "next_state" and "nextState". The prime of s′ is kept."""
-    text = re.sub("[’′]", "'", unicodedata.normalize("NFC", str(heading)).casefold())
-    return re.sub(r"[^\w']|_", "", text) or text

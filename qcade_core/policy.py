@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from qcade_core.action_masks import flat_mask, mask_in_observation
-from qcade_core.data.observations import encode_row
 from qcade_core.errors import UserError
 from qcade_core.mask_history import MaskUse
+from qcade_core.named_inputs import encode_row
 from qcade_core.spaces import Misfit, Spaces
 
 NOT_GIVEN: Any = object()  # unlike a mask of None, which says that every action is legal

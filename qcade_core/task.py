@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
 
-from qcade_core.data.dataset import Dataset
 from qcade_core.mask_history import MaskHistory
 from qcade_core.running_statistics import RunningStatistics
 from qcade_core.spaces import Spaces
+
+if TYPE_CHECKING:
+    from qcade_core.data.dataset import Dataset
 
 Send = Callable[[Any, int], None]
 """(env, action): starts that step in the background. `env.step(action)` must follow, and only waits for it."""
@@ -47,7 +49,7 @@ class Task:
     sources: tuple[Any, ...] = ()  # the functions and classes that were named to make it
 
     # For learning from a log
-    load_data: Callable[[], Dataset] | None = None
+    load_data: Callable[[], "Dataset"] | None = None
     has_environment: bool = True  # else `make` raises a UserError
 
     # For emulators
@@ -63,7 +65,7 @@ class Task:
         return self.spaces.frames
 
     @property
-    def dataset(self) -> Dataset:
+    def dataset(self) -> "Dataset":
         assert self.load_data, "only a run with --data has one"
         return self.load_data()
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from qcade.runs.loading import load
+from qcade_core.data.to_table import SUFFIXES, csv_text, write_table
 from qcade_core.errors import UserError
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
-from qcade_core.tables.writing import SUFFIXES, csv_text, write_table
 
 DIGITS = 6  # that a network's values can bear
 

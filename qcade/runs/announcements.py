@@ -4,13 +4,13 @@ import sys
 from typing import Any
 
 from qcade.runs.environments import is_own_code, wrapper_options
-from qcade_core.columns import IN_MEMORY
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.evaluation import score_text
 from qcade_core.progress import clock
 from qcade_core.session import Session
 from qcade_core.shell import command_line
+from qcade_core.tables.names import IN_MEMORY
 
 SAME_CODE = "with the same env and functions"
 

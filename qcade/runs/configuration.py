@@ -15,12 +15,12 @@ from qcade.runs.presets import read_preset
 from qcade.runs.shipped import find_run
 from qcade.runs.spelling import setting_hint
 from qcade.runs.warm_start import NAMES_THE_TASK, inherited_settings, over_preset
-from qcade_core.columns import IN_MEMORY
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
 from qcade_core.settings import flag
 from qcade_core.storage.run_folder import RunFolder, read_toml
+from qcade_core.tables.names import IN_MEMORY
 from qcade_core.task import Task
 
 

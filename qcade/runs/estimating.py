@@ -13,13 +13,13 @@ from qcade_core.config import RunConfig
 from qcade_core.data.checking import make_dataset
 from qcade_core.data.dataset import Dataset
 from qcade_core.data.inferred_spaces import infer_spaces
-from qcade_core.data.observations import table_numbers
 from qcade_core.data.reading import is_table, read_rows
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError, did_you_mean
 from qcade_core.estimation.estimate import Estimate
 from qcade_core.estimation.evaluator import Choices, Evaluator
 from qcade_core.estimation.folds import NOTHING_HELD_OUT, cross_fitted
+from qcade_core.named_inputs import table_numbers
 
 
 def estimate(

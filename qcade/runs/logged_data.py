@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from qcade.runs.environments import Environment, TaskMaker, open_environment
-from qcade_core.columns import IN_MEMORY, Column, NameIndex
+from qcade_core.columns import Column, NameIndex
 from qcade_core.config import RunConfig
 from qcade_core.data.checking import make_dataset
 from qcade_core.data.dataset import Dataset
@@ -20,6 +20,7 @@ from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError
 from qcade_core.settings import CUSTOM
 from qcade_core.spaces import Spaces
+from qcade_core.tables.names import IN_MEMORY
 from qcade_core.task import Fixed, Task
 from tabular.models.gymnasium_names import action_names
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from qcade_core.data.observations import encode_numbers, table_numbers
 from qcade_core.errors import UserError
+from qcade_core.named_inputs import encode_numbers, table_numbers
 from qcade_core.spaces import Spaces
 from qcade_core.tables.reading import read_table
 from qcade_core.tables.table import Table

@@ -5,11 +5,11 @@ Such a run took every column of numbers as an input, the rows as they lay, and n
 
 from typing import Any
 
-from qcade_core.columns import heading_key
 from qcade_core.config import DataSettings
 from qcade_core.data.from_table import read_table_log
 from qcade_core.data.roles import likely_headings
 from qcade_core.data.rows import Rows
+from qcade_core.tables.names import heading_key
 from qcade_core.tables.numbers import is_number
 from qcade_core.tables.reading import read_table
 from qcade_core.tables.table import Table

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from qcade_core.action_masks import MASK_NAMES, flat_mask
-from qcade_core.columns import NameIndex, as_name
+from qcade_core.columns import NameIndex
 from qcade_core.data.dataset import Dataset
-from qcade_core.data.parts import split_into_parts
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError, did_you_mean
+from qcade_core.parts import split_into_parts
 from qcade_core.spaces import Misfit, Spaces, width
+from qcade_core.tables.names import as_name
 
 
 def make_dataset(rows: Rows, spaces: Spaces, state_names: Sequence[Any], action_names: Sequence[Any]) -> Dataset:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from qcade_core.columns import heading_key
 from qcade_core.config import DataSettings
 from qcade_core.data.features import FEW_VALUES, holds_times, is_called_an_id
 from qcade_core.data.roles import Roles
 from qcade_core.errors import UserError
+from qcade_core.tables.names import heading_key
 from qcade_core.tables.table import Table
 from qcade_core.tables.times import time_ranks
 

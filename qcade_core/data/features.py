@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from qcade_core.columns import Column, heading_key
+from qcade_core.columns import Column
 from qcade_core.errors import UserError
+from qcade_core.tables.names import heading_key
 from qcade_core.tables.numbers import is_number
 from qcade_core.tables.table import Table
 from qcade_core.tables.times import holds_dates

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from qcade_core.columns import Column, heading_key
+from qcade_core.columns import Column
 from qcade_core.config import DataSettings
 from qcade_core.data import features
 from qcade_core.data.episodes import Ordered, order_rows
 from qcade_core.data.roles import Roles, find_roles, likely_headings, refuse_unnamed_next_values
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError
+from qcade_core.tables.names import heading_key
 from qcade_core.tables.reading import read_table
 from qcade_core.tables.table import Table
 

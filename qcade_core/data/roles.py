@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from qcade_core.columns import heading_key
 from qcade_core.errors import UserError
+from qcade_core.tables.names import heading_key
 from qcade_core.tables.table import Table
 
 # Other headings for a role. They count only where no column has the role's own name.

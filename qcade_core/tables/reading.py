@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from qcade_core.columns import IN_MEMORY, heading_key
 from qcade_core.errors import UserError
 from qcade_core.machine import available_memory, gigabytes
+from qcade_core.tables.names import IN_MEMORY, heading_key
 from qcade_core.tables.table import Table
 
 SEPARATORS = ",;\t|"

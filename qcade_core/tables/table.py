@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from qcade_core.columns import as_name, heading_key
 from qcade_core.errors import UserError, did_you_mean
 from qcade_core.progress import printable
+from qcade_core.tables.names import as_name, heading_key
 from qcade_core.tables.numbers import AmbiguousNumber, decimal_marks, parse_number
 
 YES = {"1", "1.0", "true", "t", "yes", "y", "x", "done"}

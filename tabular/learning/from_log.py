@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from qcade_core.data.outcomes import with_outcomes
+from qcade_core.data.to_table import without_formula
 from qcade_core.errors import UserError
 from qcade_core.estimation.estimate import Estimate
 from qcade_core.estimation.evaluator import Evaluator
@@ -16,7 +17,6 @@ from qcade_core.estimation.folds import FEWEST_TO_HOLD_OUT, NOTHING_HELD_OUT, cr
 from qcade_core.learner import Episodes, Findings, Log, State, UserCode
 from qcade_core.spaces import Spaces
 from qcade_core.storage.run_folder import ESTIMATE_FILE
-from qcade_core.tables.writing import without_formula
 from qcade_core.task import Task
 from tabular.display.text import TextTable, label, more
 from tabular.learning.config import TabularConfig

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from qcade_core.columns import heading_key
 from qcade_core.errors import UserError
+from qcade_core.tables.names import heading_key
 from qcade_core.tables.reading import find_header, read_table
 from qcade_core.tables.table import NO, YES, Table
 from tabular.models.finite_mdp import FiniteMDP

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qcade_core.columns import Column, heading_key
-from qcade_core.data.parts import split_into_parts
+from qcade_core.columns import Column
 from qcade_core.errors import UserError
+from qcade_core.parts import split_into_parts
 from qcade_core.spaces import Spaces
+from qcade_core.tables.names import heading_key
 
 if TYPE_CHECKING:
     from qcade_core.tables.table import Table

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from qcade_core.columns import heading_key
 from qcade_core.errors import UserError
 from qcade_core.spaces import Spaces
+from qcade_core.tables.names import heading_key
 
 
 def split_into_parts(
