@@ -38,6 +38,7 @@ class OfflineQConfig(UpdateSettings, TargetSettings, HeadSettings, ReplaySetting
     weight_prior: float = setting(
         0.0, "how hard the weights are shrunk where the log is small or noisy; 0: not", 0, 1e6
     )
+    exact_targets: bool = setting(False, "where observations repeat, fit the values that solve the log exactly")
     limit_outliers: bool = setting(False, "limit a reward that is too large and too rare to learn a value from")
 
     def check(self) -> None:

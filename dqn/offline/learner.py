@@ -17,6 +17,7 @@ from torch import Tensor
 
 from dqn import policy as dqn_policy
 from dqn.agent import Agent
+from dqn.config import DQNConfig
 from dqn.custom import choose_loss
 from dqn.envs.frame_stack import FrameStack
 from dqn.fast import devices
@@ -27,6 +28,7 @@ from dqn.networks.heads import Head
 from dqn.networks.q_network import QNetwork, describe_network
 from dqn.offline.committee import NO_FOLD, Member, committee_of, copy_member
 from dqn.offline.config import OfflineQConfig
+from dqn.offline.exact_targets import solve_log
 from dqn.offline.replay import CommitteeReplay
 from dqn.optimizer import Optimizer, learning_rate
 from dqn.policy import NetworkPolicy, logged_masks
@@ -37,7 +39,7 @@ from dqn.tensors import load_into, tensors_of, to_arrays
 from qcade_core.data.dataset import Dataset
 from qcade_core.data.outcomes import with_outcomes
 from qcade_core.errors import UserError
-from qcade_core.estimation.evaluator import Chooser, Evaluator, Judged
+from qcade_core.estimation.evaluator import Chooser, Evaluator, Judged, observations_repeat
 from qcade_core.estimation.folds import FEWEST_TO_HOLD_OUT, NOTHING_HELD_OUT, cross_fitted, split_into_folds
 from qcade_core.learner import Episodes, Findings, Log, State, UserCode
 from qcade_core.reward_scale import unit_of, without_outliers
@@ -45,7 +47,6 @@ from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
 from qcade_core.task import Task
 
-FIRST_OUTPUTS = 0.01  # of their usual size
 FOLDS_OF_A_LONE_NETWORK = 10  # it is the policy, so it can spare only one small fold
 
 
@@ -69,7 +70,7 @@ def with_weight_prior(
     A small or noisy log then gets a smooth Q, and a large or exact one is fitted closely. `strength` is [members].
     """
     result = loss_fn(batch, online, target)
-    noise = result.priorities.square().view(len(strength), -1).mean(1)
+    noise = (result.priorities.square() * batch.weights).view(len(strength), -1).mean(1)
     squares = torch.cat([weight.reshape(len(strength), -1) for weight in weights], 1).square().sum(1)
     penalties = strength * noise * squares / 2
     return result._replace(losses=(result.losses.view(len(strength), -1) + penalties[:, None]).flatten())
@@ -98,14 +99,18 @@ class OfflineQLearner:
         self._data, data = task.dataset, with_outcomes(task.dataset)
         if not data.is_transition.any():
             raise UserError("No step of this log shows what followed it. Log whole episodes, or the next states.")
-        self._members, folds = plan_members(settings, task, code)
-        self._folds = split_into_folds(self._data, folds, config.seed)
+        self._members, fold_count = plan_members(settings, task, code)
+        self._folds = split_into_folds(self._data, fold_count, config.seed)
         self._chosen: tuple[int, float, Judged] | None = None  # after so many updates: α, and how it fared
         rewards = np.sign(data.rewards) if task.family == "atari" and config.clip_rewards else data.rewards
         if settings.limit_outliers:
             rewards = _limited(rewards, log)
         self._unit = unit_of(rewards) if config.scale_rewards else 0
         rewards = rewards / (self._unit or 1)
+        folds, targets = self._folds[data.origins], None
+        if settings.exact_targets and _has_plain_target(config, code) and observations_repeat(data):
+            one_step = [member for member in self._members if member.n_step == 1]
+            targets = np.stack([solve_log(data, rewards, config.gamma, folds != each.held_out) for each in one_step])
         self._masks = logged_masks(task)
         self._device = device = devices.choose_device(config.device)
         self._munchausen = MunchausenSchedule(config, device)
@@ -120,7 +125,10 @@ class OfflineQLearner:
             network = QNetwork(config, task.spaces, code.get("torso"))
             if config.centre_inputs:
                 network.inputs.calibrate(torch.from_numpy(data.typical_observations()))
-            _start_at(network.head, _average_value(data, rewards, config.gamma))
+            if targets is None:
+                _start_at(network.head, _average_value(data, rewards, config.gamma))
+            else:
+                _start_at(network.head, float(targets[0, data.is_transition].mean()))
             self._plain = copy.deepcopy(network.to(device)).eval().requires_grad_(False)
             committee = committee_of(network, len(self._members))
             optimizer = Optimizer(config, committee, device)
@@ -129,7 +137,7 @@ class OfflineQLearner:
                 strength = torch.full((len(self._members),), settings.weight_prior / data.steps, device=device)
                 loss_fn = functools.partial(with_weight_prior, loss_fn=loss_fn, weights=weights, strength=strength)
             self.agent = Agent(config, committee, optimizer, fast.wrap_loss(loss_fn), fast.forward, optimism=0)
-            self.replay = CommitteeReplay(config, task, data, rewards, self._members, self._folds[data.origins])
+            self.replay = CommitteeReplay(config, task, data, rewards, self._members, folds, targets)
             fast.capture(self.agent, self.replay, FrameStack(task, 1, device))
             if config.returns == "c51":
                 SupportFitter(config, self.agent, self.replay, log).check()
@@ -180,7 +188,7 @@ class OfflineQLearner:
             for alpha in self._alphas:
                 check_interrupts()
                 judged = self._evaluator.judge(self._held_out_choices(alpha))
-                if best is None or self._evaluator.is_clearly_better(judged, best[1]):
+                if best is None or self._evaluator.prefers(judged, best[1]):
                     best = alpha, judged
             assert best is not None
             self._chosen = self.updates, *best
@@ -243,6 +251,11 @@ class OfflineQLearner:
         return tensors
 
 
+def _has_plain_target(config: DQNConfig, code: UserCode) -> bool:
+    """Whether it is r + γ max Q, which is the one that value iteration solves."""
+    return config.returns == "scalar" and config.longest_window == 1 and not config.munchausen and not code
+
+
 def _limited(rewards: np.ndarray, log: Log) -> np.ndarray:
     limited = without_outliers(rewards)
     if count := np.count_nonzero(limited != rewards):
@@ -262,14 +275,7 @@ def _average_value(data: Dataset, rewards: np.ndarray, gamma: float) -> float:
 
 @torch.no_grad()
 def _start_at(head: Head, value: float) -> None:
-    """Starts every Q at about this value.
-
-    From 0, the hidden layers would spend themselves on a constant many times the differences between actions. And the
-    maximum in the target would take random first differences for gains, and add them up.
-    """
-    for layer in filter(None, (head.actions, head.value)):
-        layer.weight.mul_(FIRST_OUTPUTS)
-        layer.bias.mul_(FIRST_OUTPUTS)
+    """From 0, the hidden layers would spend themselves on a constant many times the differences between actions."""
     (head.value or head.actions).bias.add_(value)  # C51's logits are indifferent to it
 
 

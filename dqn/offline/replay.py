@@ -51,8 +51,9 @@ class CommitteeReplay(LoggedReplay):
         rewards: np.ndarray,
         members: Sequence[Member],
         folds: np.ndarray,
+        exact_targets: np.ndarray | None = None,
     ) -> None:
-        """`folds` [R] is each row's fold. Members with a longer n than the settings' come last."""
+        """`folds` [R] is each row's fold. `exact_targets` [K, R] replace the returns of the first K members."""
         super().__init__(config, task, data, rewards)
         longer = [member for member in members if member.n_step != config.n_step]
         self._longer = None
@@ -61,6 +62,7 @@ class CommitteeReplay(LoggedReplay):
             self._longer = LoggedReplay(settings, task, data, rewards)
         self._sources = torch.tensor([member in longer for member in members]).long()
         self._folds, self._held_out = torch.from_numpy(folds), torch.tensor([member.held_out for member in members])
+        self._exact_targets = None if exact_targets is None else torch.from_numpy(exact_targets)
 
     def sample(self) -> tuple[Tensor, Batch]:
         drawn = [super().sample(), *([self._longer.sample()] if self._longer is not None else [])]
@@ -69,6 +71,9 @@ class CommitteeReplay(LoggedReplay):
             return None if parts[0] is None else torch.stack(list(parts))[self._sources].flatten(0, 1)
 
         batch = Batch(*map(for_members, zip(*(batch for _, batch in drawn), strict=True)))
+        if self._exact_targets is not None:
+            targets = self._exact_targets[:, drawn[0][0]].flatten()
+            batch.rewards[: len(targets)], batch.discounts[: len(targets)] = targets, 0
         folds = self._folds[for_members([slots for slots, _ in drawn])].view(len(self._held_out), -1)
         return drawn[0][0], batch._replace(weights=batch.weights * (folds != self._held_out[:, None]).flatten())
 

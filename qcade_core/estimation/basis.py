@@ -54,14 +54,15 @@ class SmoothBasis:
         self._curves = [*bends, np.maximum(ridges, 0) / math.sqrt(RANDOM_FEATURES)]
         self._cells = [each for each in cells if each.any(1).mean() > 0.5]  # else most rows are alone in theirs
 
-    def features(self, actions: np.ndarray, values: np.ndarray | None, steps: int) -> np.ndarray:
+    def features(self, actions: np.ndarray, values: np.ndarray | None, steps: int, coarser: int = 1) -> np.ndarray:
         """[R, F] for a policy's `actions` [R], with as many features as a fit to so many `steps` can bear.
 
         `values` [R] are the policy's own values of the states, where it has any: the best single feature there is.
+        `coarser` divides the number of features.
         """
         by_action = _commonest(one_hot(actions), MOST_CELLS)
         leading = [np.ones((len(actions), 1)), by_action]
-        room = min(MOST_FEATURES, max(steps // STEPS_FOR_A_FEATURE, 1 + by_action.shape[1]))
+        room = min(MOST_FEATURES, steps // STEPS_FOR_A_FEATURE) // coarser
         blocks = []
         for block in [*leading, *([] if values is None else [_standardised(values)[:, None]])]:
             blocks.append(block)

@@ -23,6 +23,8 @@ STRETCHES = 50
 VISITS_FOR_A_TABLE = 20  # where states repeat so often on average, each gets a value of its own
 TRUSTED_UNFAMILIAR, TRUSTED_ERROR, TRUSTED_STEPS = 0.05, 0.1, 20
 CLEAR_DIFFERENCE = 3  # standard errors
+FAR_WIDER = 3
+COARSER = 3  # a second fit has so many times fewer features
 SMALLEST_ERROR, SMALLEST_SMOOTH_ERROR = 1e-9, 1e-3  # of the score: for rounding, and for the ridge
 
 
@@ -38,8 +40,8 @@ Chooser = Callable[[Dataset, np.ndarray], Choices]
 
 
 class Judged(NamedTuple):
+    choices: Choices  # in every row
     fit: Fit
-    agreement: float
 
 
 class Evaluator:
@@ -62,41 +64,68 @@ class Evaluator:
         parts = [choose(log, some) for some in np.array_split(rows, math.ceil(len(rows) / at_a_time))]
         actions = np.concatenate([part.actions for part in parts])
         values = None if parts[0].values is None else np.concatenate([part.values for part in parts])
-        agrees = actions == log.actions
-        return Judged(self._fit(Choices(actions, values), agrees), float(agrees[log.has_action].mean()))
+        choices = Choices(actions, values)
+        return Judged(choices, self._fit(choices, actions == log.actions))
 
-    def is_clearly_better(self, one: Judged, other: Judged) -> bool:
-        """By more than chance, once each one's unfamiliar choices are counted at their worst."""
+    def prefers(self, one: Judged, other: Judged) -> bool:
+        """Whether `one` is better by more than chance, or is safer where the log says far less of the `other`."""
+        (low, high), (other_low, other_high) = self._interval(one.fit), self._interval(other.fit)
+        if other_high - other_low > FAR_WIDER * (high - low) and low > other_low:
+            return True
         gain = one.fit.score + one.fit.unknown[0] - other.fit.score - other.fit.unknown[0]
-        return gain > 2 * self._spread(one.fit.influence - other.fit.influence)[0]
+        is_clear = gain > 2 * self._spread(one.fit.influence - other.fit.influence)[0]
+        return is_clear and self._discounted(one.fit) > self._discounted(other.fit)
 
     def estimate(self, judged: Judged, doubts: tuple[str, ...] = ()) -> Estimate:
         """`doubts` are any that the caller has already."""
-        fit, whole = judged.fit, self._whole
-        error, quantile = self._spread(fit.influence)
+        fit, whole, agrees = judged.fit, self._whole, judged.choices.actions == self._log.actions
         typical = max(abs(fit.score), float(np.abs(whole.scores(self.horizon)).mean()))
-        error = max(error, typical * (SMALLEST_ERROR if self._basis is None else SMALLEST_SMOOTH_ERROR))
-        least, most = (self.horizon * float(pick(whole.rewards, initial=0)) for pick in (np.min, np.max))
-        low, high = fit.score - quantile * error + fit.unknown[0], fit.score + quantile * error + fit.unknown[1]
-        doubts += self._doubts(fit, (high - low) / 4 > TRUSTED_ERROR * typical)
-        if fit.unfamiliar > TRUSTED_UNFAMILIAR or whole.has_gaps:
-            chance = 1 if whole.has_gaps else fit.unfamiliar_chance
-            low, high = low + chance * (least - low), high + chance * (most - high)
-        score, low, high = (float(np.clip(number, least, most)) for number in (fit.score, low, high))
+        least, most = self._possible_scores
+        misfit = self._misfit(judged, agrees)
+        low, high = self._interval(fit)
+        slack = misfit + typical * (SMALLEST_ERROR if self._basis is None else SMALLEST_SMOOTH_ERROR)
+        low, high = low - slack, high + slack
         logged = _score_of(whole, self.horizon)
+        verdict = self._verdict(fit, low > logged, high < logged)
+        is_wide = verdict == "no difference shown" and (high - low) / 4 > TRUSTED_ERROR * typical
+        doubts += self._doubts(fit, is_wide, misfit > TRUSTED_ERROR * typical)
+        score, low, high = (float(np.clip(number, least, most)) for number in (fit.score, low, high))
         return Estimate(
             score,
-            min(low, score),
-            max(high, score),
-            min(error, most - least),
+            low,
+            high,
+            min(self._spread(fit.influence)[0], most - least),
             self._discounted(fit),
             self.horizon,
             logged,
-            "cannot tell" if doubts else self._verdict(fit, low > logged, high < logged),
-            judged.agreement,
+            "cannot tell" if doubts else verdict,
+            float(agrees[self._log.has_action].mean()),
             fit.unfamiliar,
             doubts,
         )
+
+    @property
+    def _possible_scores(self) -> tuple[float, float]:
+        rewards = self._whole.rewards
+        return self.horizon * float(rewards.min(initial=0)), self.horizon * float(rewards.max(initial=0))
+
+    def _interval(self, fit: Fit) -> tuple[float, float]:
+        """For sampling error, and for the choices that the log has hardly tried."""
+        error, quantile = self._spread(fit.influence)
+        low, high = fit.score - quantile * error + fit.unknown[0], fit.score + quantile * error + fit.unknown[1]
+        if fit.unfamiliar > TRUSTED_UNFAMILIAR or self._whole.has_gaps:
+            chance, (least, most) = 1 if self._whole.has_gaps else fit.unfamiliar_chance, self._possible_scores
+            return low + chance * min(least - low, 0), high + chance * max(most - high, 0)
+        return low, high
+
+    def _misfit(self, judged: Judged, agrees: np.ndarray) -> float:
+        """How far the score depends on the features, beyond chance, or lies beyond what is possible."""
+        if self._basis is None:
+            return 0.0
+        fit, coarse = judged.fit, self._fit(Choices(judged.choices.actions), agrees, COARSER)
+        by_chance = self._spread(fit.influence - coarse.influence)[0]
+        least, most = self._possible_scores
+        return max(abs(fit.score - coarse.score) - by_chance, 2 * (least - fit.score), 2 * (fit.score - most), 0)
 
     def _verdict(self, fit: Fit, is_above: bool, is_below: bool) -> Verdict:
         """Luck in the log's episodes moves both scores alike, so it is their difference that must be clear."""
@@ -106,11 +135,13 @@ class Evaluator:
             return "better"
         return "worse" if is_below and gain + fit.unknown[1] < -margin else "no difference shown"
 
-    def _doubts(self, fit: Fit, is_wide: bool) -> tuple[str, ...]:
+    def _doubts(self, fit: Fit, is_wide: bool, is_misfit: bool) -> tuple[str, ...]:
         if self._whole.has_gaps:
             return ("Its steps are not in whole episodes. Put them in order, or name the episode and time columns.",)
         if fit.unfamiliar > TRUSTED_UNFAMILIAR:
             return (f"It has hardly tried {fit.unfamiliar:.0%} of the policy's choices. Log more varied actions.",)
+        if is_misfit:
+            return ("The score depends on how it is fitted. Log some episodes of this policy, or of one like it.",)
         if is_wide or fit.effective_steps < TRUSTED_STEPS:
             return ("Too few of its steps are ones that the policy would take. Log more of them.",)
         return ()
@@ -125,12 +156,12 @@ class Evaluator:
             return self.horizon
         return min(math.ceil(math.log(NEGLIGIBLE_DISCOUNT, max(self._gamma, 1e-9))), LONGEST_HORIZON)
 
-    def _fit(self, choices: Choices, agrees: np.ndarray) -> Fit:
+    def _fit(self, choices: Choices, agrees: np.ndarray, coarser: int = 1) -> Fit:
         log, steps = self._log, self._steps(agrees)
         if self._basis is None:
             features = one_hot(log.keys, choices.actions, log.times * self._has_clock)
         else:
-            features = self._basis.features(choices.actions, choices.values, len(steps.rows))
+            features = self._basis.features(choices.actions, choices.values, len(steps.rows), coarser)
         return evaluate(features, steps, log.first_rows, self.horizon, self._steps_to_discount)
 
     def _steps(self, agrees: np.ndarray | bool = True) -> Steps:
@@ -163,7 +194,7 @@ class Evaluator:
         """None where each state can have a value of its own."""
         log, spaces = self._log, self._log.spaces
         is_one_state = spaces.kind == "discrete" and len(spaces.sizes) == 1
-        if is_one_state or len(np.unique(log.keys)) * VISITS_FOR_A_TABLE <= len(log.keys):
+        if is_one_state or observations_repeat(log):
             return None
         numbers = log.observations(np.arange(len(log.actions))).reshape(len(log.actions), -1)
         if spaces.images or numbers.shape[1] > 10 * MOST_INPUTS:
@@ -188,6 +219,11 @@ class Evaluator:
         squares = np.square(np.bincount(self._groups, influence).clip(-1e50, 1e50))
         freedom = np.clip(2 * squares.sum() ** 2 / max(squares @ squares, 1e-300), 2, max(len(squares) - 1, 2))
         return math.sqrt(squares.sum()), float(stdtrit(freedom, 0.975))
+
+
+def observations_repeat(log: Dataset) -> bool:
+    """Often enough for each to have a value of its own."""
+    return len(np.unique(log.keys)) * VISITS_FOR_A_TABLE <= len(log.keys)
 
 
 def _sample(log: Dataset) -> Dataset:

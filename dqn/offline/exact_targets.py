@@ -1,0 +1,39 @@
+"""Where a log's observations repeat, its Bellman equation can be solved exactly, and the network need only fit that.
+
+Bootstrapping from the network itself would carry its errors along, which over a long horizon outweigh the differences
+between actions.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from qcade_core.data.dataset import Dataset
+
+MOST_SWEEPS = 2_000
+TOLERANCE = 1e-5  # in units of reward
+
+
+def solve_log(data: Dataset, rewards: np.ndarray, gamma: float, rows: np.ndarray) -> np.ndarray:
+    """[R]: Q* of each row's observation and action, by value iteration on the steps that `rows` [R] marks."""
+    _, states = np.unique(data.keys, return_inverse=True)
+    steps = np.flatnonzero(data.is_transition & rows)
+    targets = np.zeros(len(states), np.float32)
+    if not len(steps):
+        return targets
+    pairs, pair_of, tries = np.unique(
+        states[steps] * data.spaces.actions + data.actions[steps], return_inverse=True, return_counts=True
+    )
+    paid = np.bincount(pair_of, rewards[steps]) / tries
+    chances = ~data.terminated[steps] / tries[pair_of]
+    moves = sparse.csr_array((chances, (pair_of, states[steps + 1])), shape=(len(pairs), states.max() + 1))
+    acted_in, first_pairs = np.unique(pairs // data.spaces.actions, return_index=True)
+    q = paid
+    for _ in range(MOST_SWEEPS):
+        best = np.maximum.reduceat(q, first_pairs)
+        values = np.full(moves.shape[1], best.mean())  # for a state that the log reaches and never acts in
+        values[acted_in] = best
+        q, before = paid + gamma * (moves @ values), q
+        if abs(q - before).max() < TOLERANCE:
+            break
+    targets[steps] = q[pair_of]
+    return targets
