@@ -1,6 +1,6 @@
 """Turns new rows into what a policy takes, matching their columns by name to those of the policy's log."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,15 +21,17 @@ def encode_row(spaces: Spaces, row: Any) -> np.ndarray:
         return spaces.encode(row)
     if spaces.frames > 1:
         return np.stack([encode_row(spaces.unstacked(), frame) for frame in row]).reshape(spaces.shape)
-    labelled = _by_heading(row)
-    is_the_environments = spaces.parts and not {*map(heading_key, spaces.headings)} <= labelled.keys()
+    labelled = _labelled(row)
+    labels = [_label_of(heading, labelled, spaces.headings) for heading in spaces.headings] if labelled else [None]
+    is_the_environments = spaces.parts and None in labels
     if is_the_environments or not (labelled or spaces.kind == "vector" or len(spaces.columns) > 1):
         return spaces.encode(row)
     cells = np.array(row, object).ravel().tolist()
     if labelled:
-        for heading in (heading for heading in spaces.headings if heading_key(heading) not in labelled):
+        if None in labels:
+            heading = spaces.headings[labels.index(None)]
             raise UserError(f"The row has no {heading!r}. This policy takes: {', '.join(spaces.headings)}.")
-        cells = [labelled[heading_key(heading)] for heading in spaces.headings]
+        cells = [labelled[label] for label in labels]
     if len(cells) != len(spaces.columns):
         raise UserError(
             f"The row has {len(cells)} values. This policy takes {len(spaces.columns)}: {', '.join(spaces.headings)}. "
@@ -47,6 +49,8 @@ def table_numbers(spaces: Spaces, table: "Table") -> np.ndarray:
     numbers = np.empty((len(table), len(spaces.columns)))
     for place, column in enumerate(spaces.columns):
         heading = table.require(column.name)
+        if heading != column.name and heading in spaces.headings:
+            raise UserError(f"{table.source} has no column {column.name!r}. {table.list_headings()}")
         if not (column.categories or spaces.state_names or {"True", "False"} & {*table.sample(heading)}):
             numbers[:, place] = table.numbers(heading, may_be_missing=spaces.kind == "vector")
             continue
@@ -75,7 +79,16 @@ def _number(spaces: Spaces, column: Column, cell: Any) -> float:
     return float(spaces.encode(cell)) if spaces.state_names else column.encode(cell)
 
 
-def _by_heading(row: Any) -> dict[str, Any]:
+def _label_of(heading: str, labels: Collection[str], headings: list[str]) -> str | None:
+    """The heading itself or else another spelling of it, unless that is another input's name, as X is beside x."""
+    if heading in labels:
+        return heading
+    return next(
+        (label for label in labels if label not in headings and heading_key(label) == heading_key(heading)), None
+    )
+
+
+def _labelled(row: Any) -> dict[Any, Any]:
     """Empty unless the row has labels of text, as a dict, a pandas row or a named tuple has."""
     if hasattr(row, "_asdict"):
         row = row._asdict()
@@ -84,4 +97,4 @@ def _by_heading(row: Any) -> dict[str, Any]:
     elif hasattr(row, "to_dict") and len(row) == 1:
         row = row.to_dict("records")[0]
     items = row.items() if isinstance(row, Mapping) else ()
-    return {heading_key(label): cell for label, cell in items if isinstance(label, str)}
+    return {label: cell for label, cell in items if isinstance(label, str)}

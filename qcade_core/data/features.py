@@ -10,13 +10,12 @@ from qcade_core.columns import Column
 from qcade_core.errors import UserError
 from qcade_core.tables.names import heading_key
 from qcade_core.tables.numbers import is_number
-from qcade_core.tables.table import Table
+from qcade_core.tables.table import FEW_VALUES, MISSING, Table
 from qcade_core.tables.times import holds_dates
 
 MOST_CATEGORIES = 1_000
-FEW_VALUES = 20
 _ID = re.compile(r"(.*[\W_])?(?i:id|uuid|guid)|.*[a-z](Id|ID)|(?i:id[\W_].*)")
-_ROW_NUMBER = re.compile(r"unnamed\d+|index|level\d|row(number|no)?")
+_ROW_NUMBER = re.compile(r"index|level0|row(number|no)?")
 _NOTE = re.compile(r"(note|comment|remark)s?")
 _UNIX_TIMES = [(9e8 * unit, 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # 1998 to 2039, in s, ms, µs and ns
 
@@ -41,7 +40,8 @@ def why_left_out(table: Table, heading: str) -> str:
     sample = table.sample(heading)
     if not sample and table.is_blank(heading).all():
         return "empty"
-    if _ROW_NUMBER.fullmatch(heading_key(heading)) and all(cell.isdigit() for cell in sample):
+    key, are_whole = heading_key(heading), all(map(str.isdigit, sample))
+    if are_whole and (key.startswith("unnamed") or (_ROW_NUMBER.fullmatch(key) and table.frame[heading].is_unique)):
         return "row numbers"
     if is_called_an_id(heading):
         return "an id"
@@ -49,18 +49,23 @@ def why_left_out(table: Table, heading: str) -> str:
         return "times"
     if holds_numbers(table, heading):
         return ""
-    if _NOTE.fullmatch(heading_key(heading)):
+    if _NOTE.fullmatch(key):
         return "notes"
     kinds = table.frame[heading].nunique()
     return "text that seldom repeats" if kinds > max(FEW_VALUES, len(table) / 2) else ""
 
 
-def refuse_unnamed_ids(table: Table, heading: str, first_rows: np.ndarray, episodes: np.ndarray) -> None:
-    """Asks about a column of whole numbers that has a different value in each episode, as a customer's number has."""
-    if len(first_rows) < 5 * FEW_VALUES or not all(cell.isdigit() for cell in table.sample(heading)):
+def refuse_unnamed_ids(table: Table, heading: str, order: np.ndarray, stops: np.ndarray) -> None:
+    """Asks about whole numbers that may be pandas' index, or that differ in each episode, as an id does."""
+    if not all(map(str.isdigit, table.sample(heading))):
+        return
+    if heading in ("index", "level_0"):
+        raise UserError(f"{table.source}: {heading} may only number the rows. List the inputs with --features.")
+    first_rows = order[np.roll(stops, 1)]
+    if len(first_rows) < 5 * FEW_VALUES:
         return
     codes, values = pd.factorize(table.frame[heading], use_na_sentinel=False)
-    if len(values) == len(first_rows) and (codes == codes[first_rows][episodes]).all():
+    if len(values) == len(first_rows) and (codes[order] == codes[first_rows][np.cumsum(stops) - stops]).all():
         raise UserError(
             f"{table.source}: {heading} is different in every episode, as an id is, and a policy can learn nothing "
             f"from an id. If it is one, add --columns episode={heading}. If not, list the inputs with --features."
@@ -69,18 +74,18 @@ def refuse_unnamed_ids(table: Table, heading: str, first_rows: np.ndarray, episo
 
 def holds_numbers(table: Table, heading: str) -> bool:
     """Whether a column is meant as numbers. A stray word among them is then a mistake, and not a category."""
-    column = table.frame[heading]
     if not table.is_text(heading):
-        return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+        return table.frame[heading].dtype.kind in "iuf"
     sample = table.sample(heading)
     if any(re.fullmatch(r"0\d+", cell) for cell in sample):  # a code, such as 02134
         return False
-    words = [cell for cell in sample if not is_number(cell)]
+    numbers = set(filter(is_number, set(sample)))
+    words = [cell for cell in sample if cell not in numbers]
     if not words:
         return True
     if len(set(sample)) <= FEW_VALUES and len(words) > len(set(words)):  # grades such as 1, 2 and 3+
         return False
-    measures = [cell for cell in set(words) if re.fullmatch(r"-?[\d.,]+ ?[^\d\s]+", cell)]  # such as 2.5 kg
+    measures = [cell for cell in set(words) if re.fullmatch(r"-?[\d.,]+ ?[^\d\s]{1,6}", cell)]  # such as 2.5 kg
     return 2 * len(words) < len(sample) or len(measures) > FEW_VALUES
 
 
@@ -106,5 +111,7 @@ def shared_names(table: Table, headings: Sequence[str]) -> tuple[list[str], list
     columns = [table.names(heading) for heading in headings]
     truth = {"true": "True", "false": "False"}  # programs spell these in every letter case
     spelled = [[truth.get(name.lower(), name) for name in own] for _, own in columns]
-    names = pd.Index(sorted({*spelled[0], *(name for own in spelled[1:] for name in own if name)}), object)
+    names = pd.Index(
+        sorted({*spelled[0], *(name for own in spelled[1:] for name in own if name not in MISSING)}), object
+    )
     return names.tolist(), [names.get_indexer(own)[codes] for (codes, _), own in zip(columns, spelled, strict=True)]

@@ -82,10 +82,11 @@ def _read(path: Path, folder: Path) -> Rows:
         finals = np.flatnonzero(is_final[:row])
         return f"episode {len(finals)}, step {row - finals.max(initial=-1) - 1}"
 
-    actions = np.stack(actions, 1) if isinstance(actions, tuple) else actions
     stack = min(max(int(metadata.get("frame_stack", ATARI_STACK if is_raw_atari else 1)), 1), 255)
-    arrays = observations, actions, rewards, ~is_final, terminated, is_final, masks
-    return Rows(path, place, *arrays, spaces=(seen, action), frame_stack=stack)
+    taken = np.stack(actions, 1) if isinstance(actions, tuple) else np.asarray(actions)
+    return Rows(
+        path, place, observations, taken, rewards, ~is_final, terminated, is_final, masks, (seen, action), stack
+    )
 
 
 def _episodes(storage: Any, folder: Path, count: int) -> Iterator[Episode]:

@@ -11,13 +11,13 @@ import pandas as pd
 from qcade_core.columns import Column
 from qcade_core.config import DataSettings
 from qcade_core.data import features
-from qcade_core.data.episodes import Ordered, order_rows
+from qcade_core.data.episodes import order_rows, without_closing_rows
 from qcade_core.data.roles import Roles, find_roles, likely_headings, refuse_unnamed_next_values
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError
 from qcade_core.tables.names import heading_key
 from qcade_core.tables.reading import read_table
-from qcade_core.tables.table import Table
+from qcade_core.tables.table import FEW_VALUES, MISSING, Table
 
 _PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")  # 02134 and 1,1 are names
 
@@ -25,6 +25,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?") 
 class _Observations(NamedTuple):
     now: np.ndarray  # [rows, features], or [rows] for a state
     later: np.ndarray | None
+    shows_next: np.ndarray  # [rows]: the next observation is filled in
     columns: tuple[Column, ...]
     state_names: tuple[Any, ...] = ()
 
@@ -38,58 +39,67 @@ def read_table_log(source: Any, settings: DataSettings, needs_rewards: bool) -> 
     named = [roles[role] for role in ("state", "next_state", "action", "episode") if role in roles]
     table, remarks = dataclasses.replace(table, name_columns=named), list[str]()
     inputs = _input_columns(table, roles, settings, remarks)
-    next_headings = [pair[1] for pair in inputs if len(pair) > 1]
-    ordered = order_rows(table, roles, settings, bool(next_headings), remarks)
+    has_next = len(inputs[0]) > 1
+    ordered = order_rows(table, roles, settings, has_next, remarks)
     if "state" not in roles and not settings.features:
-        _refuse_unnamed_ids(table, inputs, ordered)
+        for heading, *_ in inputs:
+            features.refuse_unnamed_ids(table, heading, ordered.order, ordered.stops)
     seen = _read_state(table, inputs[0]) if "state" in roles else _read_features(table, inputs)
     action_names, (actions,) = _names_or_numbers(table, [roles["action"]])
-    remarks += _lookalikes(action_names) + _lookalikes(seen.state_names)
+    if action_names == ("False", "True"):  # as text, a decision of "False" would count as true in Python
+        action_names = (False, True)
+    for names in action_names, seen.state_names, *(column.categories for column in seen.columns):
+        remarks += _lookalikes(names)
 
-    acts, rewards = actions >= 0, _rewards(table, roles)
-    unpaid = np.flatnonzero(np.isnan(rewards) & acts)
+    ordered, rewards = without_closing_rows(table, ordered, actions >= 0, _rewards(table, roles), not has_next)
+    order, terminated, stops = ordered
+    actions = actions[order]
+    unpaid = order[np.isnan(rewards) & (actions >= 0)]
     if needs_rewards and len(unpaid):
-        raise table.fault(unpaid[0], "the reward is missing. Type 0 if the step paid nothing.")
-    order, terminated, stops = _without_closing_rows(table, ordered, acts[ordered.order], keep_cut=not next_headings)
-    if next_headings:
-        is_blank = np.logical_and.reduce([table.is_blank(heading) for heading in next_headings])
-        for row in order[is_blank[order] & ~terminated][:1]:
-            raise table.fault(row, "the next state is empty, and the episode has not ended. Fill it in, or set done.")
+        raise table.fault(unpaid.min(), "the reward is missing. Type 0 if the step paid nothing.")
+    shows_next = seen.shows_next[order]
+    if has_next:
+        may_be_blank = stops & bool(roles.keys() & {"done", "truncated", "episode"})
+        # Where every input has blanks, a row of blanks is an observation like any other.
+        shows_next |= ~stops & all(column.has_blanks or "" in column.categories for column in seen.columns)
+        for row in order[~shows_next & ~may_be_blank][:1]:
+            raise table.fault(row, "the next state is empty, and no episode stops here. Fill it in, or set done.")
     rows = Rows.from_steps(
         Path(table.source),
         lambda step: table.place(order[step]),
-        seen.now[order],
-        actions[order],
-        np.nan_to_num(rewards[order]),
+        seen.now.take(order, axis=0),
+        actions,
+        np.nan_to_num(rewards, copy=False),
         terminated,
         stops,
-        None if seen.later is None else seen.later[order],
+        None if seen.later is None else seen.later.take(order, axis=0),
         remarks=tuple(remarks),
+        shows_next=shows_next,
     )
+    columns = seen.columns
+    are_words = [bool(column.categories) or any(isinstance(n, str) for n in seen.state_names[:1]) for column in columns]
+    steps, is_next = rows.steps, ~rows.has_action & ~np.roll(rows.terminated, 1)
     return dataclasses.replace(
         rows,
         has_action=rows.has_action & (rows.actions >= 0),
         has_rewards=not len(unpaid),
-        columns=seen.columns,
+        columns=columns,
         state_names=seen.state_names,
         action_names=action_names,
-        inputs=lambda: _as_typed(
-            table, inputs, seen, order[rows.steps], ~rows.has_action & ~np.roll(rows.terminated, 1)
-        ),
+        inputs=lambda: _as_typed(table, inputs, are_words, order[steps], is_next),
     )
 
 
 def _as_typed(
-    table: Table, inputs: list[list[str]], seen: _Observations, rows: np.ndarray, is_next: np.ndarray
+    table: Table, inputs: list[list[str]], are_words: list[bool], rows: np.ndarray, is_next: np.ndarray
 ) -> pd.DataFrame:
     """These rows' inputs, or their next values, as pandas would give them: numbers, words, and True and False."""
     columns = {}
-    for headings, column in zip(inputs, seen.columns, strict=True):
-        is_words = bool(column.categories) or any(isinstance(name, str) for name in seen.state_names[:1])
+    for headings, is_words in zip(inputs, are_words, strict=True):
         now, *later = (_typed(table, heading, is_words).iloc[rows].reset_index(drop=True) for heading in headings)
         cells = now.mask(is_next, later[0]) if later else now
-        is_whole = table.is_text(column.name) and not is_words and (cells % 1 == 0).all()
-        columns[column.name] = cells.astype(np.int64) if is_whole else cells
+        is_whole = table.is_text(headings[0]) and not is_words and (cells % 1 == 0).all()
+        columns[headings[0]] = cells.astype(np.int64) if is_whole else cells
     return pd.DataFrame(columns)
 
 
@@ -133,8 +143,8 @@ def _input_columns(table: Table, roles: Roles, settings: DataSettings, remarks: 
     for now in (now for now, heading in later.items() if not heading):
         given = next(filter(None, later.values()))
         raise UserError(
-            f"{table.source} has {given}, but no next_{now}. Give every input a next value, or list the inputs with "
-            "--features."
+            f"{table.source} has {given}, but no next_{now}. Give every input a next value or, if {given} is known "
+            "before the action, list it with the inputs in --features."
         )
     return [[now, heading or ""] for now, heading in later.items()]
 
@@ -151,29 +161,29 @@ def _refuse_doubtful_state(table: Table, roles: Roles, settings: DataSettings, o
         )
 
 
-def _refuse_unnamed_ids(table: Table, inputs: list[list[str]], ordered: Ordered) -> None:
-    episodes = np.empty(len(table), int)
-    episodes[ordered.order] = np.cumsum(ordered.stops) - ordered.stops
-    first_rows = ordered.order[np.roll(ordered.stops, 1)]
-    for heading, *_ in inputs:
-        features.refuse_unnamed_ids(table, heading, first_rows, episodes)
-
-
 def _read_features(table: Table, inputs: list[list[str]]) -> _Observations:
     values, columns = np.empty((len(inputs[0]), len(table), len(inputs)), np.float32), []
     for place, headings in enumerate(inputs):
         column, values[:, :, place] = features.read_feature(table, headings)
         columns.append(column)
-    return _Observations(values[0], values[1] if len(values) > 1 else None, tuple(columns))
+    if len(values) == 1:
+        return _Observations(values[0], None, np.zeros(len(table), bool), tuple(columns))
+    is_blank = np.isnan(values[1])
+    for place, column in enumerate(columns):
+        if column.categories:  # a blank sorts first
+            is_blank[:, place] = values[1, :, place] < (column.categories[0] == "")
+    return _Observations(values[0], values[1], ~is_blank.all(1), tuple(columns))
 
 
 def _read_state(table: Table, headings: list[str]) -> _Observations:
-    table.require_filled(headings[0])
     names, (now, *later) = _names_or_numbers(table, headings)
+    for row in np.flatnonzero(now < 0)[:1]:
+        raise table.fault(row, f"the {headings[0]} is empty. Fill it in on every row.")
+    shows_next = later[0] >= 0 if later else np.zeros(len(table), bool)
     later = [np.where(codes < 0, now, codes) for codes in later]  # nothing need follow an ending
     if any(isinstance(name, float) for name in names):  # a measurement, not a name
         names, (now, *later) = (), (np.array(names)[codes] for codes in (now, *later))
-    return _Observations(now, later[0] if later else None, (Column(headings[0]),), names)
+    return _Observations(now, later[0] if later else None, shows_next, (Column(headings[0]),), names)
 
 
 def _names_or_numbers(table: Table, headings: list[str]) -> tuple[tuple[Any, ...], list[np.ndarray]]:
@@ -182,10 +192,18 @@ def _names_or_numbers(table: Table, headings: list[str]) -> tuple[tuple[Any, ...
     The values are numbers if all are plain numbers, and no two of them, such as 1.1 and 1.10, would then be one.
     """
     names, columns = features.shared_names(table, headings)
-    if names[:1] == [""]:
-        names, columns = names[1:], [np.maximum(codes - 1, -1) for codes in columns]
-    texts = [name.replace(",", ".") for name in names] if table.separator == ";" else names
-    if not all(map(_PLAIN_NUMBER.fullmatch, texts)):
+    # R and databases write a blank as NA or NULL. None may well be the name of a choice.
+    filled = [name for name in names if name not in MISSING or name == "None"]
+    if not all(map(_PLAIN_NUMBER.fullmatch, filled)):
+        filled = [name for name in names if name]
+    positions = np.append(pd.Index(filled, object).get_indexer(names), -1).astype(np.int32)
+    names, columns = filled, [positions[codes] for codes in columns]
+    texts = names
+    if any("," in name for name in names) and (
+        len(names) > max(FEW_VALUES, len(table) / 2) or table.decimal_mark() == ","
+    ):
+        texts = [name.replace(",", ".") for name in names]
+    if not (texts and all(map(_PLAIN_NUMBER.fullmatch, texts))):
         return tuple(names), columns
     numbers, positions = np.unique(np.array(texts, float), return_inverse=True)
     are_whole = (numbers % 1 == 0).all() and (abs(numbers) < 2**53).all()
@@ -200,26 +218,6 @@ def _lookalikes(names: tuple[Any, ...]) -> list[str]:
     first: dict[str, str] = {}
     pairs = ((first.setdefault(name.casefold(), name), name) for name in names if isinstance(name, str))
     return [f"{one!r} and {other!r} count as different names." for one, other in pairs if one != other][:1]
-
-
-def _without_closing_rows(table: Table, ordered: Ordered, acts: np.ndarray, keep_cut: bool) -> Ordered:
-    """A row without an action may close an episode, to show its last observation. The step before it then stops.
-
-    With `keep_cut`, the closing row of an episode that was cut off stays, as that step's next observation.
-    """
-    order, terminated, stops = ordered
-    if acts.all():
-        return ordered
-    closing = np.flatnonzero(~acts)
-    follows_ending = np.roll(terminated, 1)[closing]
-    follows_step = np.roll(acts, 1)[closing] & (closing > 0)
-    for row in closing[~(follows_step & (follows_ending | (stops[closing] & ~np.roll(stops, 1)[closing])))][:1]:
-        raise table.fault(order[row], "the action is empty. Fill it in, or delete the row.")
-    dropped = closing[follows_ending | terminated[closing] | (not keep_cut)]
-    terminated, stops = terminated.copy(), stops.copy()
-    terminated[dropped - 1] |= terminated[dropped]
-    stops[dropped - 1] = True
-    return Ordered(*(np.delete(array, dropped) for array in (order, terminated, stops)))
 
 
 def _rewards(table: Table, roles: Roles) -> np.ndarray:

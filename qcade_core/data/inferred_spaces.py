@@ -85,7 +85,7 @@ def _named_action_space(rows: Rows) -> tuple[spaces.Space, tuple[Any, ...]]:
         tries = np.bincount(rows.actions[rows.has_action], minlength=len(kinds))
         is_stray = ((tries == 1) & (np.array(kinds) % 1 != 0))[rows.actions] & rows.has_action
         rows.refuse(is_stray, lambda row: f"the action is {kinds[rows.actions[row]]}. {_FIXED_CHOICES}: round them.")
-    if isinstance(kinds[0], int) and (count := kinds[-1] + 1 - kinds[0]) <= 2 * len(kinds):
+    if type(kinds[0]) is int and (count := kinds[-1] + 1 - kinds[0]) <= 2 * len(kinds):
         return spaces.Discrete(count, start=kinds[0]), ()
     return spaces.Discrete(len(kinds)), kinds
 

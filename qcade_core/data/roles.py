@@ -19,6 +19,12 @@ OTHER_HEADINGS = {
     "next_state": ("s'", "state'"),
     "state": (),
 }
+# Such a column is asked about: as an input, it would leave the episodes misread.
+_LIKE_A_ROLE = {
+    "done": r"dones|terminals|terminates|terminations?|isterminated|ends",
+    "truncated": r"timeouts?|truncations?|timelimit|istruncated|timelimittruncated",
+    "episode": r"(ep|traj|trajectory|episode)(s|id|no|number|index|idx)?",
+}
 
 Roles = dict[str, str]
 """The heading of each role that the table has."""
@@ -34,11 +40,16 @@ def find_roles(table: Table, declared: Mapping[str, str], features: Sequence[str
     as_features = set(map(table.require, features))
     for role, others in OTHER_HEADINGS.items():
         taken = set(roles.values()) | (set() if role == "time" else as_features)
-        names = (role, *others, *(["s"] if role == "state" and "next_state" in roles else []))
-        found = (heading for heading in map(table.find, names) if heading and heading not in taken)
+        s_is_state = role == "state" and ("next_state" in roles or len(table.headings) == len(roles) + 1)
+        found = (
+            heading
+            for name in (role, *others, *["s"] * s_is_state)
+            if (heading := table.find(name)) and heading not in taken
+            if name not in ("end", "final") or table.holds_flags(heading)  # they may well be a date and a mark
+        )
         is_paid_otherwise = role in ("reward", "cost") and roles.keys() & {"reward", "cost"}
-        if role not in roles and not is_paid_otherwise and (heading := next(found, None)):
-            roles[role] = heading
+        if role not in roles and not is_paid_otherwise and (first := next(found, None)):
+            roles[role] = first
     missing = ["action"] if "action" not in roles else []
     missing += ["reward"] if needs_rewards and not roles.keys() & {"reward", "cost"} else []
     if missing:
@@ -49,6 +60,7 @@ def find_roles(table: Table, declared: Mapping[str, str], features: Sequence[str
     for role in roles.keys() & {"action", "reward", "cost", "done"}:
         if roles[role] in as_features:
             raise UserError(f"{roles[role]} is the {role}, which a policy cannot know. Take it out of --features.")
+    _refuse_unnamed_roles(table, roles, as_features)
     if "state" in declared and features:
         raise UserError("The observation is one state column, or else --features. Leave one of them out.")
     if features:
@@ -60,15 +72,29 @@ def find_roles(table: Table, declared: Mapping[str, str], features: Sequence[str
     return roles
 
 
+def _refuse_unnamed_roles(table: Table, roles: Roles, inputs: set[str]) -> None:
+    for heading in (heading for heading in table.headings if heading not in {*roles.values(), *inputs}):
+        for role, likeness in _LIKE_A_ROLE.items():
+            is_like = re.fullmatch(likeness, heading_key(heading)) and (role == "episode" or table.holds_flags(heading))
+            if is_like and role not in roles:
+                raise UserError(
+                    f"{table.source}: {heading} looks like the {role} column. If it is, add --columns "
+                    f"{role}={heading}. If it is an input, list it with the others in --features."
+                )
+
+
 def refuse_unnamed_next_values(table: Table, headings: Sequence[str]) -> None:
     """A column such as s_next beside s would show the policy the future, if it became an input."""
     by_key = {heading_key(heading): heading for heading in table.headings}
     for later in headings:
         key = heading_key(later)
         stems = {re.sub(r"^(new|next)", "", key), re.sub(r"(next|new|prime|after|')$", "", key)}
+        stems |= {re.sub(r"^to|to$", "from", key), re.sub(r"after$", "before", key)}
         stems |= {key[:-1]} if re.fullmatch(r"(s|state|obs)[p2]", key) else set()
         for now in (by_key[stem] for stem in stems - {key} if stem in by_key):
+            is_all = {*headings} <= {now, later}
+            cure = f"add --columns state={now} next_state={later}" if is_all else f"call it next_{now}"
             raise UserError(
-                f"{table.source}: {later} looks like the next value of {now}. If it is, add --columns state={now} "
-                f"next_state={later}, or call it next_{now}. If it is not, list the inputs with --features."
+                f"{table.source}: {later} looks like the next value of {now}. If it is, {cure}. "
+                "If it is not, list the inputs with --features."
             )

@@ -53,8 +53,12 @@ class Rows:
         next_observations: np.ndarray | None = None,
         action_masks: np.ndarray | None = None,
         remarks: tuple[str, ...] = (),
+        shows_next: np.ndarray | bool = True,
     ) -> Self:
-        """From a row a step. An episode also stops where the next row does not begin at `next_observations`."""
+        """From a row a step. An episode also stops where the next row does not begin at `next_observations`.
+
+        Those count only where `shows_next`, which may be false at an episode's last step.
+        """
         count, stops = len(actions), terminated | truncated
         stops[-1] = True
         unmarked = np.zeros(0, int)
@@ -69,7 +73,7 @@ class Rows:
                     "before led. Each is taken to begin an episode, which makes the log's episodes shorter.",
                 )
             stops[unmarked] = True
-        needs_final_row = terminated if next_observations is None else stops
+        needs_final_row = terminated if next_observations is None else terminated | (stops & shows_next)
         steps = np.repeat(np.arange(count), 1 + needs_final_row)  # the step that each row comes from
         has_action = np.diff(steps, prepend=-1) > 0
         observations = observations[steps]

@@ -1,5 +1,6 @@
 """Opens a file or a DataFrame as a `Table`. The file's suffix says what it is; any other suffix means CSV."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -20,19 +21,18 @@ from qcade_core.tables.table import Table
 
 SEPARATORS = ",;\t|"
 LINES_SEARCHED_FOR_HEADER = 50
-BYTES_SEARCHED_FOR_HEADER = 2**20
-MEMORY_FOR_A_BYTE = 4  # of a file, while it is read
-PARQUET, JSON_LINES, EXCEL = {".parquet", ".pq"}, {".jsonl", ".ndjson"}, {".xlsx", ".xlsm", ".xls", ".ods"}
+MEMORY_FOR_A_BYTE = 4  # of text or of numbers, while they are read
+PARQUET, JSON_LINES, EXCEL = {".parquet", ".pq"}, {".jsonl", ".ndjson", ".json"}, {".xlsx", ".xlsm", ".xls", ".ods"}
 
 
 class Header(NamedTuple):
-    line: int  # counted from 1
+    line: int  # its last, counted from 1
     cells: list[str]
     separator: str = ""
 
 
 def read_table(source: Any, expected: Collection[str]) -> Table:
-    """Reads a path, a DataFrame or a dict of columns. Skips empty rows, and any title above the header.
+    """Reads a path, a DataFrame or a dict of columns. In a file, skips empty rows and any title above the header.
 
     `expected` are headings that the table is likely to have. The line that has most of them is the header.
     """
@@ -41,20 +41,18 @@ def read_table(source: Any, expected: Collection[str]) -> Table:
     path = Path(source)
     if not path.is_file():
         raise UserError(f"There is no file {path}. Check the path.")
-    size, free = path.stat().st_size, available_memory()
-    if size * MEMORY_FOR_A_BYTE > free:
-        raise UserError(f"{path} holds {gigabytes(size)}, too much for {gigabytes(free)} of memory. Use a part of it.")
-    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     try:
-        if path.suffix.lower() in EXCEL:
-            return _tidied(_read_workbook(path, expected))
         if path.suffix.lower() in PARQUET:
-            return _tidied(Table(str(path), _as_frame(pd.read_parquet(path.absolute()))))
+            return _tidied(_read_parquet(path))
+        _require_memory(path, path.stat().st_size)
+        if path.suffix.lower() in EXCEL:
+            return _without_empty_rows(_tidied(_read_workbook(path, expected)))
         with pa.input_stream(str(path.absolute())) as stream:  # unpacks .gz, .bz2 and .zst
-            content = stream.read_buffer()
-        if suffixes & JSON_LINES:
+            content = stream.read()
+        _require_memory(path, len(content))
+        if {suffix.lower() for suffix in path.suffixes[-2:]} & JSON_LINES:
             return _tidied(_read_json_lines(path, content))
-        return _tidied(_read_csv(path, content, expected))
+        return _without_empty_rows(_tidied(_read_csv(path, content, expected)))
     except UserError:
         raise
     except (OSError, ValueError, pa.ArrowException, csv.Error) as error:
@@ -62,52 +60,60 @@ def read_table(source: Any, expected: Collection[str]) -> Table:
 
 
 def find_header(lines: Iterable[str], expected: Collection[str]) -> Header:
-    """The line of a CSV file that has most of the `expected` headings, split at the separator that shows them."""
-    readings = [
-        Header(number, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []), separator)
-        for number, line in enumerate(itertools.islice(lines, LINES_SEARCHED_FOR_HEADER), 1)
-        for separator in SEPARATORS
-    ]
+    """The row of a CSV file that has most of the `expected` headings, split at the separator that shows them."""
+    top, readings = list(itertools.islice(lines, LINES_SEARCHED_FOR_HEADER)), []
+    for separator in SEPARATORS:
+        reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
+        with contextlib.suppress(csv.Error):  # under the wrong separator, a long line is one cell too large
+            for cells in reader:
+                readings.append(Header(reader.line_num, cells, separator))
     return _likeliest(readings, expected)
 
 
 def _likeliest(readings: list[Header], expected: Collection[str]) -> Header:
+    """Among equals, the first that has most words."""
     keys = set(map(heading_key, expected))
-
-    def fit(header: Header) -> tuple[int, int]:
-        return len(keys & set(map(heading_key, header.cells))), sum(map(bool, header.cells))
-
-    return max(readings, key=fit, default=Header(1, []))
+    known = [len(keys.intersection(map(heading_key, header.cells))) for header in readings]
+    best = (header for header, count in zip(readings, known, strict=True) if count == max(known))
+    return max(best, key=lambda header: (_words(header.cells), -header.line), default=Header(1, []))
 
 
-def _read_csv(path: Path, content: pa.Buffer, expected: Collection[str]) -> Table:
+def _words(cells: list[str]) -> int:
+    return sum(any(map(str.isalpha, cell)) for cell in cells)
+
+
+def _require_memory(path: Path, size: int) -> None:
+    if (needed := size * MEMORY_FOR_A_BYTE) > (free := available_memory()):
+        raise UserError(f"{path} needs {gigabytes(needed)} to read, and {gigabytes(free)} is free. Use a part of it.")
+
+
+def _read_csv(path: Path, content: bytes, expected: Collection[str]) -> Table:
     """Every cell is read as text, so that a name such as 02134 stays as it was typed."""
     from pyarrow import csv as arrow_csv
 
-    top = content[:BYTES_SEARCHED_FOR_HEADER].to_pybytes().splitlines(keepends=True)[:LINES_SEARCHED_FOR_HEADER]
-    lines = [line.decode("utf-8-sig") for line in top]
+    lines = list(itertools.islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig"), LINES_SEARCHED_FOR_HEADER))
     header = find_header(lines, expected)
     if not any(header.cells):
         raise UserError(f"{path} is empty. Give it a header, and rows under it.")
-    body = content[sum(map(len, top[: header.line])) :]
     places, uneven = [str(place) for place in range(len(header.cells))], {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
-        uneven[row.number] = row.text
+        uneven[row.number - header.line] = row.text
         return "skip"
 
     frame = arrow_csv.read_csv(
-        pa.BufferReader(body if len(body) else b"\n"),
-        arrow_csv.ReadOptions(column_names=places, use_threads=False, block_size=2**24),  # threads lose row numbers
+        pa.BufferReader(content if len(lines) > header.line else b"\n" * (header.line + 1)),
+        # Threads would lose the rows' numbers.
+        arrow_csv.ReadOptions(skip_rows=header.line, column_names=places, use_threads=False, block_size=2**24),
         arrow_csv.ParseOptions(
             delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(places, pa.large_string())),
     ).to_pandas()
     if uneven:
-        frame.index = np.setdiff1d(np.arange(len(frame) + len(uneven)), np.array(list(uneven)) - 1)
+        frame.index = np.delete(np.arange(len(frame) + len(uneven)), np.array(list(uneven)) - 1)
         frame = pd.concat([frame, _padded(path, uneven, header).set_axis(places, axis=1)]).sort_index()
-    frame = frame.set_axis(_line_numbers(path, frame, header))
+    frame.index = _line_numbers(path, frame, header) if b'"' in content else frame.index + header.line + 1
     if any(f'{header.separator} "' in line for line in lines):  # Arrow takes quotes after a space for text
         frame = frame.apply(lambda column: column.str.replace(r'^ +"(.*)"$', r"\1", regex=True))
     title = "".join(lines[: header.line - 1])
@@ -147,7 +153,7 @@ def _line_numbers(path: Path, frame: pd.DataFrame, header: Header) -> np.ndarray
 
 
 def _read_workbook(path: Path, expected: Collection[str]) -> Table:
-    """Reads the first sheet that has any of the expected headings, or else the first."""
+    """Reads the sheet that has most of the expected headings, and the first among equals."""
     from python_calamine import CalamineError
 
     try:
@@ -160,55 +166,88 @@ def _read_workbook(path: Path, expected: Collection[str]) -> Table:
         header = _likeliest([Header(number, cells) for number, cells in enumerate(top, 1)], expected)
         rows = sheet.set_axis(sheet.index + 1).iloc[header.line :].set_axis(header.cells, axis=1)
         tables.append(Table(str(path), rows))
-    return max(tables, key=lambda table: bool(keys & set(map(heading_key, table.frame))))
+    fits = [len(keys.intersection(map(heading_key, table.frame))) for table in tables]
+    table = tables[fits.index(max(fits))]
+    if max(fits) and fits.count(max(fits)) > 1:
+        table.remark(f"only the sheet {list(sheets)[fits.index(max(fits))]!r} is read, though others look like it.")
+    return table
 
 
-def _read_json_lines(path: Path, content: pa.Buffer) -> Table:
+def _read_parquet(path: Path) -> Table:
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(path.absolute()) as file:
+        _require_memory(path, file.metadata.num_rows * file.metadata.num_columns * 8)
+        return Table(str(path), _as_frame(file.read().to_pandas(date_as_object=False, split_blocks=True)))
+
+
+def _read_json_lines(path: Path, content: bytes) -> Table:
     from pyarrow import json as arrow_json
 
+    if content.lstrip().startswith(b"["):
+        raise UserError(f"{path} holds one list. Save it as JSON lines, with an object on each line.")
     frame = _as_frame(arrow_json.read_json(pa.BufferReader(content)).flatten())
     return Table(str(path), frame.set_axis(frame.index + 1), "line")
 
 
 def _as_frame(data: Any) -> pd.DataFrame:
-    """A pandas frame whose rows count from 0. A named index becomes columns, and so do a column's lists."""
+    """A pandas frame whose rows count from 0. An index of names or dates becomes columns, as do a column's lists."""
     if hasattr(data, "to_pandas"):  # Polars and Arrow
         data = data.to_pandas()
     if not isinstance(data, pd.DataFrame | Mapping | list):
         raise UserError(f"A table is a file's path or a DataFrame, not a {type(data).__name__}.")
-    frame = pd.DataFrame(data)
+    try:
+        frame = pd.DataFrame(data)
+    except ValueError as error:
+        raise UserError(f"That is not a table: {error}. Give a DataFrame.") from None
+    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
+        frame = frame.rename_axis("index")
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = []
     for name, column in (frame.reset_index(named) if named else frame).reset_index(drop=True).items():
-        if column.dtype == object and len(column) and isinstance(column.iloc[0], list | tuple | np.ndarray):
-            lists = [() if cell is None else cell for cell in column]
+        may_hold_lists = column.dtype == object or isinstance(column.dtype, pd.ArrowDtype)
+        if may_hold_lists and any(map(_is_list, column.dropna().head(1))):
+            lists = [np.ravel(cell) if _is_list(cell) else () for cell in column]
             columns.append(pd.DataFrame(lists).add_prefix(f"{name}_"))
         else:
             columns.append(column.infer_objects())
     return pd.concat(columns, axis=1) if columns else frame
 
 
+def _is_list(cell: Any) -> bool:
+    return isinstance(cell, list | tuple | np.ndarray)
+
+
 def _tidied(table: Table) -> Table:
-    """Without spaces round cells and headings, empty rows, and empty columns that have no heading."""
-    columns, is_empty = {}, np.ones(len(table.frame), bool)
-    for place, (heading, column) in enumerate(table.frame.items(), 1):
-        if column.dtype == object or isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
+    """Makes text of all but numbers and times, without spaces round it. Drops empty columns that have no heading."""
+    columns: dict[str, pd.Series] = {}
+    for place, (heading, column) in enumerate(table.frame.items()):
+        if column.dtype.kind not in "biufmM" and not isinstance(column.dtype, pd.PeriodDtype):
             column = column.astype("str").str.strip().fillna("")
-        is_blank = (column == "" if column.dtype == "str" else column.isna()).to_numpy()
-        name = str(heading).strip()
+        name = " ".join(str(heading).split())
         if name in columns:
-            raise UserError(f"{table.source}: two columns are called {name}. Rename or delete one.")
-        if name or not is_blank.all():
-            columns[name or f"Unnamed: {place - 1}"] = column  # as pandas calls it
-            is_empty &= is_blank
-    frame = pd.DataFrame(columns, copy=False)
-    return table.with_frame(frame[~is_empty] if is_empty.any() else frame)
+            cure = "Rename or delete one or, if the table has no header, add one."
+            raise UserError(f"{table.source}: two columns are called {name}. {cure}")
+        if name or (column != "").any():
+            columns[name or f"Unnamed: {place}"] = column  # as pandas calls it
+    return table.with_frame(pd.DataFrame(columns, copy=False))
+
+
+def _without_empty_rows(table: Table) -> Table:
+    is_empty = np.ones(len(table), bool)
+    for heading in table.headings:
+        is_empty &= table.is_blank(heading)
+        if not is_empty.any():
+            return table
+    return table.with_frame(table.frame[~is_empty])
 
 
 def _cause(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError) or "UTF8" in str(error):
-        return 'it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").'
+        return 'it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8"), or as .parquet or .xlsx.'
     if isinstance(error, csv.Error) or "straddl" in str(error):
         return "one cell is very long. Look for a quote that is never closed."
     reason = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:200]
+    if "changed from" in reason:
+        return f"{reason.rstrip('.')}. Give each key one type of value."
     return f"{reason.rstrip('.')}. Check that it is whole, and that its suffix says what it is."

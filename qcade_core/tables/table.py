@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import re
 import unicodedata
 from collections.abc import Collection
 from typing import Any, Self
@@ -17,10 +18,11 @@ from qcade_core.progress import printable
 from qcade_core.tables.names import as_name, heading_key
 from qcade_core.tables.numbers import AmbiguousNumber, decimal_marks, parse_number
 
-YES = {"1", "1.0", "true", "t", "yes", "y", "x", "done"}
-NO = {"", "0", "0.0", "false", "f", "no", "n"}
+YES = re.compile(r"1([.,]0+)?|true|t|yes|y|x|done", re.IGNORECASE)
+NO = re.compile(r"0([.,]0+)?|false|f|no|n|nan?|null|", re.IGNORECASE)
 MISSING = ("", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "<NA>")  # where numbers are expected
 CELLS_SAMPLED = 500
+FEW_VALUES = 20
 HEADINGS_SHOWN = 20
 
 
@@ -89,33 +91,48 @@ class Table:
 
     def sample(self, heading: str) -> list[str]:
         """Cells from all over a column, as text, without those that are missing."""
-        cells = map(as_name, self.frame[heading].iloc[:: 1 + len(self) // CELLS_SAMPLED].dropna().tolist())
-        return [cell for cell in cells if cell not in MISSING]
+        if heading not in self._samples:
+            column = self.frame[heading]
+            cells = column.iloc[:: 1 + len(self) // CELLS_SAMPLED].dropna().tolist()
+            if len(cells) < len(self) and len(set(cells)) <= FEW_VALUES and self.is_text(heading):
+                counts = column.value_counts().head(CELLS_SAMPLED)  # a rare word may be what shows it to be words
+                cells = counts.index.repeat(np.maximum(counts * CELLS_SAMPLED // len(self), counts.clip(0, 2))).tolist()
+            self._samples[heading] = [cell for cell in map(as_name, cells) if cell not in MISSING]
+        return self._samples[heading]
+
+    @functools.cached_property
+    def _samples(self) -> dict[str, list[str]]:
+        return {}
 
     def names(self, heading: str) -> tuple[np.ndarray, list[str]]:
         """Each row's position in a list of the column's different names, and that list. A blank is the name ""."""
         codes, values = pd.factorize(self.frame[heading], use_na_sentinel=False)
         names = ["" if pd.isna(value) else unicodedata.normalize("NFC", as_name(value)) for value in values.tolist()]
         merged, distinct = pd.factorize(np.array(names, object))  # two spellings of é are one name
-        return merged[codes], distinct.tolist()
+        return merged.astype(np.int32)[codes], distinct.tolist()
 
     def cells(self, heading: str) -> list[str]:
         codes, names = self.names(heading)
         return np.array(names, object)[codes].tolist()
 
+    def holds_flags(self, heading: str) -> bool:
+        return all(YES.fullmatch(cell) or NO.fullmatch(cell) for cell in set(self.sample(heading)))
+
     def flags(self, heading: str) -> np.ndarray:
         """A column of yes and no. A blank means no."""
+        if self.frame[heading].dtype == bool:
+            return self.frame[heading].to_numpy()
         codes, names = self.names(heading)
         for code, name in enumerate(names):
-            if name.lower() not in YES | NO:
+            if not (YES.fullmatch(name) or NO.fullmatch(name)):
                 row = int(np.argmax(codes == code))
                 raise self.fault(row, f"{heading} is {name[:40]!r}. Type 1 or 0, or true or false.")
-        return np.array([name.lower() in YES for name in names], bool)[codes]
+        return np.array([bool(YES.fullmatch(name)) for name in names], bool)[codes]
 
     def numbers(self, heading: str, *, may_be_missing: bool = False) -> np.ndarray:
         """A column as floats, with NaN where a value is missing."""
         column = self.frame[heading]
-        if pd.api.types.is_numeric_dtype(column):
+        if column.dtype.kind in "biuf":
             numbers = column.to_numpy(float, na_value=np.nan)
         else:
             numbers = self._parsed(heading)
@@ -126,7 +143,8 @@ class Table:
 
     def _parsed(self, heading: str) -> np.ndarray:
         text, mark = self.frame[heading].astype("str"), self.decimal_mark(heading)
-        text = text.mask(text.isin(MISSING))
+        if (is_missing := text.isin(MISSING)).any():
+            text = text.mask(is_missing)
         with contextlib.suppress(pa.ArrowInvalid):  # Arrow reads plain numbers a hundred times as quickly
             if mark == "." or not text.str.contains(".", regex=False).any():
                 plain = text.str.replace(",", ".") if mark == "," else text
@@ -151,11 +169,11 @@ class Table:
 
     def decimal_mark(self, heading: str = "") -> str | None:
         """Needed only for the likes of 1,250. The column's other numbers tell, or the table's, or its separator."""
-        shown = self._decimal_marks
-        marks = shown.get(heading) or set().union(*shown.values()) or set("." if self.separator in ("", ",") else "")
+        marks = decimal_marks(set(self.sample(heading))) if heading else set()
+        marks = marks or self._decimal_marks or set("." if self.separator in ("", ",") else "")
         return min(marks) if len(marks) == 1 else None
 
     @functools.cached_property
-    def _decimal_marks(self) -> dict[str, set[str]]:
+    def _decimal_marks(self) -> set[str]:
         texts = [heading for heading in self.headings if self.is_text(heading) and heading not in self.name_columns]
-        return {heading: decimal_marks(set(self.sample(heading))) for heading in texts}
+        return set().union(*(decimal_marks(set(self.sample(heading))) for heading in texts))

@@ -9,16 +9,23 @@ import pandas as pd
 from qcade_core.tables.numbers import is_number
 from qcade_core.tables.table import Table
 
-_DATE = re.compile(r"\d{4}-\d\d(-\d\d.*)?|\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\2\d{2,4}([ T].*)?|\w{3,9} \d\d?, \d{4}.*")
+_DATE = re.compile(
+    r"\d{4}-\d\d(-\d\d.*)?"  # 2025-03-31
+    r"|\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\2\d{2,4}(,?[ T].*)?"  # 31/03/25
+    r"|(\w+, )?(\w{3,9} \d\d?,|\d\d? \w{3,9}) \d{4}.*"  # March 31, 2025
+    r"|(\d\d?[-/.]|[A-Za-z]{3,9}[- ])20\d\d"  # 03.2025
+    r"|20\d\d(/\d\d|[- ]?(Q\d|W\d\d))"  # 2025-Q1
+)
 # pandas would read 03/04/25 as a year first, and Jan-25 as a day, so such forms are listed.
-_DAY_FIRST = ("%d/%m/%y", "%d.%m.%y", "%d-%m-%y", "%d/%m/%y %H:%M")
-_MONTH_FIRST = ("%m/%d/%y", "%m-%d-%y", "%m/%d/%y %H:%M")
-_WITH_MONTH_NAMES = ("%d-%b-%y", "%b-%y", "%b %Y", "%B %Y", "%b", "%B")
+_DAY_FIRST, _MONTH_FIRST = ("%d/%m/%y", "%d.%m.%y", "%d-%m-%y"), ("%m/%d/%y", "%m-%d-%y")
+_HOURS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p")
+_MONTHS = ("%m.%Y", "%m/%Y", "%m-%Y", "%b-%y", "%b-%Y", "%b %Y", "%B %Y", "%b", "%B")
+_DAYS_OF_NAMED_MONTHS = ("%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 
 
 def holds_dates(table: Table, heading: str) -> bool:
     if not table.is_text(heading):
-        return not pd.api.types.is_numeric_dtype(table.frame[heading])
+        return table.frame[heading].dtype.kind not in "biuf"
     sample = table.sample(heading)
     return bool(sample) and all(map(_DATE.fullmatch, sample))
 
@@ -28,7 +35,7 @@ def time_ranks(table: Table, heading: str, date_order: str) -> np.ndarray:
     table.require_filled(heading)
     if not table.is_text(heading):
         return pd.factorize(table.frame[heading], sort=True)[0]
-    if all(is_number(cell) and "/" not in cell for cell in table.sample(heading)):
+    if not holds_dates(table, heading) and all(is_number(cell) and "/" not in cell for cell in table.sample(heading)):
         return pd.factorize(table.numbers(heading), sort=True)[0]
     codes, cells = pd.factorize(table.frame[heading])
     readings = _readings(cells, date_order)
@@ -52,13 +59,19 @@ def time_ranks(table: Table, heading: str, date_order: str) -> np.ndarray:
 
 def _readings(cells: pd.Index, date_order: str) -> list[pd.DatetimeIndex]:
     """The cells as times, under each format that they may have. A cell that does not fit a format is NaT."""
-    iso = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
+    iso = _as_times(cells, "ISO8601")
     if not iso.hasnans:
         return [iso]
-    formats = [*_WITH_MONTH_NAMES]
-    for order, known in (("day-first", _DAY_FIRST), ("month-first", _MONTH_FIRST)):
+    formats = [*_MONTHS, *_DAYS_OF_NAMED_MONTHS]
+    for order, days in (("day-first", _DAY_FIRST), ("month-first", _MONTH_FIRST)):
         if date_order in ("auto", order):
             day_first = order == "day-first" and not cells[0][:4].isdigit()
             with warnings.catch_warnings(action="ignore"):
-                formats += [*known, pd.tseries.api.guess_datetime_format(cells[0], day_first) or "ISO8601"]
-    return [iso, *(pd.to_datetime(cells, format=form, errors="coerce", utc=True) for form in dict.fromkeys(formats))]
+                formats.append(pd.tseries.api.guess_datetime_format(cells[0], day_first) or "ISO8601")
+            formats += [day + hour for day in days for hour in _HOURS]
+    fitting = [form for form in dict.fromkeys(formats) if not _as_times(cells[:1], form).hasnans]
+    return [iso, *(_as_times(cells, form) for form in fitting)]
+
+
+def _as_times(cells: pd.Index, form: str) -> pd.DatetimeIndex:
+    return pd.to_datetime(cells, format=form, errors="coerce", utc=True)

@@ -11,7 +11,7 @@ import numpy as np
 from qcade_core.errors import UserError
 from qcade_core.tables.names import heading_key
 from qcade_core.tables.reading import find_header, read_table
-from qcade_core.tables.table import NO, YES, Table
+from qcade_core.tables.table import Table
 from tabular.models.finite_mdp import FiniteMDP
 from tabular.models.spelling import find_slip, plain
 from tabular.models.transitions import Listing, Transitions
@@ -108,7 +108,7 @@ def _read(path: Path, required: Sequence[str], optional: Sequence[str], other_na
 
 def _own_names(headings: list[str], other_names: bool) -> dict[str, str]:
     """Our name for each heading that we know."""
-    names = {}
+    names: dict[str, str] = {}
     for own in _OTHER_NAMES:
         keys = (heading_key(own), *_SHORT_NAMES.get(own, "").split())
         names |= {heading: own for heading in headings if heading_key(heading) in keys}
@@ -127,7 +127,8 @@ def _ignore_other_columns(table: Table, known: Sequence[str]) -> None:
         cells, key = table.cells(heading), heading_key(heading)
         said = {cell.lower() for cell in cells}
         numbering = re.fullmatch(r"unnamed\d+|id|index|row|n|no", key) and len(said) == len(cells)
-        if said <= YES | NO and said - {"", "0"} and not numbering and not key.startswith("note"):
+        says = table.holds_flags(heading) and set(table.sample(heading)) - {"0"}
+        if says and not numbering and not key.startswith("note"):
             raise UserError(
                 f"{table.source}: the column {heading!r} holds yes and no, and would be ignored. "
                 "If it marks the transitions that end an episode, call it done. If not, call it note."

@@ -89,8 +89,8 @@ def _parse(text: str) -> tuple[np.ndarray, dict[str, Cell], dict[str, float]]:
     (first, top), known = next(iter(rows.items())), {*kinds, "#"}
     for number, row in rows.items():
         if strange := next((letter for letter in row if letter not in known), None):
-            definition = f"Type a wall as #. For any other cell, add a line such as: {strange} = 1 end"
-            cure = "Type a free cell as a dot." if strange.isspace() else definition
+            advice = f"Type a wall as #. For any other cell, add a line such as: {strange} = 1 end"
+            cure = "Type a free cell as a dot." if strange.isspace() else advice
             if len(set(row) - known) > 4:
                 cure = "If this line is a title or a comment, delete it."
             raise UserError(f"line {number}: the cell {strange!r} is not defined. {cure}")

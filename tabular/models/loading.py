@@ -53,6 +53,7 @@ def _text_of(path: Path) -> str:
             raise UserError(f"{path} is over {LARGEST_FILE // 10**6} MB. Give its numbers as arrays instead.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise UserError(f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").') from None
+        cure = 'A model is a CSV file or a map: save it as UTF-8 text (in a spreadsheet, "CSV UTF-8").'
+        raise UserError(f"{path} is not UTF-8 text. {cure}") from None
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None

@@ -1,3 +1,5 @@
+"""Logs that are arrays or recordings, and logs beside an environment."""
+
 import re
 
 import gymnasium as gym
@@ -10,8 +12,6 @@ from minari.dataset.minari_storage import MinariStorage
 from qcade.runs.configuration import plan_run
 from qcade_core.data.writer import DatasetWriter
 from qcade_core.errors import UserError
-
-CLEAN = "x,y,action,reward,done\n1.5,10,a,1250.5,0\n2.5,20,b,2,1\n3.5,30,a,3,0\n4.5,40,a,4,0\n"
 
 
 def read(path, env=None, **settings):
@@ -43,59 +43,6 @@ class Shop(gym.Env):
 
     def action_masks(self):
         return np.arange(6) >= self.day
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN,
-        '\ufeffMy log\r\n\r\nX;Y;Action;Reward;Done\r\n1,5;10;a;1.250,5;FALSE\r\n2,5;20;b;2;TRUE\r\n'
-        ';;;;\r\n3,5;30;A;3;no\r\n4,5;40;a;4;\r\n',
-        ",x,y,action,reward,done,note\n0,1.5,10,a,1250.5,0,hm\n1,2.5,20,b,2,1,\n2,3.5,30,a,3,0,\n3,4.5,40,a,4,0,\n",
-        "episode,x,y,action,reward,done\nA,1.5,10,a,1250.5,0\nB,3.5,30,a,3,0\nA,2.5,20,b,2,1\nB,4.5,40,a,4,0\n",
-    ],
-)  # fmt: skip
-def test_a_log_reads_the_same_however_it_was_saved(text, tmp_path):
-    data = read_text(tmp_path, text)
-    assert transitions(data) == [
-        ([1.5, 10], 0, 1250.5, [2.5, 20]),
-        ([2.5, 20], 1, 2, None),
-        ([3.5, 30], 0, 3, [4.5, 40]),
-    ]
-    assert (data.steps, data.scores().tolist(), data.spaces.action(1)) == (4, [1252.5, 7], "b")
-
-
-@pytest.mark.parametrize(
-    ("text", "endings"),
-    [
-        ("episode,state,action,reward\n1,0,0,1\n1,1,0,1\n2,0,0,1\n2,1,0,1\n3,0,0,1\n", 1),
-        ("episode,state,action,reward\n1,0,0,0\n1,1,0,1\n2,0,0,0\n2,1,0,-1\n", 2),
-        ("state,action,reward,done,truncated\n0,0,1,0,0\n1,0,1,1,1\n0,0,1,1,0\n", 1),
-    ],
-)
-def test_a_time_limit_is_not_an_ending(text, endings, tmp_path):
-    assert read_text(tmp_path, text).terminated.sum() == endings
-
-
-def test_next_columns_are_the_next_observation_and_nothing_bootstraps_across_a_jump(tmp_path):
-    data = read_text(tmp_path, "x,target,action,reward,next_x,next_target,done\n1,5,0,1,2,5,0\n7,5,1,1,8,5,0\n")
-    assert transitions(data) == [([1, 5], 0, 1, [2, 5]), ([7, 5], 1, 1, [8, 5])]
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("2.5,20", "2.5,", "line 3, action 'b': the y '' is not a number"),
-        ("3.5,30", "nan,30", "line 4, action 'a': the x 'nan' is not a number"),
-        ("0,", "0 kg,", "line 2, action 'a': the y '10 kg' is not a number"),
-        (",b,", ",,", "line 3: the action is empty"),
-        ("2,1\n", "2,maybe\n", "line 3, action 'b': done is 'maybe'"),
-        (",done", ",over", "Add a column called done"),
-    ],
-)
-def test_a_malformed_log_is_refused_with_its_row(old, new, message, tmp_path):
-    with pytest.raises(UserError, match=re.escape(message)):
-        read_text(tmp_path, CLEAN.replace(old, new))
 
 
 @pytest.mark.parametrize(
@@ -158,3 +105,65 @@ def test_what_minari_wrote_is_read(jpeg, tmp_path):
     data = read(tmp_path)
     assert data.frames[3:, 9, 9].tolist() == [0, 100, 200] and data.terminated.tolist() == [0, 1, 0, 0, 0, 0]
     assert data.actions[data.has_action].tolist() == [1, 0, 1, 0] and data.scores().tolist() == [2.5, 2.5]
+
+
+def minari_log(folder, seen, observations, infos=None):
+    """One episode of two steps."""
+    storage = MinariStorage.new(folder / "data", seen, spaces.Discrete(2), jpeg_encoding=False)
+    ends = {"terminations": [False, True], "truncations": [False, False]}
+    episode = EpisodeBuffer(observations=observations, actions=[0, 1], rewards=[1, 2], infos=infos or {}, **ends)
+    storage.update_episodes([episode])
+    return folder
+
+
+def test_a_mission_in_words_is_left_out(tmp_path):
+    seen = spaces.Dict({"place": spaces.Box(0, 9, (2,)), "mission": spaces.Text(9)})
+    observations = {"place": np.float32([[1, 2], [3, 4], [5, 6]]), "mission": ["go", "go", "go"]}
+    assert transitions(read(minari_log(tmp_path, seen, observations))) == [([1, 2], 0, 1, [3, 4]), ([3, 4], 1, 2, None)]
+
+
+def test_raw_atari_screens_become_stacks_of_grey_frames(tmp_path):
+    screens = np.uint8([np.full((210, 160, 3), shade) for shade in (0, 100, 200)])
+    data = read(minari_log(tmp_path, spaces.Box(0, 255, (210, 160, 3), np.uint8), screens))
+    assert data.spaces.shape == (4, 84, 84)
+    assert data.observations(np.array([1]))[0, :, 9, 9].tolist() == [0, 0, 0, 100]
+
+
+@pytest.mark.parametrize("rows", [2, 3])
+@pytest.mark.parametrize("name", ["action_mask", "action_masks"])
+def test_masks_among_minaris_infos_are_kept(name, rows, tmp_path):
+    masks = np.int8([[1, 0], [0, 1], [1, 1]])
+    data = read(minari_log(tmp_path, spaces.Discrete(3), np.arange(3), {name: masks[:rows]}))
+    assert data.action_masks.tolist() == masks.tolist()
+
+
+def test_masks_within_an_observation_are_kept(tmp_path):
+    masks = np.int8([[1, 0], [0, 1], [1, 1]])
+    seen = spaces.Dict({"place": spaces.Box(0, 9, (1,)), "action_mask": spaces.MultiBinary(2)})
+    data = read(minari_log(tmp_path, seen, {"place": np.float32([[1], [2], [3]]), "action_mask": masks}))
+    assert data.action_masks[:2].tolist() == masks[:2].tolist()
+
+
+@pytest.mark.parametrize(
+    ("space", "action"),
+    [
+        (Shop.action_space, np.array([1, 2])),
+        (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]), (1, 2)),
+        (spaces.Box(np.array([0, 0]), np.array([1, 2]), dtype=np.int64), np.array([1, 2])),
+    ],
+)
+def test_a_recording_of_several_choices_is_read_with_its_masks(space, action, tmp_path):
+    shop = Shop()
+    shop.action_space = space
+    with DatasetWriter(tmp_path / "log") as writer:
+        env = writer.record(shop)
+        env.reset(), env.step(action), env.step(action)
+    data = read(tmp_path / "log")
+    assert data.actions[:2].tolist() == [5, 5] and data.action_masks.sum(1).tolist() == [6, 5, 4]
+
+
+def test_cloning_takes_arrays_without_rewards(tmp_path):
+    np.savez(tmp_path / "log.npz", observations=[[0.5], [1.5]], actions=[0, 1], terminals=[0, 1])
+    assert transitions(read(tmp_path / "log.npz")) == [([0.5], 0, 0, [1.5]), ([1.5], 1, 0, None)]
+    with pytest.raises(UserError, match="no array rewards"):
+        read(tmp_path / "log.npz", algo="offline-q")

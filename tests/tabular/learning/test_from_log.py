@@ -40,3 +40,37 @@ def test_it_shows_its_estimate_and_never_recommends_an_untried_pair_in_silence(c
         policy.act("new")
     with pytest.raises(qcade.UserError, match="Did you mean worn"):
         policy.act("wron")
+
+
+def learn(tmp_path, text, **settings):
+    (tmp_path / "log.csv").write_text(text)
+    return qcade.train(data=tmp_path / "log.csv", quiet=True, **{"out": tmp_path / "run"} | settings)
+
+
+def test_its_estimate_file_is_solved_though_each_outcome_was_seen_once(tmp_path):
+    run = learn(tmp_path, "state,action,reward,next_state,done\na,go,1,b,0\nb,go,1,,1\n")
+    assert tabular.solve(tabular.load_model(run.path / "estimate.csv")).start_value == pytest.approx(1.99)
+
+
+def test_a_users_own_estimate_file_is_kept(tmp_path):
+    (tmp_path / "estimate.csv").write_text("my own figures")
+    with pytest.raises(qcade.UserError, match=r"estimate\.csv would be overwritten"):
+        learn(tmp_path, LOG, out=tmp_path)
+    assert (tmp_path / "estimate.csv").read_text() == "my own figures"
+
+
+def test_a_long_wait_for_an_ending_has_its_full_value_without_a_discount(tmp_path):
+    text = "state,action,reward,next_state,done\n" + "a,go,-1,a,0\n" * 9999 + "a,go,-1,,1\n"
+    assert learn(tmp_path, text, gamma=1).summary["data"]["estimated_value"] == pytest.approx(-10_000)
+
+
+def test_an_ending_on_the_last_allowed_step_counts(tmp_path):
+    text = "state,action,reward,terminated,truncated\n" + "start,wait,0,0,0\nlast,wait,10,1,1\n" * 20
+    assert learn(tmp_path, text, gamma=0.5).summary["data"]["estimated_value"] == pytest.approx(5)
+
+
+def test_a_newest_first_log_has_its_true_value(tmp_path):
+    days = ["2024-03-02,loyal,sell,10,1", "2024-03-01,trial,nurture,-1,0"]
+    text = "customer,day,state,action,reward,done\n" + "".join(f"{n},{day}\n" for day in days for n in range(50))
+    run = learn(tmp_path, text, columns={"episode": "customer", "time": "day"})
+    assert qcade.load(run).q_values("trial").max() == pytest.approx(8.9)

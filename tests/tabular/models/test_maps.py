@@ -60,7 +60,7 @@ def test_where_episodes_start():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (WORLD.replace("G =", "g ="), "line 1: the cell 'G' is not defined. Add a line such as: G = 1 end"),
+        (WORLD.replace("G =", "g ="), "line 1: the cell 'G' is not defined. .*add a line such as: G = 1 end"),
         (ROWS, "line 1: the cell 'G'"),
         ("The first lecture\n" + WORLD, "line 1.*title"),
         (WORLD.replace(".#.P", ".#P"), "line 2: this row has 3 cells, and line 1 has 4"),
@@ -100,3 +100,17 @@ def test_a_frame_shows_walls_goals_and_pits():
     env.reset(seed=0)
     cells = env.render()[5:216:72, 5:288:72]
     assert cells[1, 1].max() < 80 and cells[0, 3].argmax() == 1 and cells[1, 3].argmax() == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "advice", "mended"),
+    [
+        (". . .\nS # 10", "a cell is one character. Type 10 as G.*G = 10 end", ". . .\nS # G\nG = 10 end"),
+        ("...\nSXG\nX = wall\nG = 10 end", "Type # in place of X", "...\nS#G\nG = 10 end"),
+        ("...\nSXG\nG = 10 end", "Type a wall as #", "...\nS#G\nG = 10 end"),
+    ],
+)
+def test_the_advice_for_a_map_mends_it(text, advice, mended):
+    with pytest.raises(UserError, match=advice):
+        MDP.from_map(text)
+    assert solve(MDP.from_map(mended, 0.9)).start_value == pytest.approx(7.29)

@@ -5,7 +5,6 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from qcade_core import csv_table
 from qcade_core.errors import UserError
 from tabular import BUILT_IN, MDP, load_model, solve
 
@@ -145,12 +144,13 @@ def test_a_cost_column(read):
         (SHOP.replace("use,worn", "use,Worn"), "line 3.*Spell them alike"),
         (SHOP.replace("worn,sell,sold", ",sell,sold"), "line 5.*state is empty"),
         (SHOP.replace(",1\n", ",maybe\n"), "line 6.*done is 'maybe'"),
+        (SHOP.replace("use,worn", 'use,"worn'), "line 3: a quote opens"),
         (SHOP.replace("done", "dnoe"), "Did you mean done"),
         (SHOP.replace("reward", "pay"), "no reward column"),
         ("state;action;next_state;probability;reward\na;b;a;1;1.250", "two ways"),
         (SHOP.partition("\n")[2], "no header"),
         (SHOP.partition("\n")[0], "no rows"),
-        ("", "no header"),
+        ("", "is empty"),
     ],
 )
 def test_a_malformed_file_is_refused_with_its_line(read, text, message):
@@ -161,8 +161,8 @@ def test_a_malformed_file_is_refused_with_its_line(read, text, message):
 def test_other_encodings_and_huge_files_are_refused(read, monkeypatch):
     with pytest.raises(UserError, match="UTF-8"):
         read(SHOP, "utf-16")
-    monkeypatch.setattr(csv_table, "LARGEST_FILE", 10)
-    with pytest.raises(UserError, match="is over"):
+    monkeypatch.setattr("qcade_core.tables.reading.available_memory", lambda: 100)
+    with pytest.raises(UserError, match="is free"):
         read(SHOP)
 
 

@@ -106,7 +106,7 @@ def test_no_column_of_yes_and_no_is_ignored(read, cells):
 
 def test_ignored_columns_and_inferred_terminal_states_are_named(read, caplog):
     read(f",{HEADER},from,note\n0,a,go,b,1,1,the book,yes\n1,b,go,out,1,10,a guess,\n")
-    assert "columns '(unnamed)', 'from', 'note'." in caplog.text and "lack of rows: 'out'." in caplog.text
+    assert "columns 'Unnamed: 0', 'from', 'note'." in caplog.text and "lack of rows: 'out'." in caplog.text
 
 
 @pytest.mark.parametrize(
