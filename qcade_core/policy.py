@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from qcade_core.action_masks import flat_mask, mask_in_observation
+from qcade_core.action_masks import CLEAR_NAMES, flat_mask, mask_in_observation
 from qcade_core.errors import UserError
 from qcade_core.mask_history import MaskUse
 from qcade_core.named_inputs import encode_row
-from qcade_core.spaces import Misfit, Spaces
+from qcade_core.spaces import Misfit, Spaces, width
 
 NOT_GIVEN: Any = object()  # unlike a mask of None, which says that every action is legal
 
@@ -47,6 +47,7 @@ class Policy(abc.ABC):
     def act(self, observation: Any, mask: Any = NOT_GIVEN) -> Any:
         """The action for an observation as the environment gives it, in the form that its `step` takes.
 
+        A policy that was learned from a table takes a dict or a labelled row by name, and a sequence by position.
         `mask` has a 1 for each legal action, or is None where all are. A policy that was trained under masks needs
         it, unless a Dict observation holds it, or the policy remembers it for that state.
         """
@@ -57,7 +58,30 @@ class Policy(abc.ABC):
             actions = self.act_batch(observations, masks)
         return self.spaces.action(int(actions[0]))
 
+    def encode(self, observation: Any) -> np.ndarray:
+        """An observation as `act` takes it, in the form that `act_batch` takes."""
+        try:
+            return encode_row(self.spaces, observation)
+        except Misfit as misfit:
+            cure = "" if self.spaces.headings else " policy.make_env() makes an environment whose observations fit."
+            raise UserError(f"{misfit}{cure}") from None
+
+    def masks_for(self, observations: np.ndarray) -> np.ndarray | None:
+        """The masks [B, A] that `act` would find for itself, in these encoded observations."""
+        spaces = self.spaces
+        if self.mask_use == "none" and not any(part.path[-1] in CLEAR_NAMES for part in spaces.parts):
+            return None
+        if self.mask_use == "by state" and not spaces.parts and self.knows_masks(observations):
+            return None
+        masks = np.ones((len(observations), spaces.actions), bool)
+        for row, encoded in enumerate(observations):
+            if (mask := self._mask_batch(_in_parts(spaces, encoded), NOT_GIVEN)) is not None:
+                masks[row] = mask
+        return masks
+
     def _mask_batch(self, observation: Any, mask: Any) -> np.ndarray | None:
+        if self.spaces.headings and self.spaces.parts:  # a table's row is flat
+            observation = _in_parts(self.spaces, self.encode(observation))
         if mask is None or mask is NOT_GIVEN:
             legal = mask_in_observation(self.spaces, observation, vague_too=self.mask_use != "none")
         else:
@@ -78,10 +102,7 @@ class Policy(abc.ABC):
         raise UserError(f"{cause}. Pass the environment's action_mask: policy.act(observation, mask)")
 
     def _observation_batch(self, observation: Any) -> np.ndarray:
-        try:
-            return encode_row(self.spaces, observation)[None]
-        except Misfit as misfit:
-            raise UserError(f"{misfit} policy.make_env() makes an environment whose observations fit.") from None
+        return self.encode(observation)[None]
 
 
 class QPolicy(Policy):
@@ -97,6 +118,19 @@ class QPolicy(Policy):
         if np.isnan(q).any():
             raise UserError("The Q-values are NaN, so no action is best. Check that the observation is finite.")
         return masked_argmax(q, action_masks)
+
+
+def _in_parts(spaces: Spaces, encoded: np.ndarray) -> Any:
+    """Undoes `Spaces.encode` for a Dict or Tuple."""
+    whole: dict[Any, Any] = {}
+    ends = np.cumsum([width(part, spaces.dtype) for part in spaces.parts])
+    for part, end in zip(spaces.parts, ends, strict=True):
+        piece, branch = encoded[..., end - width(part, spaces.dtype) : end], whole
+        for key in part.path[:-1]:
+            branch = branch.setdefault(key, {})
+        piece = piece.copy().view(part.dtype) if spaces.dtype == "uint8" else piece
+        branch[part.path[-1]] = piece.reshape((*spaces.shape[:-1], *part.shape))
+    return whole or encoded
 
 
 def masked_argmax(values: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:

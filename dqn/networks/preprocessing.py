@@ -80,8 +80,15 @@ class Columns(Preprocessing):
 
     def calibrate(self, observations: Tensor) -> None:
         if len(self.numeric):
-            numbers = observations.reshape(-1, self._width)[:, self.numeric]
-            self.numbers.calibrate(torch.where(numbers.isnan(), numbers.nanmean(0).nan_to_num(), numbers))
+            self.numbers.calibrate(self._filled_numbers(observations))
+
+    def track(self, observations: Tensor, share: float) -> None:
+        if len(self.numeric):
+            self.numbers.track(self._filled_numbers(observations), share)
+
+    def _filled_numbers(self, observations: Tensor) -> Tensor:
+        numbers = observations.reshape(-1, self._width)[:, self.numeric]
+        return torch.where(numbers.isnan(), numbers.nanmean(0).nan_to_num(), numbers)
 
     def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         rows, inputs = observations.reshape(-1, self._width), []

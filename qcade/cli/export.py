@@ -2,7 +2,8 @@
 
 import argparse
 
-from qcade.onnx.exporting import export, may_have_masks, model_inputs, output_name, takes_columns, wrappers_to_apply
+from qcade.onnx.exporting import export, may_have_masks, output_name, wrappers_to_apply
+from qcade.onnx.inputs import column_inputs, model_inputs
 from qcade.runs.loading import load
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
@@ -25,12 +26,10 @@ def run(args: argparse.Namespace) -> int:
     masked = may_have_masks(policy) if args.action_mask is None else args.action_mask
     difference, spaces = export(policy, path, action_mask=masked), policy.spaces
     mask = f", optional action_mask [batch, {spaces.actions}] bool" if masked else ""
-    inputs = [
+    inputs = [f"{column.name} [batch] {column.dtype}" for column in column_inputs(policy)] or [
         f"{name} [{', '.join(map(str, ['batch', *each.shape]))}] {each.dtype}"
         for name, each in model_inputs(spaces).items()
     ]
-    if takes_columns(policy):
-        inputs = [f"{column.name} [batch] {column.dtype}" for column in spaces.columns]
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
     print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.actions}]"))
     if wrappers := wrappers_to_apply(policy):

@@ -3,57 +3,74 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from qcade.runs.loading import load
+from qcade.runs.loading import TrainedPolicy, load
+from qcade.runs.predicting import Decisions, action_labels, decide, read_inputs
 from qcade_core.data.to_table import SUFFIXES, csv_text, write_table
 from qcade_core.errors import UserError
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
 
 DIGITS = 6  # that a network's values can bear
+ACTIONS_COUNTED = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="the folder of a run that learned from a table")
+    parser.add_argument("run", help="a run's folder")
     parser.add_argument("table", help="a CSV, Parquet, Excel or JSON lines file that has the policy's columns")
     parser.add_argument("--out", metavar="FILE", help=f"{', '.join(SUFFIXES)} (default: CSV on standard output)")
     parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, unless it is outdated")
 
 
 def run(args: argparse.Namespace) -> int:
-    from qcade.runs.predicting import action_labels, decide  # pandas takes a while to import
-    from qcade_core.tables.reading import read_table
+    from qcade.runs.rows_as_they_came import rows_as_they_came  # pandas takes a while to import
 
     out = output_path(args.out, *SUFFIXES) if args.out else None
     policy = load(args.run, args.checkpoint)
-    for source in (Path(args.table), Path(policy.config.data or args.table)):
-        if out and out.exists() and source.exists() and out.samefile(source):
-            raise UserError(
-                f"{out} is {'the table' if source == Path(args.table) else 'the log'} itself. Give --out another name."
-            )
-    table = read_table(args.table, policy.spaces.headings)
-    decisions = decide(policy, table)
-    names = [f"{decisions.kind}_{label}" for label in action_labels(policy.spaces)]
-    added = {"action": decisions.actions} | dict(zip(names, _rounded(decisions.figures).T, strict=True))
-    prefix = ""
+    for what, source in {"table": args.table, "run's log": policy.config.data}.items():
+        if out and out.exists() and source and Path(source).exists() and out.samefile(source):
+            raise UserError(f"{out} is the {what} itself. Give --out another name.")
+    table = read_inputs(policy, args.table)
+    added, prefix = _new_columns(policy, decide(policy, table)), ""
     while any(table.find(prefix + name) for name in added):
         prefix += "new_"
-    frame = table.frame.assign(**{prefix + name: column for name, column in added.items()})
-    dialect = table.separator or ",", table.decimal_mark() or "."
+    frame = rows_as_they_came(table, out.suffix.lower() if out else ".csv")
+    frame = frame.assign(**{prefix + name: column for name, column in added.items()})
+    dialect = table.separator or ",", table.decimal_mark() or ("," if table.separator == ";" else ".")
+    actions = frame[f"{prefix}action"]
     if out is None:
         sys.stdout.write(csv_text(frame, *dialect))
-        return 0
-    write_table(frame, out, *dialect)
-    counts = frame[f"{prefix}action"].value_counts().head(10)
-    print(printable(f"Wrote {out}: {len(frame):,} rows, with the decisions in the column {prefix}action."))
-    print(printable(", ".join(f"{action}: {count:,}" for action, count in counts.items())))
+    else:
+        write_table(frame, out, *dialect)
+        counts = actions.value_counts().head(ACTIONS_COUNTED)
+        print(printable(f"Wrote {out}: {len(frame):,} rows, with the decisions in the column {actions.name}."))
+        print(printable(", ".join(f"{action}: {count:,}" for action, count in counts.items())))
+    if blanks := actions.isna().sum():
+        print(f"warning: No action is known for {blanks:,} of the rows: the log never acted there.", file=sys.stderr)
     return 0
 
 
+def _new_columns(policy: TrainedPolicy, decisions: Decisions) -> dict[str, Any]:
+    import pandas as pd
+
+    (choices, figures), labels, kind = decisions, action_labels(policy.spaces), "value"
+    if labels.ndim > 1:  # a combination of choices
+        labels = np.array([" ".join(map(str, label.ravel())) for label in labels])
+    names = pd.array(labels, "str" if labels.dtype.kind == "U" else None)  # in a type that can be blank
+    actions = names.take(np.where(np.isfinite(figures.max(1)), choices, -1), allow_fill=True)
+    if policy.can_draw:
+        weights = np.exp(figures - figures.max(1, keepdims=True))
+        figures, kind = weights / weights.sum(1, keepdims=True), "probability"
+    return {"action": actions} | {
+        f"{kind}_{label}": each for label, each in zip(labels, _rounded(figures).T, strict=True)
+    }
+
+
 def _rounded(figures: np.ndarray) -> np.ndarray:
-    """An action that the log never tried in a state is left blank."""
+    """An action that is illegal, or that the log never tried in a state, is left blank."""
     known = np.where(np.isfinite(figures), figures, np.nan)
     largest = np.nanmax(abs(known), initial=0) or 1
     return known.round(DIGITS - int(np.log10(largest)))

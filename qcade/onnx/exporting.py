@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from qcade.onnx.inputs import ColumnInput, column_inputs, encoded_inputs, sample_inputs
 from qcade.onnx.normalising import Normaliser, add_normaliser, final_normaliser
 from qcade.runs.action_names import action_names
 from qcade.runs.environments import is_own_code
@@ -32,7 +33,7 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
     `action_mask` says whether the model has that optional input. By default it has, if `may_have_masks`.
     """
     path = output_path(file, ".onnx")
-    ranking = policy.ranking
+    ranking, columns = policy.ranking, column_inputs(policy)
     require_extra("export", "Export", "onnx", "onnxscript", "onnxruntime")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use to its makers
     import onnx
@@ -52,13 +53,13 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
             model = network_model(ranking, sample_inputs(policy.spaces, 2))  # type: ignore[arg-type]
         if normaliser := final_normaliser(policy.statistics):
             add_normaliser(model.graph, normaliser)
-        if takes_columns(policy):
-            model = with_column_inputs(model, policy.spaces)
+        if columns:
+            model = with_column_inputs(model, policy.spaces, columns)
         if may_have_masks(policy) if action_mask is None else action_mask:
             add_mask_input(model.graph, policy.spaces.actions)
         model.graph.output[0].name = detach_output(model.graph, output_name(policy))
         onnx.helper.set_model_props(model, _metadata(policy))
-        difference = _verify(model, ranking, normaliser, takes_columns(policy))
+        difference = _verify(model, ranking, normaliser, columns)
         onnx.save(model, partial)
     return difference
 
@@ -67,15 +68,9 @@ def output_name(policy: TrainedPolicy) -> str:
     return "q_values" if isinstance(policy.learned, QPolicy) else "logits"
 
 
-def takes_columns(policy: TrainedPolicy) -> bool:
-    """Whether the model has an input for each feature of a table, in place of an environment's observation."""
-    spaces = policy.spaces
-    return bool(spaces.headings) and spaces.shape == (len(spaces.columns),) and not policy.config.env
-
-
 def may_have_masks(policy: TrainedPolicy) -> bool:
     """A user's environment may show its first mask at any step. Gymnasium's own show one from the start, or never."""
-    if takes_columns(policy):
+    if column_inputs(policy):
         return False
     if is_own_code(policy.config.env) or not policy.config.env:
         return True
@@ -86,32 +81,9 @@ def may_have_masks(policy: TrainedPolicy) -> bool:
     return task.has_action_masks
 
 
-def model_inputs(spaces: Spaces) -> dict[str, Spaces]:
-    """By name. Each part of a mixed observation is an input of its own."""
-    if spaces.kind != "mixed":
-        return {"observations": spaces}
-    return {f"observations.{part.name}": part.stacked(spaces.frames) for part in spaces.parts}
-
-
-def sample_inputs(spaces: Spaces, count: int) -> dict[str, np.ndarray]:
-    return {name: sample_observations(part, count) for name, part in model_inputs(spaces).items()}
-
-
-def _encoded(spaces: Spaces, inputs: dict[str, np.ndarray], count: int) -> np.ndarray:
-    return spaces.join(list(inputs.values()), (count,)) if spaces.kind == "mixed" else inputs["observations"]
-
-
-def sample_observations(spaces: Spaces, count: int) -> np.ndarray:
-    """Made without the environment, which may be code that the user has not handed back."""
-    random, shape = np.random.default_rng(0), (count, *spaces.shape)
-    if spaces.kind == "discrete":
-        return (random.integers(spaces.sizes, size=(count, len(spaces.sizes))) + spaces.starts).reshape(shape)
-    if spaces.dtype == "uint8":
-        return random.integers(256, size=shape, dtype=np.uint8)
-    return random.standard_normal(shape, np.float32)
-
-
-def _verify(model: "onnx.ModelProto", policy: QPolicy, normaliser: Normaliser | None, by_column: bool) -> float:
+def _verify(
+    model: "onnx.ModelProto", policy: QPolicy, normaliser: Normaliser | None, columns: list[ColumnInput]
+) -> float:
     import onnxruntime
 
     from qcade.onnx.columns import sample_columns
@@ -121,12 +93,12 @@ def _verify(model: "onnx.ModelProto", policy: QPolicy, normaliser: Normaliser | 
     differences = []
     for count in (1, 5):
         inputs = sample_inputs(policy.spaces, count)
-        seen = _encoded(policy.spaces, inputs, count)
+        seen = encoded_inputs(policy.spaces, inputs, count)
         if normaliser:
             inputs = {"observations": normaliser.undo(seen)}
             seen = normaliser.apply(inputs["observations"])
-        if by_column:
-            inputs, seen = sample_columns(policy.spaces, seen)
+        if columns:
+            inputs, seen = sample_columns(columns, seen)
         theirs, ours = session.run(None, inputs)[0], policy.q_batch(seen)
         legal = np.isfinite(ours)
         slack = TOLERANCE * abs(ours[legal]).max(initial=1e-3)
@@ -153,7 +125,7 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
     }
     if spaces.headings:
         metadata["columns"] = json.dumps({c.name: c.categories or None for c in spaces.columns}, ensure_ascii=False)
-    if takes_columns(policy):
+    if column_inputs(policy):
         metadata["preprocessing"] = "None: pass each column to the input of its name. A blank is NaN, or empty text."
     if wrappers := wrappers_to_apply(policy):
         metadata["preprocessing"] = f"{wrappers} {str(metadata['preprocessing']).removeprefix('None: ')}"

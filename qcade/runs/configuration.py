@@ -134,6 +134,8 @@ def _model_beside(config_file: str | Path | None) -> Path | None:
 def _inherited_settings(user_values: dict[str, Any], env: Environment | None) -> dict[str, Any]:
     if not (run := user_values.get("init_from")):
         return {}
+    if user_values.get("data"):
+        raise UserError("A run that learns from --data cannot start from another run's policy. Drop --init-from.")
     earlier = config_from_dict(RunFolder.existing(find_run(run)).read_config())
     return inherited_settings(earlier, None if env is None else environments.env_name(env))
 

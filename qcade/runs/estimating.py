@@ -1,13 +1,17 @@
 """`qcade.estimate`: what a policy or a rule would earn, judged from a log."""
 
+import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qcade.runs.loading import TrainedPolicy, load
+from qcade.runs.logged_data import names_in
+from qcade.runs.predicting import action_labels
 from qcade_core.columns import NameIndex
 from qcade_core.config import RunConfig
 from qcade_core.data.checking import make_dataset
@@ -18,8 +22,18 @@ from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError, did_you_mean
 from qcade_core.estimation.estimate import Estimate
 from qcade_core.estimation.evaluator import Choices, Evaluator
-from qcade_core.estimation.folds import NOTHING_HELD_OUT, cross_fitted
+from qcade_core.estimation.folds import NOTHING_HELD_OUT
 from qcade_core.named_inputs import table_numbers
+from qcade_core.policy import masked_argmax
+from qcade_core.spaces import Spaces
+from qcade_core.tables.numbers import is_number
+
+if TYPE_CHECKING:
+    from qcade_core.tables.table import Table
+
+ONLY_LIKELIEST = "The policy draws its actions, and this judges only its likeliest. Score it with qcade.evaluate."
+_OTHER_SPELLINGS = {"True": "1", "False": "0", "1": "True", "0": "False"}
+_MISSING = ("", "None", "nan", "<NA>")
 
 
 def estimate(
@@ -46,11 +60,13 @@ def estimate(
     Returns:
         An `Estimate`, with `score`, `low`, `high` and `trusted`. Print it to read it in words.
     """
-    given = {"columns": columns, "features": features, "reused_ids": reused_ids, "date_order": date_order}
-    given |= {"max_episode_steps": max_episode_steps, "gamma": gamma}
+    given: dict[str, Any] = {"columns": columns, "features": features, "reused_ids": reused_ids}
+    given |= {"date_order": date_order, "max_episode_steps": max_episode_steps, "gamma": gamma}
     given = {name: value for name, value in given.items() if value is not None}
     if isinstance(policy, str | os.PathLike):
         policy = load(policy)
+    if isinstance(owner := getattr(policy, "__self__", None), TrainedPolicy):  # as a rule, it could pass for unseen
+        policy = owner
     if isinstance(policy, TrainedPolicy):
         return _of_policy(policy, data, given)
     if not callable(policy):
@@ -59,44 +75,84 @@ def estimate(
 
 
 def _of_policy(policy: TrainedPolicy, source: Any, given: dict[str, Any]) -> Estimate:
-    spaces, own = policy.spaces, policy.config
+    own = policy.config
     settings: dict[str, Any] = {"gamma": own.gamma, "max_episode_steps": own.max_episode_steps}
     if is_table(source):
         settings |= {"columns": own.columns, "reused_ids": own.reused_ids, "date_order": own.date_order}
-        if spaces.shape[spaces.frames > 1 :] and "state" not in own.columns:
-            settings["features"] = own.features or spaces.headings
+        if policy.spaces.unstacked().shape and "state" not in own.columns:
+            settings["features"] = own.features or policy.spaces.headings
     config = RunConfig.from_dict(settings | given)
-    rows = read_rows(source, config)
-    state_names = spaces.state_names
-    if rows.inputs and spaces.headings:
-        from qcade_core.tables.reading import read_table  # pandas takes a while to import
+    data = _as_seen_by(policy, read_rows(source, config))
 
-        frame = rows.inputs()
-        frame.columns = spaces.headings if len(spaces.headings) == frame.shape[1] == 1 else frame.columns
-        table = dataclasses.replace(read_table(frame.assign(**{"row number": 0}), ()), source=str(rows.path))
-        numbers = table_numbers(spaces, table)
-        rows, state_names = dataclasses.replace(rows, observations=numbers, columns=spaces.columns, state_names=()), ()
-    data = make_dataset(rows, spaces, state_names, spaces.action_labels or spaces.action_names)
-
-    learned_from = policy.summary.get("data", {})
-    stored = Estimate.from_summary(learned_from)
+    summary = policy.summary
+    learned_from = summary.get("data", {})
+    stored = Estimate.from_summary(learned_from) if summary.get("steps") == policy.step else None
     asks_the_same = (config.gamma, config.max_episode_steps) == (own.gamma, own.max_episode_steps)
     if stored and asks_the_same and learned_from["sha256"] == data.digest:
         return stored  # which was made on held-out episodes, as a new one could not be
-    evaluator = Evaluator(data, config.gamma, config.max_episode_steps)
+
+    def choose(log: Dataset, some: np.ndarray) -> Choices:
+        q = policy.ranking.q_batch(log.observations(some))
+        actions = masked_argmax(q, log.legal_actions(some)[:, : q.shape[1]])
+        values = q[np.arange(len(q)), actions]
+        return Choices(actions, np.where(np.isfinite(values), values, 0))
+
     has_seen = own.algo != "cloning" and data.shares_steps_with(learned_from)  # cloning does not see rewards
-    return evaluator.estimate(evaluator.judge(cross_fitted([policy.ranking])), (NOTHING_HELD_OUT,) if has_seen else ())
+    doubts = (NOTHING_HELD_OUT,) * has_seen + (ONLY_LIKELIEST,) * policy.draws
+    evaluator = Evaluator(data, config.gamma, config.max_episode_steps)
+    return evaluator.estimate(evaluator.judge(choose), doubts)
+
+
+def _as_seen_by(policy: TrainedPolicy, rows: Rows) -> Dataset:
+    """The log, with its inputs, states and actions numbered as the policy numbers them."""
+    spaces = policy.spaces
+    states: Sequence[Any]
+    states, actions = spaces.state_names, spaces.action_labels or spaces.action_names
+    if policy.config.env and (rows.state_names or rows.action_names):
+        with contextlib.suppress(UserError):  # the user's own environment may not be at hand
+            states, played = names_in(policy.task)
+            actions = actions or tuple(played)
+    if rows.inputs and spaces.headings:
+        numbers = table_numbers(spaces, _inputs_of(rows, spaces.headings))
+        rows, states = dataclasses.replace(rows, observations=numbers, columns=spaces.columns, state_names=()), ()
+    elif rows.columns and not spaces.parts:
+        width, are_words = math.prod(spaces.unstacked().shape), any(c.dtype == "string" for c in rows.columns)
+        if are_words or len(rows.columns) != width:
+            raise UserError(
+                f"This policy has no names for its inputs, and takes {width} numbers in order. {rows.path} gives it: "
+                f"{', '.join(column.describe() for column in rows.columns)}. List the right columns with --features."
+            )
+    if rows.action_names and not (policy.config.env or spaces.action_sizes):
+        known = tuple(action_labels(spaces).tolist())
+        index = NameIndex(known)
+        others = tuple(name for name in rows.action_names if index.find(name) is None)
+        if len(others) == len(rows.action_names):
+            raise UserError(
+                f"{rows.path} has the action {others[0]!r}, and the policy's are such as {known[0]!r}. Name them alike."
+            )
+        if others:  # steps that the policy never agrees with
+            actions = known + others
+            spaces = dataclasses.replace(spaces, actions=len(actions), action_names=actions)
+    return make_dataset(rows, spaces, states, actions)
+
+
+def _inputs_of(rows: Rows, headings: list[str]) -> "Table":
+    from qcade_core.tables.table import Table  # pandas takes a while to import
+
+    class Inputs(Table):
+        def place(self, row: int) -> str:
+            return rows.place(row)
+
+    assert rows.inputs
+    frame = rows.inputs()
+    return Inputs(str(rows.path), frame.set_axis(headings, axis=1) if len(headings) == frame.shape[1] == 1 else frame)
 
 
 def _of_rule(rule: Callable[[Any], Any], source: Any, config: RunConfig) -> Estimate:
     rows = read_rows(source, config)
     spaces = infer_spaces(rows, "auto", for_table=False).stacked(rows.frame_stack)
-    data = make_dataset(
-        dataclasses.replace(rows),
-        dataclasses.replace(spaces, columns=rows.columns),
-        spaces.state_names,
-        spaces.action_names,
-    )
+    spaces = dataclasses.replace(spaces, columns=rows.columns)
+    data = make_dataset(rows, spaces, spaces.state_names, spaces.action_names)
     frame = rows.inputs() if rows.inputs else None
 
     def choose(log: Dataset, some: np.ndarray) -> Choices:
@@ -104,28 +160,34 @@ def _of_rule(rule: Callable[[Any], Any], source: Any, config: RunConfig) -> Esti
         actions = np.asarray(rule(seen))
         if actions.ndim == 0:  # one action for all
             actions = np.full(len(some), actions)
-        if len(actions) != len(some):
+        if len(actions) != len(some) or (actions.size != len(some) and not spaces.action_sizes):
             raise UserError(
-                f"The rule was given {len(some):,} rows, and gave {len(actions):,} actions. Give one for each."
+                f"The rule was given {len(some):,} rows, and gave {actions.size:,} actions. Give one for each."
             )
-        return Choices(_positions(actions, rows, data))
+        return Choices(_positions(actions, spaces))
 
     evaluator = Evaluator(data, config.gamma, config.max_episode_steps)
     return evaluator.estimate(evaluator.judge(choose))
 
 
-def _positions(actions: np.ndarray, rows: Rows, data: Dataset) -> np.ndarray:
+def _positions(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
     """A rule's actions, counted from 0. One that the log never took gets a number that no step matches."""
-    spaces = data.spaces
     if spaces.action_sizes:
         return spaces.action_index(actions, (len(actions),))
-    names = [spaces.action(index) for index in range(spaces.actions)]
+    names = action_labels(spaces).tolist()
     chosen, which = np.unique(actions.ravel().astype(str), return_inverse=True)
-    index, positions = NameIndex(names), []
-    for name in chosen.tolist():
-        position = index.find(name.removesuffix(".0"))
-        hint = did_you_mean(name, map(str, names)) if position is None and rows.action_names else ""
-        if hint and not any(map(str.isdigit, name)):  # 15% off is not 10% off mistyped
-            raise UserError(f"The rule chose {name[:60]!r}, which the log never did.{hint}")
-        positions.append(spaces.actions if position is None else position)
-    return np.array(positions)[which]
+    index = NameIndex(names)
+    return np.array([_position(name.removesuffix(".0"), index, names) for name in chosen.tolist()])[which]
+
+
+def _position(name: str, index: NameIndex, names: list[Any]) -> int:
+    for spelling in (name, _OTHER_SPELLINGS.get(name, name)):
+        if (position := index.find(spelling)) is not None:
+            return position
+    are_words = not any(is_number(str(known)) for known in names)
+    if name in _MISSING or (are_words and is_number(name)):
+        raise UserError(f"The rule chose {name or 'a blank'} for some row. Give an action there, such as {names[0]!r}.")
+    hint = did_you_mean(name, map(str, names))
+    if hint and not any(map(str.isdigit, name)):  # 15% off is not 10% off mistyped
+        raise UserError(f"The rule chose {name[:60]!r}, which the log never did.{hint}")
+    return len(names)

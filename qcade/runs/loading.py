@@ -18,8 +18,9 @@ from qcade.algorithms import algorithm
 from qcade.runs import environments, provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import Environment
-from qcade.runs.logged_data import open_data, task_without_environment
+from qcade.runs.logged_data import open_data, require_same_names, task_without_environment
 from qcade.runs.migrations import stored_spaces
+from qcade.runs.predicting import predict
 from qcade.runs.shipped import find_run
 from qcade_core.action_masks import MaskInInfo
 from qcade_core.config import RunConfig
@@ -74,8 +75,6 @@ class TrainedPolicy(Policy):
         Returns:
             An array with an action for each row, in the log's own names.
         """
-        from qcade.runs.predicting import predict  # pandas takes a while to import
-
         return predict(self, rows)
 
     @property
@@ -200,6 +199,7 @@ def stored_task(
         raise UserError(f"{_difference(task, 'this run', trained_on)} {cure}.")
     task.mask_history.use = metadata.get("mask_use", "none")
     if trained_on:
+        require_same_names(trained_on, task)
         task = _with_columns_of(trained_on, task)
     if "statistics" in metadata:
         if not task.statistics:
@@ -210,6 +210,9 @@ def stored_task(
 
 def _with_columns_of(stored: Spaces, task: Task) -> Task:
     """The task, for a network that was built for a log's columns."""
+    for column in stored.columns if stored.kind == "vector" else ():
+        if column.dtype == "string":
+            _warn(f"{task.name} must give the {column.name} as its place, from 0, in: {', '.join(column.categories)}.")
     spaces = dataclasses.replace(task.spaces, columns=stored.columns, action_labels=stored.action_labels)
     return dataclasses.replace(task, spaces=spaces)
 
@@ -221,14 +224,13 @@ def starting_point(config: RunConfig, task: Task) -> tuple[Checkpoint, Task]:
         raise UserError(f"{config.init_from} has no checkpoint to start from yet.")
     with checkpoint.being_read():
         before = stored_spaces(checkpoint.metadata)
-        if [part.path for part in before.parts] != [part.path for part in task.spaces.parts] and task.spaces.fits(
-            before
-        ):
+        if not task.spaces.fits(before):
+            raise UserError(f"{_difference(task, config.init_from, before)} Drop --init-from.")
+        if [part.path for part in before.parts] != [part.path for part in task.spaces.parts]:
             raise UserError(
                 f"List the observation's parts in their earlier order: {', '.join(p.name for p in before.parts)}."
             )
-        if not task.spaces.fits(before):
-            raise UserError(f"{_difference(task, config.init_from, before)} Drop --init-from.")
+        require_same_names(before, task)
         if task.statistics and "statistics" in checkpoint.metadata:
             task.statistics.restore(checkpoint.metadata["statistics"])
     return checkpoint, _with_columns_of(before, task)

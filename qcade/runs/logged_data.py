@@ -97,6 +97,19 @@ def task_without_environment(config: RunConfig, spaces: Spaces) -> Task:
     return Task(name, "no environment", spaces, refuse, fixed=fixed, has_environment=False, family=family)
 
 
+def require_same_names(learned: Spaces, task: Task) -> None:
+    """A log that was read without an environment numbers its states and actions in an order of its own."""
+    if not task.has_environment or not (learned.state_names or learned.action_names):
+        return
+    own = learned.state_names, learned.action_names
+    for kind, logged, played in zip(("states", "actions"), own, names_in(task), strict=True):
+        if list(map(NameIndex(played).find, logged)) != list(range(len(logged))):
+            raise UserError(
+                f"The policy knows its {kind} by the log's names, such as {logged[0]!r}, and {task.name} numbers them "
+                "in its own way. Train on the log again with it as --env, which matches the two."
+            )
+
+
 def _read(config: RunConfig, frame: Any) -> Rows:
     if frame is None and config.data == IN_MEMORY:
         raise UserError(
@@ -115,7 +128,7 @@ def _with_columns(task: Task, rows: Rows, may_add_inputs: bool) -> Spaces:
                 f"{rows.path} has words or blanks in {column.name}, and {task.name} gives numbers. "
                 "List its observation's columns with --features, or leave out --env."
             )
-        states, actions = _names(task)
+        states, actions = names_in(task)
         if states and rows.state_names and None not in map(NameIndex(states).find, rows.state_names):
             columns = (Column(columns[0].name, tuple(states)),)
         if rows.action_names and None not in map(NameIndex(actions).find, rows.action_names):
@@ -135,14 +148,14 @@ def _dataset(rows: Rows, task: Task) -> Dataset:
                 f"{rows.path} was recorded with other observations or actions than {task.name} has. "
                 "Name the environment that it came from, with the same settings, or leave out --env."
             )
-    return make_dataset(rows, task.spaces, *_names(task))
+    return make_dataset(rows, task.spaces, *names_in(task))
 
 
 def _is_flat(logged: Spaces, played: Spaces) -> bool:
     return bool(played.parts) and logged.kind == "vector" and logged.actions == played.actions
 
 
-def _names(task: Task) -> tuple[Sequence[Any], Sequence[Any]]:
+def names_in(task: Task) -> tuple[Sequence[Any], Sequence[Any]]:
     """Of the states and of the actions."""
     if not task.has_environment or task.family:
         return task.spaces.state_names, task.spaces.action_names

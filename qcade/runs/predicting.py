@@ -1,56 +1,86 @@
-"""`policy.predict` and `qcade predict`: a decision for each row of a table."""
+"""`policy.predict` and `qcade predict`: a decision for each row of a table, or for each of many observations."""
 
+import contextlib
+import dataclasses
 import math
+import os
+import warnings
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
+from qcade_core.columns import Column
 from qcade_core.errors import UserError
 from qcade_core.named_inputs import encode_numbers, table_numbers
-from qcade_core.spaces import Spaces
-from qcade_core.tables.reading import read_table
-from qcade_core.tables.table import Table
+from qcade_core.policy import masked_argmax
+from qcade_core.spaces import Misfit, Spaces
+from qcade_core.tables.names import heading_key
 
 if TYPE_CHECKING:
     from qcade.runs.loading import TrainedPolicy
+    from qcade_core.tables.table import Table
 
-ROWS_AT_A_TIME = 16_384
+NUMBERS_AT_A_TIME, ROWS_AT_A_TIME = 2**22, 4_096  # few enough for a network's layers to stay in the cache
+MANY_ROWS = "policy.predict takes a table, or a sequence of observations. For just one, use policy.act."
 
 
 class Decisions(NamedTuple):
-    actions: np.ndarray  # [rows], in the log's own names
-    figures: np.ndarray  # [rows, A]
-    kind: str  # of those figures: "value" or "probability"
+    choices: np.ndarray  # [rows], counted from 0
+    ranks: np.ndarray  # [rows, A]: Q-values or logits, and −inf for an action that is illegal or was never tried
 
 
 def predict(policy: "TrainedPolicy", rows: Any) -> np.ndarray:
-    """The action for each row of a table, or of an array of observations."""
-    spaces = policy.spaces
-    if isinstance(rows, np.ndarray) or (isinstance(rows, list) and not (rows and isinstance(rows[0], dict))):
-        return np.array([policy.act(row) for row in rows])
-    return decide(policy, read_table(rows, spaces.headings)).actions
+    if _is_table(rows, policy):
+        choices, ranks = decide(policy, read_inputs(policy, rows))
+    else:
+        choices, ranks = _decide(policy, _encoded(policy, rows))
+    if guesses := np.isinf(ranks.max(1)).sum():
+        text = f"The log tried no legal action in the states of {guesses:,} rows, so their actions are guesses."
+        warnings.warn(text, stacklevel=3)
+    return action_labels(policy.spaces)[choices]
 
 
-def decide(policy: "TrainedPolicy", table: Table) -> Decisions:
-    spaces = policy.spaces
-    if not spaces.headings or spaces.frames > 1:
-        reason = "looks at several steps at once" if spaces.headings else "has no names for its inputs"
-        raise UserError(
-            f"This policy {reason}, so it cannot take a table. Give policy.predict an array of observations, "
-            "or train it on a table with --data."
-        )
-    observations = encode_numbers(spaces, table_numbers(spaces, table)) if len(table) else np.zeros(0)
-    batches = np.array_split(observations, math.ceil(len(table) / ROWS_AT_A_TIME)) if len(table) else []
-    q = np.concatenate([np.zeros((0, spaces.actions)), *map(policy.ranking.q_batch, batches)])
-    for row in np.flatnonzero(~np.isfinite(q.max(1)))[:1]:
-        raise table.fault(row, "the log never acted in this state, so no action is known. Leave the row out.")
-    actions = action_labels(spaces)[q.argmax(1)]
-    return (
-        Decisions(actions, q, "value")
-        if policy.ranking is policy.learned
-        else Decisions(actions, softmax(q, 1), "probability")
-    )
+def read_inputs(policy: "TrainedPolicy", source: Any) -> "Table":
+    """A file, whole. Of a table in memory, only the policy's columns, and every row of them."""
+    import pandas as pd  # it takes a while to import
+
+    from qcade_core.tables.reading import read_table
+
+    headings = _with_headings(policy.spaces).headings
+    if isinstance(source, str | os.PathLike):
+        return read_table(source, headings)
+    try:
+        frame = source.to_pandas() if hasattr(source, "to_pandas") else pd.DataFrame(source)
+    except ValueError:
+        raise UserError(MANY_ROWS) from None
+    if isinstance(source, pd.Series) and len(headings) > 1:
+        raise UserError(MANY_ROWS)
+    if frame.shape == (0, 0):
+        frame = pd.DataFrame(columns=headings)
+    elif isinstance(frame.columns, pd.RangeIndex):  # without labels, as in an array
+        if frame.shape[1] != len(headings):
+            raise UserError(f"Each row needs {len(headings)} values: {', '.join(headings)}. {MANY_ROWS}")
+        frame = frame.set_axis(headings, axis=1)
+    keys = set(map(heading_key, headings))
+    if sum(wanted := [heading_key(heading) in keys for heading in frame.columns]) >= len(headings):
+        frame = frame.loc[:, wanted]
+    table = read_table(frame.assign(**{"(row)": 0}), headings)  # a row of blanks is then not skipped as empty
+    return table.with_frame(table.frame.drop(columns="(row)"))
+
+
+def decide(policy: "TrainedPolicy", table: "Table") -> Decisions:
+    spaces = _with_headings(policy.spaces)
+    numbers = table_numbers(spaces, table)
+    for place, (column, start, size) in enumerate(zip(spaces.columns, spaces.starts, spaces.sizes, strict=False)):
+        cells = numbers[:, place]
+        outside = (cells < start) | (cells >= start + size) | (cells % 1 != 0)
+        if outside.any() and not spaces.parts:
+            known = f"the policy knows only whole numbers from {start} to {start + size - 1}"
+            row = int(outside.argmax())
+            raise table.fault(row, f"the {column.name} is {cells[row]:g}, and {known}. Mend the row, or leave it out.")
+    observations = encode_numbers(spaces, numbers) if len(table) else np.zeros((0, *spaces.shape), spaces.dtype)
+    return _decide(policy, observations)
 
 
 def action_labels(spaces: Spaces) -> np.ndarray:
@@ -58,3 +88,58 @@ def action_labels(spaces: Spaces) -> np.ndarray:
     if spaces.action_sizes and spaces.headings:
         return np.arange(spaces.actions)
     return np.array(spaces.action_labels or [spaces.action(index) for index in range(spaces.actions)])
+
+
+def _decide(policy: "TrainedPolicy", observations: np.ndarray) -> Decisions:
+    """As `act` would."""
+    spaces, masks = policy.spaces, policy.masks_for(observations)
+    at_a_time = min(ROWS_AT_A_TIME, max(1, NUMBERS_AT_A_TIME // math.prod(spaces.shape)))
+    ranks = np.empty((len(observations), spaces.actions))
+    for start in range(0, len(observations), at_a_time):
+        ranks[start : start + at_a_time] = policy.ranking.q_batch(observations[start : start + at_a_time])
+    if np.isnan(ranks).any():
+        row = np.isnan(ranks).any(1).argmax()
+        raise UserError(f"The values for row {row} are NaN, so no action is best. Look for a huge number in it.")
+    choices = masked_argmax(ranks, masks)
+    ranks = ranks if masks is None else np.where(masks, ranks, -np.inf)
+    if policy.draws:
+        choices = (ranks + np.random.default_rng().gumbel(size=ranks.shape)).argmax(1)  # a draw from their softmax
+    return Decisions(choices, ranks)
+
+
+def _is_table(rows: Any, policy: "TrainedPolicy") -> bool:
+    spaces = policy.spaces
+    if isinstance(rows, str | os.PathLike | Mapping) or hasattr(rows, "to_pandas") or hasattr(rows, "iloc"):
+        return True
+    return bool(spaces.headings) and spaces.frames == 1 and not policy.config.env
+
+
+def _encoded(policy: "TrainedPolicy", rows: Any) -> np.ndarray:
+    spaces = policy.spaces
+    if not np.iterable(rows):
+        raise UserError(MANY_ROWS)
+    if isinstance(rows, np.ndarray) and not (spaces.parts or any(column.categories for column in spaces.columns)):
+        with contextlib.suppress(Misfit):  # row by row, the mistake is explained
+            return spaces.encode(rows, rows.shape[:1])
+    return np.array([policy.encode(row) for row in rows], spaces.dtype).reshape(-1, *spaces.shape)
+
+
+def _with_headings(spaces: Spaces) -> Spaces:
+    """A policy from an environment has no columns of its own. A Dict's keys name them, and a lone state is `state`."""
+    if spaces.frames > 1:
+        raise UserError(
+            f"This policy looks at {spaces.frames} steps at once, so it cannot decide for one row of a table. "
+            "Give policy.predict an array of such stacks."
+        )
+    if spaces.headings:
+        return spaces
+    if not spaces.shape:
+        return dataclasses.replace(spaces, columns=(Column("state"),))
+    if not spaces.parts or spaces.images or not isinstance(spaces.parts[0].path[0], str):
+        raise UserError(
+            "This policy has no names for its inputs, so it cannot match a table's columns. Give policy.predict an "
+            "array with the observations' numbers in order, or train on a table with --data."
+        )
+    sizes = {part.name: math.prod(part.shape) for part in spaces.parts}
+    names = [name if size == 1 else f"{name}_{place}" for name, size in sizes.items() for place in range(size)]
+    return dataclasses.replace(spaces, columns=tuple(map(Column, names)))

@@ -21,6 +21,7 @@ from qcade.runs.fingerprints import fingerprint
 from qcade.runs.loading import model_note, policy_from, starting_point, stored_task
 from qcade.runs.logged_data import take_frame, with_stored_data
 from qcade.runs.run import Run
+from qcade.runs.warm_start import starting_arrays
 from qcade.video.clips import evaluation_clip
 from qcade_core.best import Best
 from qcade_core.callbacks import Callback
@@ -175,7 +176,7 @@ class _Trainer:
         if not isinstance(learner, WarmStartable):
             raise UserError(f"--algo {config.algo} cannot start from another run's policy. Drop --init-from.")
         with checkpoint.being_read():
-            learner.start_from(checkpoint.policy)
+            learner.start_from(starting_arrays(checkpoint, config.algo))
         self.inputs["init_from"] = fingerprint(checkpoint.policy)
         return task, learner
 

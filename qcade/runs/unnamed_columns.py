@@ -32,7 +32,11 @@ def read_unnamed_columns(source: Any) -> Rows:
     others = [heading for heading in table.headings if heading not in roles.values() and _has_content(table, heading)]
     spellings = ("state", "s", "obs", "observation") if "next_state" in roles or len(others) == 1 else ("state",)
     state = next(filter(None, map(table.find, spellings)), None)
-    columns = {role: _cells(table, heading) for role, heading in (roles | ({"state": state} if state else {})).items()}
+    columns: dict[str, Any] = {role: table.cells(heading) for role, heading in roles.items() if role != "next_state"}
+    columns |= _names_or_numbers(table, {"action": roles["action"]}) if "action" in roles else {}
+    if state:
+        later = {"next_state": roles["next_state"]} if "next_state" in roles else {}
+        columns |= _names_or_numbers(table, {"state": state} | later)
     if "reward" in roles:
         columns["reward"] = table.numbers(roles["reward"])
     if {"done", "truncated"} <= roles.keys():
@@ -59,6 +63,10 @@ def _has_numbers(table: Table, heading: str) -> bool:
     return 2 * sum(map(is_number, sample)) > len(sample)
 
 
-def _cells(table: Table, heading: str) -> Any:
+def _names_or_numbers(table: Table, headings: dict[str, str]) -> dict[str, Any]:
+    """By role. 01 was the number 1."""
+    cells = {role: table.cells(heading) for role, heading in headings.items()}
+    if all(map(is_number, set().union(*cells.values()) - {""})):
+        return {role: table.numbers(heading, may_be_missing=True) for role, heading in headings.items()}
     first: dict[str, str] = {}
-    return [first.setdefault(cell.casefold(), cell) for cell in table.cells(heading)]
+    return {role: [first.setdefault(cell.casefold(), cell) for cell in column] for role, column in cells.items()}

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from dqn.config import HeadSettings, TorsoSettings
 from qcade.algorithms import algorithm
 from qcade_core.config import RunConfig
 from qcade_core.machine import MACHINE_SETTINGS
+from qcade_core.storage.checkpoints import Checkpoint
 
 # The learner that goes on in an environment from each one that learns from a log
 _ONLINE = {"offline-q": "dqn", "cloning": "policy-gradient", "model-based": "q-learning"}
@@ -36,3 +39,14 @@ def over_preset(inherited: dict[str, Any], preset: dict[str, Any], config: type[
     if "epsilon_end" in config.fields():
         values["epsilon_start"] = values.get("epsilon_end", config.fields()["epsilon_end"].default)
     return values
+
+
+def starting_arrays(checkpoint: Checkpoint, algo: str) -> dict[str, np.ndarray]:
+    """The earlier policy's arrays, for a network of `algo`. A clone has no critic, so it gets one that says 0."""
+    arrays = checkpoint.policy
+    if (checkpoint.metadata["config"].get("algo"), algo) != ("cloning", "policy-gradient"):
+        return arrays
+    # The critic's hidden units are copies of the actor's, which leaves the layer norm's mean and spread as they were.
+    doubled = {name: np.concatenate([a, a]) for name, a in arrays.items() if name.startswith(("hidden.", "norm."))}
+    critic = {f"value.{name}": np.zeros_like(arrays[f"actions.{name}"][:1]) for name in ("weight", "bias")}
+    return arrays | doubled | critic

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from toys import same_weights
 
@@ -33,3 +34,13 @@ def test_it_stops_when_it_only_memorises_and_keeps_its_best_through_a_resume(tmp
     assert found["accuracy"] == accuracies.values.max() < 0.75 < whole.metrics["train/accuracy"].values[-1]
     cut = qcade.train(out=tmp_path / "cut", steps=70 * 32, **settings)
     assert qcade.train(resume=cut, steps=10**6, quiet=True).summary["data"] == found and same_weights(whole, cut)
+
+
+@pytest.mark.parametrize("file", ["shown.csv", "shown.npz"])
+def test_demonstrations_need_no_rewards(file, tmp_path):
+    readings, steps = np.random.default_rng(0).random(400), np.arange(400)
+    actions = (readings > 0.5).astype(int)
+    pd.DataFrame({"episode": steps // 10, "x": readings, "action": actions}).to_csv(tmp_path / "shown.csv", index=False)
+    np.savez(tmp_path / "shown.npz", observations=readings[:, None], actions=actions, terminals=steps % 10 == 9)
+    run = qcade.train(data=tmp_path / file, steps=50 * 32, out=tmp_path / "run", **SMALL)
+    assert qcade.load(run).predict([[0.1], [0.9]]).tolist() == [0, 1] and "estimated_score" not in run.summary["data"]

@@ -1,6 +1,7 @@
 """What a run's settings and environment mean, today and for ever."""
 
 import argparse
+import dataclasses
 import json
 import re
 
@@ -24,7 +25,8 @@ STORED = sorted((ROOT / "tests/stored_runs").glob("format-*/*/config.toml"))
 def test_a_stored_config_takes_nothing_from_a_preset(file, monkeypatch, tmp_path):
     monkeypatch.setattr(presets, "FOLDER", tmp_path)  # no preset is left
     stored, config = read_toml(file), plan_run(None, {}, file).config
-    defaults = {name: field.default for name, field in config.fields().items() if name not in stored}
+    fields = {name: field for name, field in config.fields().items() if name not in stored}
+    defaults = {name: {} if field.default is dataclasses.MISSING else field.default for name, field in fields.items()}
     if stored["env"] != "Pong" and stored.pop("frame_stack", None):
         defaults["frame_stack"] = None
     if tabular.is_model_file(stored["env"]):

@@ -66,3 +66,29 @@ def test_an_atari_recording_holds_each_frame_once_and_sets_the_games_rules(cli, 
     del small["frame_size"]
     run = qcade.train(data="games", out="pupil", algo="cloning", steps=4, batch_size=4, quiet=True, **small)
     assert qcade.load(run).spaces.shape == (4, 32, 32) and qcade.evaluate(run, 1, env="Pong").lengths == [6]
+
+
+def test_a_log_does_not_overwrite_the_users_own_estimate_file(cli, tmp_path):
+    (tmp_path / "estimate.csv").write_text("my own figures")
+    status, _, errors = cli("train", "--data", chain_log(tmp_path / "log.npz"), "--out", ".")
+    assert status == 2 and "would be overwritten" in errors
+    assert (tmp_path / "estimate.csv").read_text() == "my own figures"
+
+
+def test_a_run_on_a_dataframe_resumes_when_it_is_given_again(firm, tmp_path):
+    settings = CLONE | {"data": firm.log(300), "columns": firm.columns}
+    whole = qcade.train(out=tmp_path / "whole", **settings | {"steps": 32})
+    cut = qcade.train(out=tmp_path / "cut", **settings)
+    with pytest.raises(qcade.UserError, match="Give it again"):
+        qcade.train(resume=cut, steps=32)
+    with pytest.raises(qcade.UserError, match="has changed"):
+        qcade.train(resume=cut, steps=32, data=firm.log(300, seed=1))
+    assert same_weights(whole, qcade.train(resume=cut, steps=32, data=firm.log(300), quiet=True))
+
+
+def test_the_command_takes_the_columns_roles_and_says_how_to_decide(cli, firm):
+    firm.log(50).to_csv("log.csv", index=False)
+    given = ["train", "--data", "log.csv", "--algo", "model-based", "--features", "plan", "zip", "--columns"]
+    status, out, _ = cli(*given, "action=offer", "reward=revenue", "--out", "run")
+    assert status == 0 and "qcade predict run" in out and qcade.load("run").spaces.headings == ["plan", "zip"]
+    assert "ROLE=NAME" in cli(*given, "offer")[2]
