@@ -47,6 +47,7 @@ def estimates_table(groups: list[Group]) -> Table:
             "seed": str(record.seed),
             "estimated score": estimate.rounded(estimate.score),
             "95% interval": _span((estimate.low, estimate.high), estimate.rounded),
+            "horizon": f"{estimate.horizon}",
             "the log's score": estimate.rounded(estimate.log_score),
             "beside the log": " ".join(map(str, [f"{estimate.verdict}.", *estimate.doubts])),
         }

@@ -9,7 +9,7 @@ import tabular
 from qcade.algorithms import ALGORITHMS, algorithm, all_settings, default_algorithm
 from qcade.runs import environments
 from qcade.runs.environments import Environment
-from qcade.runs.logged_data import open_data, take_frame
+from qcade.runs.logged_data import open_data, settings_before_named_columns, take_frame
 from qcade.runs.migrations import is_stored, migrated
 from qcade.runs.presets import read_preset
 from qcade.runs.shipped import find_run
@@ -63,6 +63,8 @@ def plan_run(
     file_values = {name: inherited[name] for name in NAMES_THE_TASK if name in inherited} | file_values
     kept_model = None
     data = RunConfig.parse("data", (file_values | flags).get("data"))
+    if stored and data and frame is None and not {"columns", "features"} & {*file_values, *flags}:
+        file_values |= settings_before_named_columns(Path(data))
     if env is None and (file_values.get("env") or not data):
         env = _env_from_file(file_values)
         kept_model = _model_beside(config_file) if tabular.is_model_file(env) else None

@@ -84,6 +84,15 @@ def with_stored_data(task: Task, config: RunConfig, digest: str | None, frame: A
     return dataclasses.replace(task, load_data=lambda: dataset)
 
 
+def settings_before_named_columns(log: Path) -> dict[str, Any]:
+    """What a config.toml from before 0.4 left unsaid of its table."""
+    if not (log.is_file() and is_table(log)):
+        return {}
+    from qcade.runs.unnamed_columns import implied_settings  # pandas takes a while to import
+
+    return implied_settings(log)
+
+
 def task_without_environment(config: RunConfig, spaces: Spaces) -> Task:
     cure = "Name one with --env (env= in Python)."
 

@@ -36,13 +36,13 @@ def predict(policy: "TrainedPolicy", rows: Any) -> np.ndarray:
     else:
         choices, ranks = _decide(policy, _encoded(policy, rows))
     if guesses := np.isinf(ranks.max(1)).sum():
-        text = f"The log tried no legal action in the states of {guesses:,} rows, so their actions are guesses."
+        text = f"In {guesses:,} of the rows, the log tried no legal action in that state, so the actions are guesses."
         warnings.warn(text, stacklevel=3)
     return action_labels(policy.spaces)[choices]
 
 
 def read_inputs(policy: "TrainedPolicy", source: Any) -> "Table":
-    """A file, whole. Of a table in memory, only the policy's columns, and every row of them."""
+    """A file, whole. Of a table in memory, only the policy's columns, as the rest may hold anything."""
     import pandas as pd  # it takes a while to import
 
     from qcade_core.tables.reading import read_table
@@ -65,8 +65,7 @@ def read_inputs(policy: "TrainedPolicy", source: Any) -> "Table":
     keys = set(map(heading_key, headings))
     if sum(wanted := [heading_key(heading) in keys for heading in frame.columns]) >= len(headings):
         frame = frame.loc[:, wanted]
-    table = read_table(frame.assign(**{"(row)": 0}), headings)  # a row of blanks is then not skipped as empty
-    return table.with_frame(table.frame.drop(columns="(row)"))
+    return read_table(frame, headings)
 
 
 def decide(policy: "TrainedPolicy", table: "Table") -> Decisions:

@@ -19,9 +19,7 @@ def rows_as_they_came(table: Table, suffix: str) -> pd.DataFrame:
         return table.frame
     if suffix in PARQUET and kind in PARQUET:
         frame = pd.read_parquet(source, dtype_backend="pyarrow")
-        return frame.reset_index([name for name in frame.index.names if name not in (None, *frame)]).iloc[
-            table.frame.index
-        ]
+        return frame.reset_index([name for name in frame.index.names if name not in (None, *frame)])
     if suffix in EXCEL and kind in EXCEL and (cells := _cells_of_workbook(source, table)) is not None:
         return cells
     texts = {heading: cells.mask(cells == "") for heading, cells in table.frame.items() if table.is_text(heading)}
@@ -35,7 +33,7 @@ def _cells_of_workbook(path: Path, table: Table) -> pd.DataFrame | None:
     named = [heading for heading in table.headings if not heading.startswith("Unnamed: ")]
     for sheet in pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine").values():
         for header in sheet.head(LINES_SEARCHED_FOR_HEADER).to_numpy().tolist():
-            if [name for cell in header if (name := str(cell).strip())] == named:
+            if [name for cell in header if (name := " ".join(str(cell).split()))] == named:
                 return sheet.iloc[table.frame.index - 1].set_axis(header, axis=1)
     return None
 

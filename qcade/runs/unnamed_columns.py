@@ -1,4 +1,4 @@
-"""Resumes a run that stored no names for its table's columns, as runs before 0.4 did not.
+"""Reads the log of a run that stored no names for its table's columns, as runs before 0.4 did not.
 
 Such a run took every column of numbers as an input, the rows as they lay, and names in any letter case as one.
 """
@@ -26,31 +26,40 @@ _ROW_NUMBERS = ("unnamed0", "index", "row", "id")
 
 
 def read_unnamed_columns(source: Any) -> Rows:
+    """For a resume, which needs the very same steps."""
     table = read_table(source, likely_headings({}, ()))
-    found = {role: next(filter(None, map(table.find, names.split())), None) for role, names in _HEADINGS.items()}
-    roles = {role: heading for role, heading in found.items() if heading}
-    others = [heading for heading in table.headings if heading not in roles.values() and _has_content(table, heading)]
-    spellings = ("state", "s", "obs", "observation") if "next_state" in roles or len(others) == 1 else ("state",)
-    state = next(filter(None, map(table.find, spellings)), None)
-    columns: dict[str, Any] = {role: table.cells(heading) for role, heading in roles.items() if role != "next_state"}
-    columns |= _names_or_numbers(table, {"action": roles["action"]}) if "action" in roles else {}
-    if state:
-        later = {"next_state": roles["next_state"]} if "next_state" in roles else {}
-        columns |= _names_or_numbers(table, {"state": state} | later)
+    roles, inputs = _roles_and_inputs(table)
+    columns: dict[str, Any] = {role: table.cells(heading) for role, heading in roles.items()}
+    for together in (("action",), ("state", "next_state")):
+        columns |= _names_or_numbers(table, {role: roles[role] for role in together if role in roles})
     if "reward" in roles:
         columns["reward"] = table.numbers(roles["reward"])
     if {"done", "truncated"} <= roles.keys():
         columns["done"] = table.flags(roles["done"]) & ~table.flags(roles["truncated"])
-    numeric = {heading_key(heading): heading for heading in others if not state and _has_numbers(table, heading)}
-    inputs = [key for key in numeric if not (key.startswith("next") and key[4:] in numeric)]
-    for key in inputs:
-        for prefix in (prefix for prefix in ("", "next") if prefix + key in numeric):
-            columns[f"{prefix}{key}_"] = table.numbers(numeric[prefix + key], may_be_missing=True)
-    renamed = {
-        name if name in _HEADINGS or name == "state" else f"{name}input": cells for name, cells in columns.items()
-    }
-    features = tuple(f"{key}_input" for key in inputs)
-    return read_table_log(renamed, DataSettings(features=features, reused_ids=True), needs_rewards=True)
+    for place, heading in enumerate(inputs):  # under new headings, as `time` or `cost` would now have a role
+        for prefix, found in (("", heading), ("next_", table.find(f"next_{heading}"))):
+            if found and _has_numbers(table, found):
+                columns[f"{prefix}input{place}"] = table.numbers(found, may_be_missing=True)
+    features = tuple(f"input{place}" for place in range(len(inputs)))
+    return read_table_log(columns, DataSettings(features=features, reused_ids=True), needs_rewards=True)
+
+
+def implied_settings(source: Any) -> dict[str, Any]:
+    """For a new run from such a run's config.toml: the settings that choose the same columns."""
+    roles, inputs = _roles_and_inputs(read_table(source, likely_headings({}, ())))
+    return {"columns": roles, "features": inputs, "reused_ids": True}
+
+
+def _roles_and_inputs(table: Table) -> tuple[dict[str, str], list[str]]:
+    found = {role: next(filter(None, map(table.find, names.split())), None) for role, names in _HEADINGS.items()}
+    roles = {role: heading for role, heading in found.items() if heading}
+    others = [heading for heading in table.headings if heading not in roles.values() and _has_content(table, heading)]
+    spellings = ("state", "s", "obs", "observation") if "next_state" in roles or len(others) == 1 else ("state",)
+    if state := next(filter(None, map(table.find, spellings)), None):
+        return roles | {"state": state}, []
+    roles.pop("next_state", None)
+    numeric = {heading_key(heading): heading for heading in others if _has_numbers(table, heading)}
+    return roles, [heading for key, heading in numeric.items() if not (key.startswith("next") and key[4:] in numeric)]
 
 
 def _has_content(table: Table, heading: str) -> bool:

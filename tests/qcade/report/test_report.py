@@ -1,6 +1,7 @@
 """`qcade report`, on run folders with chosen scores."""
 
 import base64
+import dataclasses
 import html.parser
 import importlib
 import json
@@ -17,6 +18,7 @@ import qcade
 from qcade.runs import presets, provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.presets import read_preset
+from qcade_core.estimation.estimate import Estimate
 from qcade_core.storage.run_folder import RunFolder
 
 
@@ -53,6 +55,19 @@ def test_seeds_spellings_and_machines_are_pooled(report):
     assert group["interval"] is None
     assert group["human_normalised"] == pytest.approx(2 / 3)
     assert not Path("report.html").exists()
+
+
+def test_a_logs_estimate_is_shown_with_its_interval_and_its_doubts(report, cli):
+    sure = Estimate(226.4, 197.2, 262.1, 15, 200, 12, 180.3, "better", 0.5, 0)
+    doubtful = dataclasses.replace(sure, verdict="cannot tell", doubts=("<b>Log more.</b>",))
+    for seed, figures in enumerate([sure.to_summary(), doubtful.to_summary(), sure.to_summary() | {"doubts": 5}]):
+        write_run(f"runs/{seed}", "", None, seed, "cloning", {"env": "log.csv", "data": figures}, data="log.csv")
+    out = " ".join(cli("report", "runs")[1].split())
+    assert "0 226 197 to 262 12 180 better." in out and "1 226 197 to 262 12 180 cannot tell. <b>Log more." in out
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "197 to 262" in page and "&lt;b&gt;Log more." in page
+    estimates = [folder.get("estimate") for folder in report()["groups"][0]["folders"]]
+    assert estimates == [sure.to_summary(), doubtful.to_summary(), None]
 
 
 def test_one_run_is_not_said_to_beat_another(report, cli):
