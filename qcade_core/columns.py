@@ -3,12 +3,11 @@
 import dataclasses
 import functools
 import math
-import unicodedata
 from collections.abc import Iterable
 from typing import Any, Self
 
 from qcade_core.errors import UserError, did_you_mean
-from qcade_core.tables.names import as_name
+from qcade_core.tables.names import as_name, as_typed
 from qcade_core.tables.numbers import parse_number
 
 UNKNOWN = -1  # the code of a blank, in a column of categories that had no blanks in the log
@@ -44,7 +43,7 @@ class Column:
 
     def encode(self, value: Any) -> float:
         """The number that stands for one cell."""
-        name = unicodedata.normalize("NFC", as_name(value)).strip()
+        name = as_typed(value)
         if self.categories:
             return self._position(name)
         try:

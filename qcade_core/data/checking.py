@@ -52,7 +52,7 @@ def _frames(rows: Rows, spaces: Spaces, names: Sequence[Any], remarks: list[str]
         if rows.state_names:
             values = np.array(rows.state_names)[values]
         elif rows.columns and frame.kind == "vector":  # a table's cells have been checked, and NaN marks a blank
-            return values[source].astype(frame.dtype, copy=False).reshape(-1, *frame.shape)
+            return values.take(source, axis=0).astype(frame.dtype, copy=False).reshape(-1, *frame.shape)
     unnamed = dataclasses.replace(frame, state_names=())
     return _checked(rows, lambda some: unnamed.encode(_select(values, source[some]), (len(source[some]),)))
 

@@ -34,13 +34,13 @@ def order_rows(table: Table, roles: Roles, settings: DataSettings, has_next: boo
     times = time_ranks(table, roles["time"], settings.date_order) if "time" in roles else np.zeros_like(ids)
     if "episode" not in roles and _starts_anew(times, terminated | truncated):
         times = np.arange(len(table))
-    keys = ids * (times.max() + 1) + times
-    order = np.argsort(keys, kind="stable")
-    is_last, terminated, truncated = np.diff(ids[order], append=-1) != 0, terminated[order], truncated[order]
+    span = times.max() + 1
+    order, keys = _sorted(ids * span + times)
+    is_last, terminated, truncated = np.diff(keys // span, append=-1) != 0, terminated[order], truncated[order]
     ordered = Ordered(order, terminated, terminated | truncated | is_last)
 
     if "time" in roles and ("episode" in roles or not (has_next or ordered.stops.all())):
-        _refuse_ties(table, roles, order, keys[order])
+        _refuse_ties(table, roles, order, keys)
     if "episode" in roles and not settings.reused_ids:
         _refuse_rows_after_an_ending(table, roles, order, (terminated | truncated) & ~is_last)
     if "episode" not in roles and not has_next:
@@ -106,11 +106,24 @@ def _episode_numbers(table: Table, roles: Roles) -> np.ndarray:
         return np.zeros(len(table), np.int64)
     heading = roles["episode"]
     table.require_filled(heading)
-    codes, ids = pd.factorize(table.frame[heading])
+    column = table.frame[heading]
+    if "time" in roles and column.dtype.kind == "i" and 0 <= column.min() <= column.max() < 2**31:
+        return column.to_numpy(np.int64)
+    codes, ids = pd.factorize(column)
     if "time" not in roles:
         return codes
     keys = ids.str.pad(ids.str.len().max()) if table.is_text(heading) else ids  # so that 9 comes before 10
     return np.argsort(keys.argsort())[codes]
+
+
+def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A stable order, and the keys in it."""
+    bits = len(keys).bit_length()
+    if keys.max() >> (63 - bits):
+        order = np.argsort(keys, kind="stable")
+        return order, keys[order]
+    packed = np.sort(keys << bits | np.arange(len(keys)))  # ten times as quick as argsort
+    return packed & (2**bits - 1), packed >> bits
 
 
 def _starts_anew(times: np.ndarray, stops: np.ndarray) -> bool:

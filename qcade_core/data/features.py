@@ -51,7 +51,7 @@ def why_left_out(table: Table, heading: str) -> str:
         return ""
     if _NOTE.fullmatch(key):
         return "notes"
-    kinds = table.frame[heading].nunique()
+    kinds = table.frame[heading].nunique() if len(set(sample)) > FEW_VALUES else 0
     return "text that seldom repeats" if kinds > max(FEW_VALUES, len(table) / 2) else ""
 
 

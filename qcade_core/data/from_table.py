@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -178,7 +179,7 @@ def _read_features(table: Table, inputs: list[list[str]]) -> _Observations:
 def _read_state(table: Table, headings: list[str]) -> _Observations:
     names, (now, *later) = _names_or_numbers(table, headings)
     for row in np.flatnonzero(now < 0)[:1]:
-        raise table.fault(row, f"the {headings[0]} is empty. Fill it in on every row.")
+        raise table.fault(row, f"the {headings[0]} is empty. Fill it in, or delete the row.")
     shows_next = later[0] >= 0 if later else np.zeros(len(table), bool)
     later = [np.where(codes < 0, now, codes) for codes in later]  # nothing need follow an ending
     if any(isinstance(name, float) for name in names):  # a measurement, not a name
@@ -196,8 +197,8 @@ def _names_or_numbers(table: Table, headings: list[str]) -> tuple[tuple[Any, ...
     filled = [name for name in names if name not in MISSING or name == "None"]
     if not all(map(_PLAIN_NUMBER.fullmatch, filled)):
         filled = [name for name in names if name]
-    positions = np.append(pd.Index(filled, object).get_indexer(names), -1).astype(np.int32)
-    names, columns = filled, [positions[codes] for codes in columns]
+    kept = np.append(pd.Index(filled, object).get_indexer(names), -1)
+    names, columns = filled, [kept[codes] for codes in columns]
     texts = names
     if any("," in name for name in names) and (
         len(names) > max(FEW_VALUES, len(table) / 2) or table.decimal_mark() == ","
@@ -214,10 +215,12 @@ def _names_or_numbers(table: Table, headings: list[str]) -> tuple[tuple[Any, ...
 
 
 def _lookalikes(names: tuple[Any, ...]) -> list[str]:
-    """Names that differ only in letter case are kept apart, which the user may not have meant."""
+    """Names that differ only in letter case or a full stop are kept apart, which the user may not have meant."""
     first: dict[str, str] = {}
-    pairs = ((first.setdefault(name.casefold(), name), name) for name in names if isinstance(name, str))
-    return [f"{one!r} and {other!r} count as different names." for one, other in pairs if one != other][:1]
+    for name in (name for name in names if isinstance(name, str)):
+        if (other := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
+            return [f"{other!r} and {name!r} count as different names."]
+    return []
 
 
 def _rewards(table: Table, roles: Roles) -> np.ndarray:

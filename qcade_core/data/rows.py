@@ -76,7 +76,7 @@ class Rows:
         needs_final_row = terminated if next_observations is None else terminated | (stops & shows_next)
         steps = np.repeat(np.arange(count), 1 + needs_final_row)  # the step that each row comes from
         has_action = np.diff(steps, prepend=-1) > 0
-        observations = observations[steps]
+        observations = observations.take(steps, axis=0)
         if next_observations is not None:
             observations = observations.astype(np.result_type(observations, next_observations), copy=False)
             observations[~has_action] = next_observations[needs_final_row]

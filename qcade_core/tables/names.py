@@ -15,6 +15,11 @@ def as_name(value: Any) -> str:
     return "" if text in ("None", "nan", "<NA>", "NaT") else text.removesuffix(".0")
 
 
+def as_typed(value: Any) -> str:
+    """As `as_name`, without the differences that nobody can see: two ways to write é, and a no-break space."""
+    return unicodedata.normalize("NFC", as_name(value)).replace("\xa0", " ").strip()
+
+
 def heading_key(heading: Any) -> str:
     """The same for "Next State", "next_state" and "nextState". The prime of s′ is kept."""
     text = re.sub("[’′]", "'", unicodedata.normalize("NFC", str(heading)).casefold())

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import itertools
+import json
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -22,7 +23,7 @@ from qcade_core.tables.table import Table
 SEPARATORS = ",;\t|"
 LINES_SEARCHED_FOR_HEADER = 50
 MEMORY_FOR_A_BYTE = 4  # of text or of numbers, while they are read
-PARQUET, JSON_LINES, EXCEL = {".parquet", ".pq"}, {".jsonl", ".ndjson", ".json"}, {".xlsx", ".xlsm", ".xls", ".ods"}
+PARQUET, JSON, EXCEL = {".parquet", ".pq"}, {".jsonl", ".ndjson", ".json"}, {".xlsx", ".xlsm", ".xls", ".ods"}
 
 
 class Header(NamedTuple):
@@ -50,12 +51,12 @@ def read_table(source: Any, expected: Collection[str]) -> Table:
         with pa.input_stream(str(path.absolute())) as stream:  # unpacks .gz, .bz2 and .zst
             content = stream.read()
         _require_memory(path, len(content))
-        if {suffix.lower() for suffix in path.suffixes[-2:]} & JSON_LINES:
-            return _tidied(_read_json_lines(path, content))
+        if {suffix.lower() for suffix in path.suffixes[-2:]} & JSON:
+            return _tidied(_read_json(path, content))
         return _without_empty_rows(_tidied(_read_csv(path, content, expected)))
     except UserError:
         raise
-    except (OSError, ValueError, pa.ArrowException, csv.Error) as error:
+    except (OSError, ValueError, pa.ArrowException, csv.Error, RecursionError) as error:
         raise UserError(f"Cannot read {path}: {_cause(error)}") from None
 
 
@@ -95,6 +96,7 @@ def _read_csv(path: Path, content: bytes, expected: Collection[str]) -> Table:
     header = find_header(lines, expected)
     if not any(header.cells):
         raise UserError(f"{path} is empty. Give it a header, and rows under it.")
+    has_quotes = b'"' in content
     places, uneven = [str(place) for place in range(len(header.cells))], {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
@@ -106,14 +108,17 @@ def _read_csv(path: Path, content: bytes, expected: Collection[str]) -> Table:
         # Threads would lose the rows' numbers.
         arrow_csv.ReadOptions(skip_rows=header.line, column_names=places, use_threads=False, block_size=2**24),
         arrow_csv.ParseOptions(
-            delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            delimiter=header.separator,
+            newlines_in_values=has_quotes,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(places, pa.large_string())),
     ).to_pandas()
     if uneven:
         frame.index = np.delete(np.arange(len(frame) + len(uneven)), np.array(list(uneven)) - 1)
         frame = pd.concat([frame, _padded(path, uneven, header).set_axis(places, axis=1)]).sort_index()
-    frame.index = _line_numbers(path, frame, header) if b'"' in content else frame.index + header.line + 1
+    frame.index = _line_numbers(path, frame, header) if has_quotes else frame.index + header.line + 1
     if any(f'{header.separator} "' in line for line in lines):  # Arrow takes quotes after a space for text
         frame = frame.apply(lambda column: column.str.replace(r'^ +"(.*)"$', r"\1", regex=True))
     title = "".join(lines[: header.line - 1])
@@ -181,17 +186,16 @@ def _read_parquet(path: Path) -> Table:
         return Table(str(path), _as_frame(file.read().to_pandas(date_as_object=False, split_blocks=True)))
 
 
-def _read_json_lines(path: Path, content: bytes) -> Table:
-    from pyarrow import json as arrow_json
-
-    if content.lstrip().startswith(b"["):
-        raise UserError(f"{path} holds one list. Save it as JSON lines, with an object on each line.")
-    frame = _as_frame(arrow_json.read_json(pa.BufferReader(content)).flatten())
-    return Table(str(path), frame.set_axis(frame.index + 1), "line")
+def _read_json(path: Path, content: bytes) -> Table:
+    """An object on each line, or one list of them. Arrow's reader would refuse the NaN that Python writes."""
+    text = content.decode("utf-8-sig").strip()
+    as_list = text if text.startswith("[") else "[" + ",\n".join(filter(str.strip, text.split("\n"))) + "]"
+    frame = _as_frame(json.loads(as_list))
+    return Table(str(path), frame.set_axis(frame.index + 1), "record")
 
 
 def _as_frame(data: Any) -> pd.DataFrame:
-    """A pandas frame whose rows count from 0. An index of names or dates becomes columns, as do a column's lists."""
+    """A pandas frame whose rows count from 0. An index of names or dates becomes columns."""
     if hasattr(data, "to_pandas"):  # Polars and Arrow
         data = data.to_pandas()
     if not isinstance(data, pd.DataFrame | Mapping | list):
@@ -203,19 +207,22 @@ def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
         frame = frame.rename_axis("index")
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    columns = []
-    for name, column in (frame.reset_index(named) if named else frame).reset_index(drop=True).items():
-        may_hold_lists = column.dtype == object or isinstance(column.dtype, pd.ArrowDtype)
-        if may_hold_lists and any(map(_is_list, column.dropna().head(1))):
-            lists = [np.ravel(cell) if _is_list(cell) else () for cell in column]
-            columns.append(pd.DataFrame(lists).add_prefix(f"{name}_"))
-        else:
-            columns.append(column.infer_objects())
-    return pd.concat(columns, axis=1) if columns else frame
+    frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
+    return pd.concat([_unpacked(column) for _, column in frame.items()], axis=1) if frame.shape[1] else frame
 
 
-def _is_list(cell: Any) -> bool:
-    return isinstance(cell, list | tuple | np.ndarray)
+def _unpacked(column: pd.Series) -> pd.Series | pd.DataFrame:
+    """A column of dicts, or of lists of one length, becomes a column for each key or place."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype | pd.PeriodDtype):
+        return column
+    filled = column.dropna()
+    if len(filled) and all(isinstance(cell, dict) for cell in filled):
+        parts = _as_frame(filled.tolist())
+    elif all(isinstance(cell, list | tuple | np.ndarray) for cell in filled) and len({*map(np.shape, filled)}) == 1:
+        parts = pd.DataFrame(np.reshape(filled.tolist(), (len(filled), -1)))
+    else:
+        return column.infer_objects()
+    return parts.set_axis(filled.index).reindex(column.index).add_prefix(f"{column.name}_")
 
 
 def _tidied(table: Table) -> Table:
@@ -223,7 +230,8 @@ def _tidied(table: Table) -> Table:
     columns: dict[str, pd.Series] = {}
     for place, (heading, column) in enumerate(table.frame.items()):
         if column.dtype.kind not in "biufmM" and not isinstance(column.dtype, pd.PeriodDtype):
-            column = column.astype("str").str.strip().fillna("")
+            column = column.astype("str").str.strip()
+            column = column.fillna("") if column.hasnans else column
         name = " ".join(str(heading).split())
         if name in columns:
             cure = "Rename or delete one or, if the table has no header, add one."
@@ -248,6 +256,4 @@ def _cause(error: Exception) -> str:
     if isinstance(error, csv.Error) or "straddl" in str(error):
         return "one cell is very long. Look for a quote that is never closed."
     reason = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:200]
-    if "changed from" in reason:
-        return f"{reason.rstrip('.')}. Give each key one type of value."
     return f"{reason.rstrip('.')}. Check that it is whole, and that its suffix says what it is."

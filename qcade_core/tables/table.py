@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import logging
 import re
-import unicodedata
 from collections.abc import Collection
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ import pyarrow as pa
 
 from qcade_core.errors import UserError, did_you_mean
 from qcade_core.progress import printable
-from qcade_core.tables.names import as_name, heading_key
+from qcade_core.tables.names import as_name, as_typed, heading_key
 from qcade_core.tables.numbers import AmbiguousNumber, decimal_marks, parse_number
 
 YES = re.compile(r"1([.,]0+)?|true|t|yes|y|x|done", re.IGNORECASE)
@@ -30,7 +29,7 @@ HEADINGS_SHOWN = 20
 class Table:
     source: str  # the file's path
     frame: pd.DataFrame  # its index holds each row's number in the file. A blank cell of text is ""
-    unit: str = "row"  # or "line"
+    unit: str = "row"  # or "line", or "record"
     separator: str = ""  # of a CSV file
     title: str = ""  # what stands above the header
     name_columns: Collection[str] = ()  # these hold names, so a comma in them is no decimal mark
@@ -87,7 +86,7 @@ class Table:
     def require_filled(self, heading: str) -> None:
         is_blank = self.is_blank(heading)
         if is_blank.any():
-            raise self.fault(int(is_blank.argmax()), f"the {heading} is empty. Fill it in on every row.")
+            raise self.fault(int(is_blank.argmax()), f"the {heading} is empty. Fill it in, or delete the row.")
 
     def sample(self, heading: str) -> list[str]:
         """Cells from all over a column, as text, without those that are missing."""
@@ -107,8 +106,8 @@ class Table:
     def names(self, heading: str) -> tuple[np.ndarray, list[str]]:
         """Each row's position in a list of the column's different names, and that list. A blank is the name ""."""
         codes, values = pd.factorize(self.frame[heading], use_na_sentinel=False)
-        names = ["" if pd.isna(value) else unicodedata.normalize("NFC", as_name(value)) for value in values.tolist()]
-        merged, distinct = pd.factorize(np.array(names, object))  # two spellings of é are one name
+        names = list(map(as_typed, values.tolist()))
+        merged, distinct = pd.factorize(np.array(names, object))
         return merged.astype(np.int32)[codes], distinct.tolist()
 
     def cells(self, heading: str) -> list[str]:
@@ -132,10 +131,7 @@ class Table:
     def numbers(self, heading: str, *, may_be_missing: bool = False) -> np.ndarray:
         """A column as floats, with NaN where a value is missing."""
         column = self.frame[heading]
-        if column.dtype.kind in "biuf":
-            numbers = column.to_numpy(float, na_value=np.nan)
-        else:
-            numbers = self._parsed(heading)
+        numbers = column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "biuf" else self._parsed(heading)
         wrong = np.isinf(numbers) if may_be_missing else ~np.isfinite(numbers)
         if wrong.any():
             raise self._not_a_number(int(wrong.argmax()), heading)

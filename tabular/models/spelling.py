@@ -2,12 +2,13 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Collection
 
 
 def plain(name: str) -> str:
     """The name without the differences that a spreadsheet makes or hides: case, spaces and a final .0"""
-    return " ".join(name.casefold().split()).removesuffix(".0")
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".0")
 
 
 def find_slip(suspects: Collection[str], trusted: Collection[str]) -> tuple[str, str] | None:

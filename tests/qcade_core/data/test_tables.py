@@ -134,6 +134,14 @@ def test_a_firms_table_as_a_dataframe(read, change):
     assert steps(read(change(firm()), columns=ROLES)) == FIRM_STEPS
 
 
+def test_long_ids_and_many_times_are_ordered_too(read):
+    count = 2**16
+    late_first = np.arange(count)[::-1]
+    log = {"episode": 2**31 - 1 - late_first % 2, "time": late_first, "x": late_first, "action": 0, "reward": 0}
+    rows = read(log | {"done": 0})
+    assert rows.observations[:, 0].tolist() == [*range(1, count, 2), *range(0, count, 2)]
+
+
 def test_a_rule_is_given_the_inputs_as_pandas_would_read_them(read):
     expected = firm().iloc[[4, 2, 2, 3, 1, 0], :3].reset_index(drop=True)
     pd.testing.assert_frame_equal(read(FIRM, columns=ROLES).inputs(), expected)
@@ -225,6 +233,11 @@ def test_names_stay_as_typed(read, names, separator):
     rows = "".join(f'"{name}"|"{name}"|1|1\n' for name in names.split())
     found = steps(read(f"state|action|reward|done\n{rows}".replace("|", separator)))
     assert [step[:2] for step in found] == [(name, name) for name in names.split()]
+
+
+def test_names_that_look_alike_are_pointed_out(read):
+    rows = read("plan,action,reward\nPro,go on,1\npro,go\xa0on,1\n")
+    assert rows.action_names == ("go on",) and "'Pro' and 'pro' count as different names." in rows.remarks
 
 
 def test_numbers_and_truths_keep_their_type(read):

@@ -1,5 +1,8 @@
 """From a file's bytes to cells, numbers and times."""
 
+import json
+import math
+
 import pandas as pd
 import pytest
 
@@ -48,15 +51,24 @@ def test_an_unclosed_quote_is_refused_with_its_line(read, row, after):
         ("a.csv", b"name\n" + b"tea\n" * 9000 + "café".encode("cp1252"), "Save it as UTF-8"),
         ("a.csv", "name,unit price\ntea,1,5", "line 2: there are more cells"),
         ("a.csv", "name,name\ntea,1", "two columns are called name"),
-        ("a.json", '[{"name": "tea"}]', "JSON lines"),
-        ("a.jsonl", '{"name": "tea"}\n{"name": 1}', "one type"),
-        *[(f"a.{suffix}", "name\ntea", "its suffix says what it is") for suffix in ("parquet", "xlsx", "csv.gz")],
+        *[
+            (f"a.{suffix}", "name\ntea", "its suffix says what it is")
+            for suffix in ("parquet", "xlsx", "jsonl", "csv.gz")
+        ],
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(read, name, content, message):
     with pytest.raises(UserError, match=message):
         read(content, name)
+
+
+@pytest.mark.parametrize("form", ["{}\n\n{}\n", "\ufeff[{},\n{}]"])
+def test_json_as_python_writes_it(read, form):
+    records = {"name": "007", "at": {"xy": [1, 2]}, "price": 0.1}, {"name": 8, "price": math.nan}
+    table = read(form.format(*map(json.dumps, records)), "table.json")
+    cells = {"name": ["007", "8"], "at_xy_0": ["1", ""], "at_xy_1": ["2", ""], "price": ["0.1", ""]}
+    assert {heading: table.cells(heading) for heading in table.headings} == cells
 
 
 def test_a_dataframe_keeps_every_row():
