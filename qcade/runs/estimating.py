@@ -115,13 +115,8 @@ def _as_seen_by(policy: TrainedPolicy, rows: Rows) -> Dataset:
     if rows.inputs and spaces.headings:
         numbers = table_numbers(spaces, _inputs_of(rows, spaces.headings))
         rows, states = dataclasses.replace(rows, observations=numbers, columns=spaces.columns, state_names=()), ()
-    elif rows.columns and not spaces.parts:
-        width, are_words = math.prod(spaces.unstacked().shape), any(c.dtype == "string" for c in rows.columns)
-        if are_words or len(rows.columns) != width:
-            raise UserError(
-                f"This policy has no names for its inputs, and takes {width} numbers in order. {rows.path} gives it: "
-                f"{', '.join(column.describe() for column in rows.columns)}. List the right columns with --features."
-            )
+    elif isinstance(rows.observations, np.ndarray) and not spaces.parts:
+        _require_fit_by_position(rows, spaces)
     if rows.action_names and not (policy.config.env or spaces.action_sizes):
         known = tuple(action_labels(spaces).tolist())
         index = NameIndex(known)
@@ -134,6 +129,16 @@ def _as_seen_by(policy: TrainedPolicy, rows: Rows) -> Dataset:
             actions = known + others
             spaces = dataclasses.replace(spaces, actions=len(actions), action_names=actions)
     return make_dataset(rows, spaces, states, actions)
+
+
+def _require_fit_by_position(rows: Rows, spaces: Spaces) -> None:
+    width, given = math.prod(spaces.unstacked().shape), rows.observations[0].size
+    if given in (width, width * spaces.frames) and not any(column.dtype == "string" for column in rows.columns):
+        return
+    found = f"{given:,}. Judge it on a log like its own"
+    if rows.columns:
+        found = f"{', '.join(column.describe() for column in rows.columns)}. List the right columns with --features"
+    raise UserError(f"This policy takes {width:,} numbers in order, and {rows.path} gives it {found}.")
 
 
 def _inputs_of(rows: Rows, headings: list[str]) -> "Table":

@@ -120,6 +120,8 @@ def _encoded(policy: "TrainedPolicy", rows: Any) -> np.ndarray:
     if isinstance(rows, np.ndarray) and not (spaces.parts or any(column.categories for column in spaces.columns)):
         with contextlib.suppress(Misfit):  # row by row, the mistake is explained
             return spaces.encode(rows, rows.shape[:1])
+        if rows.shape == spaces.shape:
+            raise UserError(MANY_ROWS)
     return np.array([policy.encode(row) for row in rows], spaces.dtype).reshape(-1, *spaces.shape)
 
 

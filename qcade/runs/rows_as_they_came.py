@@ -16,7 +16,7 @@ def rows_as_they_came(table: Table, suffix: str) -> pd.DataFrame:
     source = Path(table.source).absolute()
     kind = source.suffix.lower()
     if suffix in (".csv", ".tsv"):
-        return table.frame
+        return table.frame.apply(_without_midnight) if kind in EXCEL and len(table) else table.frame
     if suffix in PARQUET and kind in PARQUET:
         frame = pd.read_parquet(source, dtype_backend="pyarrow")
         return frame.reset_index([name for name in frame.index.names if name not in (None, *frame)])
@@ -27,6 +27,11 @@ def rows_as_they_came(table: Table, suffix: str) -> pd.DataFrame:
         mark, has_dates = table.decimal_mark() or ".", suffix != ".jsonl"
         texts = {heading: _typed(cells, mark, has_dates) for heading, cells in texts.items()}
     return pd.DataFrame(dict(table.frame.items()) | texts)
+
+
+def _without_midnight(cells: pd.Series) -> pd.Series:
+    """A workbook's date is read as a moment."""
+    return cells.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1", regex=True) if cells.dtype == "str" else cells
 
 
 def _cells_of_workbook(path: Path, table: Table) -> pd.DataFrame | None:

@@ -61,6 +61,7 @@ def test_a_file_of_the_same_kind_keeps_every_type(cli, model_based_run):
     for kind in ("xlsx", "parquet"):
         assert cli("predict", model_based_run.path, f"in.{kind}", "--out", f"out.{kind}")[0] == 0
     assert pq.read_table("out.parquet", columns=list(columns)).to_pydict() == came.to_pydict()
+    assert "new,10001,2025-03-01,run" in cli("predict", model_based_run.path, "in.xlsx")[1]
     assert read("out.xlsx").iloc[:, :3].equals(read("in.xlsx"))
 
 
