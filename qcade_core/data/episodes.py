@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qcade_core.config import DataSettings
-from qcade_core.data.features import holds_times, is_called_an_id
+from qcade_core.data.features import holds_times, is_called_a_clock, is_called_an_id
 from qcade_core.data.roles import Roles
 from qcade_core.errors import UserError
 from qcade_core.tables.names import heading_key
@@ -15,7 +15,6 @@ from qcade_core.tables.table import FEW_VALUES, Table
 from qcade_core.tables.times import time_ranks
 
 FEWEST_ENDINGS = 10  # to tell a column that marks them from chance
-_CLOCK = re.compile(r"(t|(time)?step|stage|round|turn|period|day|week|month|year|date)(no|number|index)?")
 
 
 class Ordered(NamedTuple):
@@ -228,7 +227,7 @@ def _refuse_disorder(table: Table, roles: Roles, ordered: Ordered, settings: Dat
         return
     for heading in _others(table, roles):
         are_times = holds_times(table, heading)
-        if not (are_times or (_CLOCK.fullmatch(heading_key(heading)) and heading not in settings.features)):
+        if not (are_times or (is_called_a_clock(heading) and heading not in settings.features)):
             continue
         try:
             times = time_ranks(table, heading, settings.date_order)[ordered.order]

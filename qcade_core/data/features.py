@@ -16,12 +16,17 @@ from qcade_core.tables.times import holds_dates
 MOST_CATEGORIES = 1_000
 _ID = re.compile(r"(.*[\W_])?(?i:id|uuid|guid)|.*[a-z](Id|ID)|(?i:id[\W_].*)")
 _ROW_NUMBER = re.compile(r"index|level0|row(number|no)?")
+_CLOCK = re.compile(r"(t|(time)?step|stage|round|turn|period|day|week|month|year|date)(no|number|index)?")
 _NOTE = re.compile(r"(note|comment|remark)s?")
 _UNIX_TIMES = [(9e8 * unit, 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # 1998 to 2039, in s, ms, µs and ns
 
 
 def is_called_an_id(heading: str) -> bool:
     return bool(_ID.fullmatch(heading))
+
+
+def is_called_a_clock(heading: str) -> bool:
+    return bool(_CLOCK.fullmatch(heading_key(heading)))
 
 
 def holds_times(table: Table, heading: str) -> bool:
@@ -35,8 +40,8 @@ def holds_times(table: Table, heading: str) -> bool:
     return any(first < numbers.min() and numbers.max() < last for first, last in _UNIX_TIMES)
 
 
-def why_left_out(table: Table, heading: str) -> str:
-    """What makes a column useless to a policy, or nothing."""
+def why_left_out(table: Table, heading: str, episode: str | None) -> str:
+    """What makes a column useless to a policy, or nothing. `episode` is the heading of the episodes' ids."""
     sample = table.sample(heading)
     if not sample and table.is_blank(heading).all():
         return "empty"
@@ -51,8 +56,12 @@ def why_left_out(table: Table, heading: str) -> str:
         return ""
     if _NOTE.fullmatch(key):
         return "notes"
-    kinds = table.frame[heading].nunique() if len(set(sample)) > FEW_VALUES else 0
-    return "text that seldom repeats" if kinds > max(FEW_VALUES, len(table) / 2) else ""
+    if len(set(sample)) <= FEW_VALUES:
+        return ""
+    chances = len(table)
+    if episode and len(table.frame[[episode, heading]].drop_duplicates()) == table.frame[episode].nunique():
+        chances = table.frame[episode].nunique()  # a customer's name repeats only within their own episode
+    return "text that seldom repeats" if table.frame[heading].nunique() > chances / 2 else ""
 
 
 def refuse_unnamed_ids(table: Table, heading: str, order: np.ndarray, stops: np.ndarray) -> None:
@@ -68,7 +77,7 @@ def refuse_unnamed_ids(table: Table, heading: str, order: np.ndarray, stops: np.
     if len(values) == len(first_rows) and (codes[order] == codes[first_rows][np.cumsum(stops) - stops]).all():
         raise UserError(
             f"{table.source}: {heading} is different in every episode, as an id is, and a policy can learn nothing "
-            f"from an id. If it is one, add --columns episode={heading}. If not, list the inputs with --features."
+            f"from an id. List the inputs with --features, or add --columns episode={heading}."
         )
 
 
@@ -96,6 +105,9 @@ def read_feature(table: Table, headings: Sequence[str]) -> tuple[Column, list[np
         raise UserError(f"{table.source}: {name} holds dates, which cannot be a feature. Add a column of ages or days.")
     if holds_numbers(table, name):
         values = [table.numbers(heading, may_be_missing=True) for heading in headings]
+        for heading, numbers in zip(headings, values, strict=True):
+            for row in np.flatnonzero(abs(numbers) > np.finfo(np.float32).max)[:1]:
+                raise table.fault(row, f"the {heading} {numbers[row]:g} is too large. Use a larger unit.")
         return Column(name, has_blanks=bool(np.isnan(values[0]).any())), values
     categories, values = shared_names(table, headings)
     if len(categories) > MOST_CATEGORIES:

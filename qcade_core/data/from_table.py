@@ -1,7 +1,6 @@
 """Reads a log that is a table, with a row for each step."""
 
 import dataclasses
-import re
 import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +16,9 @@ from qcade_core.data.roles import Roles, find_roles, likely_headings, refuse_unn
 from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError
 from qcade_core.tables.names import heading_key
+from qcade_core.tables.numbers import PLAIN_NUMBER
 from qcade_core.tables.reading import read_table
 from qcade_core.tables.table import FEW_VALUES, MISSING, Table
-
-_PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")  # 02134 and 1,1 are names
 
 
 class _Observations(NamedTuple):
@@ -120,7 +118,7 @@ def _input_columns(table: Table, roles: Roles, settings: DataSettings, remarks: 
     if settings.features:
         chosen = list(dict.fromkeys(map(table.require, settings.features)))
     else:
-        reasons = {heading: features.why_left_out(table, heading) for heading in others}
+        reasons = {heading: features.why_left_out(table, heading, roles.get("episode")) for heading in others}
         chosen = [heading for heading, reason in reasons.items() if not reason]
         if "state" in roles:
             reasons |= dict.fromkeys(chosen, "the state is the observation")
@@ -144,8 +142,8 @@ def _input_columns(table: Table, roles: Roles, settings: DataSettings, remarks: 
     for now in (now for now, heading in later.items() if not heading):
         given = next(filter(None, later.values()))
         raise UserError(
-            f"{table.source} has {given}, but no next_{now}. Give every input a next value or, if {given} is known "
-            "before the action, list it with the inputs in --features."
+            f"{table.source} has {given}, but no next_{now}. Add that column, or list the inputs with --features: "
+            f"without {now}, or with {given} if it is known before the action."
         )
     return [[now, heading or ""] for now, heading in later.items()]
 
@@ -155,6 +153,7 @@ def _refuse_doubtful_state(table: Table, roles: Roles, settings: DataSettings, o
     if "next_state" in roles:
         return
     refuse_unnamed_next_values(table, others)
+    others = [heading for heading in others if not features.is_called_a_clock(heading)]
     if others and "state" not in settings.columns:
         raise UserError(
             f"{table.source} has {others[0]} beside {roles['state']}. If {roles['state']} is all that the policy "
@@ -195,7 +194,7 @@ def _names_or_numbers(table: Table, headings: list[str]) -> tuple[tuple[Any, ...
     names, columns = features.shared_names(table, headings)
     # R and databases write a blank as NA or NULL. None may well be the name of a choice.
     filled = [name for name in names if name not in MISSING or name == "None"]
-    if not all(map(_PLAIN_NUMBER.fullmatch, filled)):
+    if not all(map(PLAIN_NUMBER.fullmatch, filled)):
         filled = [name for name in names if name]
     kept = np.append(pd.Index(filled, object).get_indexer(names), -1)
     names, columns = filled, [kept[codes] for codes in columns]
@@ -204,7 +203,7 @@ def _names_or_numbers(table: Table, headings: list[str]) -> tuple[tuple[Any, ...
         len(names) > max(FEW_VALUES, len(table) / 2) or table.decimal_mark() == ","
     ):
         texts = [name.replace(",", ".") for name in names]
-    if not (texts and all(map(_PLAIN_NUMBER.fullmatch, texts))):
+    if not (texts and all(map(PLAIN_NUMBER.fullmatch, texts))):
         return tuple(names), columns
     numbers, positions = np.unique(np.array(texts, float), return_inverse=True)
     are_whole = (numbers % 1 == 0).all() and (abs(numbers) < 2**53).all()

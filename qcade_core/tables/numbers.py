@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
+PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")  # not 02134 or 1,1
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}  # 1.250 and 1,250
 
 
@@ -40,6 +41,8 @@ def parse_number(cell: str, decimal_mark: str | None) -> float:
 
 
 def is_number(cell: str) -> bool:
+    if PLAIN_NUMBER.fullmatch(cell):  # many times quicker
+        return True
     try:
         parse_number(cell, ".")
     except ValueError:

@@ -19,7 +19,7 @@ from qcade_core.tables.numbers import AmbiguousNumber, decimal_marks, parse_numb
 
 YES = re.compile(r"1([.,]0+)?|true|t|yes|y|x|done", re.IGNORECASE)
 NO = re.compile(r"0([.,]0+)?|false|f|no|n|nan?|null|", re.IGNORECASE)
-MISSING = ("", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "<NA>")  # where numbers are expected
+MISSING = ("", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "<NA>", "-", "?")  # among numbers
 CELLS_SAMPLED = 500
 FEW_VALUES = 20
 HEADINGS_SHOWN = 20

@@ -163,6 +163,7 @@ def test_a_column_of_lists_is_a_feature_for_each_place(read):
         "episode,state,action,reward,done 1,a,go,1,0 1,b,go,2,0 1,z,,0,1 2,c,go,3,0 2,d,go,4,0",
         "episode,state,action,reward,next_state,done 1,a,go,1,b,0 1,b,go,2,,1 2,c,go,3,d,0 2,d,go,4,,0",
         "s,a,r,s',done a,go,1,b,0 b,go,2,NA,1 c,go,3,d,0 d,go,4,NA,0",
+        "episode,step,state,action,reward,done 1,0,a,go,1,0 1,1,b,go,2,1 2,0,c,go,3,0 2,1,d,go,4,0",
         "s,a,r,done a,go,1,0 b,go,2,1 c,go,3,0 d,go,4,0",
     ],
 )
@@ -254,7 +255,7 @@ def test_numbers_and_truths_keep_their_type(read):
         (["02134", "10001"], ("02134", "10001")),
         (["1", "2"] * 1000 + ["3+", "3+", "1"], ("1", "2", "3+")),
         ([""] * 2001 + ["gold"], ("", "gold")),
-        (["1", "NA", "2.5", ""], ()),
+        (["1", "NA", "2.5", "", "?"], ()),
     ],
 )
 def test_words_are_categories_however_rare(read, cells, categories):
@@ -295,6 +296,11 @@ def test_numbers_that_may_be_ids_are_asked_about(read, name, cells):
     with pytest.raises(UserError, match=f"{name}.*--features"):
         read(frame)
     assert read(frame, features=[name]).headings == [name]
+
+
+def test_a_customers_name_is_no_input_and_a_page_that_changes_is(read):
+    frame = many_decisions(episode=np.arange(200) // 5, done=0, page=[f"page {n % 30}" for n in range(200)])
+    assert read(frame.assign(name="Ann " + frame.episode.astype("str"))).headings == ["x", "page"]
 
 
 def test_cloning_needs_no_rewards(read):
@@ -358,6 +364,7 @@ def test_an_input_may_be_called_an_id(read):
     [
         (CLEAN.replace("30", "30 kg"), "line 4, action 'a': the y '30 kg' is not a number"),
         (CLEAN.replace("3.5", "inf"), "line 4, action 'a': the x 'inf' is not a number"),
+        (CLEAN.replace("3.5", "1e300"), "line 4, action 'a': the x 1e.300 is too large"),
         (CLEAN.replace(",3,", ",,"), "line 4, action 'a': the reward is missing"),
         (CLEAN.replace("2,1\n", "2,maybe\n"), "line 3, action 'b': done is 'maybe'"),
         (CLEAN.replace(",b,", ",,"), "line 3: the action is empty"),
