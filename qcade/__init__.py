@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from qcade.runs.scoring import evaluate
     from qcade.runs.training import train
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["RunError", "UserError", "estimate", "evaluate", "export", "load", "train", "watch"]
 
 _HOMES = {

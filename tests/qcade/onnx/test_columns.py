@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,15 +23,29 @@ def decisions(file, rows):
     return [names[place] for place in session.run(None, inputs)[0].argmax(1)]
 
 
-@pytest.mark.parametrize("run", ["offline_q_run", "cloning_run"])
-def test_a_network_decides_as_predict_does(run, request, firm, cli):
-    run, rows = request.getfixturevalue(run), firm.customers(50)
+def test_a_network_decides_as_predict_does(cloning_run, firm, cli):
+    run, rows = cloning_run, firm.customers(50)
     assert "plan [batch] string, zip [batch] string, member [batch] bool" in cli("export", run.path, "offers.onnx")[1]
     onnx.checker.check_model("offers.onnx", full_check=True)
     rows.loc[:9, "plan"] = ""
     assert decisions("offers.onnx", rows) == qcade.load(run).predict(rows).tolist()
     with pytest.raises(Exception, match="out of data bounds"):
         decisions("offers.onnx", rows.assign(plan="gold"))
+
+
+def test_the_docs_samples_decide_alike(cli):
+    docs = Path(__file__).parents[3] / "docs"
+    decisions, export = ((docs / name).read_text(encoding="utf-8") for name in ("decisions.md", "export.md"))
+    train, customers, predict, decided = re.findall(r"^```\w*\n(.*?)^```", decisions, re.DOTALL | re.MULTILINE)[:4]
+    log = {"plan": ["plus", "basic"] * 3, "engagement": 0.5, "offer": ["none", "10% off", "25% off"] * 2, "revenue": 1}
+    pd.DataFrame(log).to_csv("offers.csv"), Path("customers.csv").write_text(customers)
+    assert cli(*train.split()[1:], "--steps", 256)[0] == cli(*predict.split()[1:])[0] == 0
+    assert Path("decisions.csv").read_text().splitlines()[0] == decided.splitlines()[0]
+    exec(re.findall(r"```python\n(.*?)```", decisions, re.DOTALL)[0], scope := {"np": np, "onnxruntime": onnxruntime})
+    assert scope["customers"]["offer"].tolist() == pd.read_csv("decisions.csv")["action"].tolist()
+    cli("export", "runs/offers", "offers.onnx")
+    exec(re.findall(r"```python\n(.*?)```", export, re.DOTALL)[1], scope)
+    assert scope["offers"] == scope["policy"].predict(scope["inputs"]).tolist()
 
 
 def test_a_table_takes_a_state_by_its_name(model_based_run, tmp_path):

@@ -138,7 +138,7 @@ def test_the_docs_samples_run_with_telemetry_off(cli, monkeypatch):
         qcade.train(env, steps=10, eval_episodes=0, compiled=False, out=f"runs/{name}-1", quiet=True)
     cli("export", "runs/Pong-1", "pong.onnx"), cli("export", "runs/Taxi-v4-1", "taxi.onnx")
     docs = (Path(__file__).parents[3] / "docs/export.md").read_text(encoding="utf-8")
-    plain, masked, _ = re.findall(r"```python\n(.*?)```", docs, re.DOTALL)
+    plain, _, masked, _ = re.findall(r"```python\n(.*?)```", docs, re.DOTALL)
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     exec(plain + masked, scope := {})
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and plain.index("TELEMETRY") < plain.index("onnxruntime")
