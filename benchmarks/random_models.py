@@ -11,8 +11,9 @@ from qcade_core.data.writer import DatasetWriter
 
 GAMMA = 0.99  # the learners' default
 SHAPES = ("stages", "long", "time limit", "many actions", "chain")
-TRIES_OF_A_PAIR = 300  # on average, in a log
+TRIES_OF_A_PAIR = 1_000  # on average, in a log
 REWARD_NOISE = 0.3
+NOISE_COLUMNS = 5
 COLUMNS = {"episode": "case", "time": "day", "action": "choice", "done": "closed"}
 
 
@@ -71,8 +72,8 @@ def draw(seed, idle=False, small=False):
     return Problem(mdp, shape, P, R, ends, legal, start, limit, costs)
 
 
-def random_play(problem, seed, tries=TRIES_OF_A_PAIR):
-    """Whole episodes, as a frame with a row for each step."""
+def random_play(problem, seed, tries=TRIES_OF_A_PAIR, favoured=None):
+    """Whole episodes, as a frame with a row for each step. Half the steps take the `favoured` action [S], if given."""
     random, parts, played = np.random.default_rng([seed, 1]), [], 0
     noise, wanted = REWARD_NOISE * np.median(abs(problem.R)), tries * problem.legal.sum()
     while sum(map(len, parts)) < wanted:
@@ -81,6 +82,8 @@ def random_play(problem, seed, tries=TRIES_OF_A_PAIR):
         steps = []
         for day in range(problem.limit):
             actions = (random.random(problem.legal[states].shape) * problem.legal[states]).argmax(1)
+            if favoured is not None:
+                actions = np.where(random.random(len(cases)) < 0.5, favoured[states], actions)
             rewards = problem.R[states, actions] + noise * random.standard_normal(len(cases))
             closed = random.random(len(cases)) < problem.ends[states, actions]
             after = (problem.P[states, actions].cumsum(1) > random.random((len(cases), 1)) * (1 - 1e-9)).argmax(1)
@@ -150,6 +153,15 @@ def as_frame(problem, log, folder):
     inputs = pd.DataFrame({"colour": np.array(["red", "green", "blue"])[states % 3], "size": states // 3})
     table, given = _as_table(problem, log, inputs)
     return given._replace(settings=given.settings | {"data": table})
+
+
+def as_noisy_frame(problem, log, folder):
+    """With further columns that mean nothing, so that no observation repeats."""
+    given, names = as_frame(problem, log, folder), [f"noise {column}" for column in range(NOISE_COLUMNS)]
+    table = given.settings["data"].copy()
+    table[names] = np.random.default_rng(0).standard_normal((len(table), len(names)))
+    observations = [each | dict.fromkeys(names, 0.0) for each in given.observations]
+    return Given(given.settings | {"data": table}, observations, given.actions)
 
 
 FORMS = {"arrays": as_arrays, "vectors": as_vectors, "recording": as_recording, "csv": as_csv, "frame": as_frame}

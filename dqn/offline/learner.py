@@ -47,6 +47,7 @@ from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
 from qcade_core.task import Task
 
+SMALL_WEIGHTS = 12  # a sum of squares; below it the prior pulls no harder, lest a weak signal be lost
 FOLDS_OF_A_LONE_NETWORK = 10  # it is the policy, so it can spare only one small fold
 
 
@@ -65,14 +66,14 @@ def conservative_loss(batch: Batch, online: Network, target: Network, td_loss: L
 def with_weight_prior(
     batch: Batch, online: Network, target: Network, loss_fn: LossFunction, weights: list[Tensor], strength: Tensor
 ) -> Loss:
-    """Adds `strength` × the noise's variance × ½ Σ w², which is what a Gaussian prior on the weights comes to.
+    """Adds `strength` × the noise's variance × ½ log Σ w²: a Gaussian prior on the weights, of a scale that is fitted.
 
-    A small or noisy log then gets a smooth Q, and a large or exact one is fitted closely. `strength` is [members].
+    A small or noisy log then gets a smooth Q, and one with a strong signal is fitted closely. `strength` is [members].
     """
     result = loss_fn(batch, online, target)
     noise = (result.priorities.square() * batch.weights).view(len(strength), -1).mean(1)
     squares = torch.cat([weight.reshape(len(strength), -1) for weight in weights], 1).square().sum(1)
-    penalties = strength * noise * squares / 2
+    penalties = strength * noise * (SMALL_WEIGHTS + squares).log() / 2
     return result._replace(losses=(result.losses.view(len(strength), -1) + penalties[:, None]).flatten())
 
 
@@ -182,13 +183,13 @@ class OfflineQLearner:
         return Evaluator(self._data, self._config.gamma, self._config.max_episode_steps, rows)
 
     def _choose(self, check_interrupts: Callable[[], None] = lambda: None) -> tuple[float, Judged]:
-        """The least conservative α, unless a more conservative one does clearly better on held-out episodes."""
+        """The least conservative α, unless held-out episodes cannot judge it, or a larger one does clearly better."""
         if self._chosen is None or self._chosen[0] != self.updates:
-            best = None
+            best, evaluator = None, self._evaluator
             for alpha in self._alphas:
                 check_interrupts()
-                judged = self._evaluator.judge(self._held_out_choices(alpha))
-                if best is None or self._evaluator.prefers(judged, best[1]):
+                judged = evaluator.judge(self._held_out_choices(alpha))
+                if best is None or not evaluator.can_judge(best[1]) or evaluator.is_clearly_better(judged, best[1]):
                     best = alpha, judged
             assert best is not None
             self._chosen = self.updates, *best

@@ -23,9 +23,10 @@ STRETCHES = 50
 VISITS_FOR_A_TABLE = 20  # where states repeat so often on average, each gets a value of its own
 TRUSTED_UNFAMILIAR, TRUSTED_ERROR, TRUSTED_STEPS = 0.05, 0.1, 20
 CLEAR_DIFFERENCE = 3  # standard errors
-FAR_WIDER = 3
 COARSER = 3  # a second fit has so many times fewer features
 SMALLEST_ERROR, SMALLEST_SMOOTH_ERROR = 1e-9, 1e-3  # of the score: for rounding, and for the ridge
+GAPS = "Its steps are not in whole episodes. Put them in order, or name the episode and time columns."
+TOO_FEW_STEPS = "Too few of its steps are ones that the policy would take. Log more of them."
 
 
 class Choices(NamedTuple):
@@ -40,8 +41,9 @@ Chooser = Callable[[Dataset, np.ndarray], Choices]
 
 
 class Judged(NamedTuple):
-    choices: Choices  # in every row
     fit: Fit
+    agreement: float
+    misfit: float  # how far the score depends on the features, beyond chance, or lies beyond what is possible
 
 
 class Evaluator:
@@ -64,65 +66,63 @@ class Evaluator:
         parts = [choose(log, some) for some in np.array_split(rows, math.ceil(len(rows) / at_a_time))]
         actions = np.concatenate([part.actions for part in parts])
         values = None if parts[0].values is None else np.concatenate([part.values for part in parts])
-        choices = Choices(actions, values)
-        return Judged(choices, self._fit(choices, actions == log.actions))
+        agrees = actions == log.actions
+        fit = self._fit(Choices(actions, values), agrees)
+        return Judged(fit, float(agrees[log.has_action].mean()), self._misfit(fit, actions, agrees))
 
-    def prefers(self, one: Judged, other: Judged) -> bool:
-        """Whether `one` is better by more than chance, or is safer where the log says far less of the `other`."""
-        (low, high), (other_low, other_high) = self._interval(one.fit), self._interval(other.fit)
-        if other_high - other_low > FAR_WIDER * (high - low) and low > other_low:
-            return True
+    def is_clearly_better(self, one: Judged, other: Judged) -> bool:
+        """By more than chance, once each one's unfamiliar choices are counted at their worst, and also under γ."""
         gain = one.fit.score + one.fit.unknown[0] - other.fit.score - other.fit.unknown[0]
         is_clear = gain > 2 * self._spread(one.fit.influence - other.fit.influence)[0]
         return is_clear and self._discounted(one.fit) > self._discounted(other.fit)
 
+    def can_judge(self, judged: Judged) -> bool:
+        """Whether the log shows what this policy leads to. Repeated states show that even in shuffled steps."""
+        return not self._doubts(judged) and (self._basis is None or not self._whole.has_gaps)
+
     def estimate(self, judged: Judged, doubts: tuple[str, ...] = ()) -> Estimate:
         """`doubts` are any that the caller has already."""
-        fit, whole, agrees = judged.fit, self._whole, judged.choices.actions == self._log.actions
-        typical = max(abs(fit.score), float(np.abs(whole.scores(self.horizon)).mean()))
-        least, most = self._possible_scores
-        misfit = self._misfit(judged, agrees)
-        low, high = self._interval(fit)
-        slack = misfit + typical * (SMALLEST_ERROR if self._basis is None else SMALLEST_SMOOTH_ERROR)
-        low, high = low - slack, high + slack
-        logged = _score_of(whole, self.horizon)
+        fit, typical, (least, most) = judged.fit, self._typical(judged.fit), self._possible_scores
+        error, quantile = self._spread(fit.influence)
+        error = max(error, typical * (SMALLEST_ERROR if self._basis is None else SMALLEST_SMOOTH_ERROR))
+        margin = quantile * error + judged.misfit
+        low, high = fit.score - margin + fit.unknown[0], fit.score + margin + fit.unknown[1]
+        if fit.unfamiliar > TRUSTED_UNFAMILIAR or self._whole.has_gaps:
+            chance = 1 if self._whole.has_gaps else fit.unfamiliar_chance
+            low, high = low + chance * min(least - low, 0), high + chance * max(most - high, 0)
+        logged = _score_of(self._whole, self.horizon)
         verdict = self._verdict(fit, low > logged, high < logged)
-        is_wide = verdict == "no difference shown" and (high - low) / 4 > TRUSTED_ERROR * typical
-        doubts += self._doubts(fit, is_wide, misfit > TRUSTED_ERROR * typical)
+        doubts += (GAPS,) if self._whole.has_gaps else self._doubts(judged)
+        if not doubts and verdict == "no difference shown" and (high - low) / 4 > TRUSTED_ERROR * typical:
+            doubts = (TOO_FEW_STEPS,)
         score, low, high = (float(np.clip(number, least, most)) for number in (fit.score, low, high))
         return Estimate(
             score,
             low,
             high,
-            min(self._spread(fit.influence)[0], most - least),
+            min(error, most - least),
             self._discounted(fit),
             self.horizon,
             logged,
             "cannot tell" if doubts else verdict,
-            float(agrees[self._log.has_action].mean()),
+            judged.agreement,
             fit.unfamiliar,
             doubts,
         )
+
+    def _typical(self, fit: Fit) -> float:
+        """The size of a score, beside which an error is large or small."""
+        return max(abs(float(np.clip(fit.score, *self._possible_scores))), abs(self._whole.scores(self.horizon)).mean())
 
     @property
     def _possible_scores(self) -> tuple[float, float]:
         rewards = self._whole.rewards
         return self.horizon * float(rewards.min(initial=0)), self.horizon * float(rewards.max(initial=0))
 
-    def _interval(self, fit: Fit) -> tuple[float, float]:
-        """For sampling error, and for the choices that the log has hardly tried."""
-        error, quantile = self._spread(fit.influence)
-        low, high = fit.score - quantile * error + fit.unknown[0], fit.score + quantile * error + fit.unknown[1]
-        if fit.unfamiliar > TRUSTED_UNFAMILIAR or self._whole.has_gaps:
-            chance, (least, most) = 1 if self._whole.has_gaps else fit.unfamiliar_chance, self._possible_scores
-            return low + chance * min(least - low, 0), high + chance * max(most - high, 0)
-        return low, high
-
-    def _misfit(self, judged: Judged, agrees: np.ndarray) -> float:
-        """How far the score depends on the features, beyond chance, or lies beyond what is possible."""
+    def _misfit(self, fit: Fit, actions: np.ndarray, agrees: np.ndarray) -> float:
         if self._basis is None:
             return 0.0
-        fit, coarse = judged.fit, self._fit(Choices(judged.choices.actions), agrees, COARSER)
+        coarse = self._fit(Choices(actions), agrees, COARSER)
         by_chance = self._spread(fit.influence - coarse.influence)[0]
         least, most = self._possible_scores
         return max(abs(fit.score - coarse.score) - by_chance, 2 * (least - fit.score), 2 * (fit.score - most), 0)
@@ -135,16 +135,13 @@ class Evaluator:
             return "better"
         return "worse" if is_below and gain + fit.unknown[1] < -margin else "no difference shown"
 
-    def _doubts(self, fit: Fit, is_wide: bool, is_misfit: bool) -> tuple[str, ...]:
-        if self._whole.has_gaps:
-            return ("Its steps are not in whole episodes. Put them in order, or name the episode and time columns.",)
+    def _doubts(self, judged: Judged) -> tuple[str, ...]:
+        fit = judged.fit
         if fit.unfamiliar > TRUSTED_UNFAMILIAR:
             return (f"It has hardly tried {fit.unfamiliar:.0%} of the policy's choices. Log more varied actions.",)
-        if is_misfit:
+        if judged.misfit > TRUSTED_ERROR * self._typical(fit):
             return ("The score depends on how it is fitted. Log some episodes of this policy, or of one like it.",)
-        if is_wide or fit.effective_steps < TRUSTED_STEPS:
-            return ("Too few of its steps are ones that the policy would take. Log more of them.",)
-        return ()
+        return (TOO_FEW_STEPS,) if fit.effective_steps < TRUSTED_STEPS else ()
 
     def _discounted(self, fit: Fit) -> float:
         rewards = fit.rewards[: self._steps_to_discount]
