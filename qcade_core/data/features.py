@@ -17,6 +17,7 @@ MOST_CATEGORIES = 1_000
 _ID = re.compile(r"(.*[\W_])?(?i:id|uuid|guid)|.*[a-z](Id|ID)|(?i:id[\W_].*)")
 _ROW_NUMBER = re.compile(r"index|level0|row(number|no)?")
 _CLOCK = re.compile(r"(t|(time)?step|stage|round|turn|period|day|week|month|year|date)(no|number|index)?")
+_CODE = re.compile(r"0\d+")  # such as 02134
 _NOTE = re.compile(r"(note|comment|remark)s?")
 _UNIX_TIMES = [(9e8 * unit, 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # 1998 to 2039, in s, ms, µs and ns
 
@@ -86,7 +87,7 @@ def holds_numbers(table: Table, heading: str) -> bool:
     if not table.is_text(heading):
         return table.frame[heading].dtype.kind in "iuf"
     sample = table.sample(heading)
-    if any(re.fullmatch(r"0\d+", cell) for cell in sample):  # a code, such as 02134
+    if any(map(_CODE.fullmatch, sample)):
         return False
     numbers = set(filter(is_number, set(sample)))
     words = [cell for cell in sample if cell not in numbers]

@@ -1,10 +1,12 @@
 """Numbers as people type them: 0.8, 0,8, 80%, 4/5, $5 or 1,250.5."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable
 
 PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")  # not 02134 or 1,1
+ENOUGH_MARKS = 20
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}  # 1.250 and 1,250
 
 
@@ -53,7 +55,7 @@ def is_number(cell: str) -> bool:
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks that these cells show beyond doubt."""
     digits = (cell.strip("$€£¥%()− ") for cell in cells if re.search(r"[.,]\d", cell) and is_number(cell))
-    return {_last_mark(text) for text in digits if not _is_grouped(text)}
+    return set(itertools.islice((_last_mark(text) for text in digits if not _is_grouped(text)), ENOUGH_MARKS))
 
 
 def _is_grouped(text: str) -> bool:

@@ -24,6 +24,7 @@ SEPARATORS = ",;\t|"
 LINES_SEARCHED_FOR_HEADER = 50
 MEMORY_FOR_A_BYTE = 4  # of text or of numbers, while they are read
 PARQUET, JSON, EXCEL = {".parquet", ".pq"}, {".jsonl", ".ndjson", ".json"}, {".xlsx", ".xlsm", ".xls", ".ods"}
+_LINE_BREAK = r"\r\n?|\n"
 
 
 class Header(NamedTuple):
@@ -56,7 +57,7 @@ def read_table(source: Any, expected: Collection[str]) -> Table:
         return _without_empty_rows(_tidied(_read_csv(path, content, expected)))
     except UserError:
         raise
-    except (OSError, ValueError, pa.ArrowException, csv.Error, RecursionError) as error:
+    except (OSError, ValueError, pa.ArrowException, RecursionError) as error:
         raise UserError(f"Cannot read {path}: {_cause(error)}") from None
 
 
@@ -97,6 +98,7 @@ def _read_csv(path: Path, content: bytes, expected: Collection[str]) -> Table:
     if not any(header.cells):
         raise UserError(f"{path} is empty. Give it a header, and rows under it.")
     has_quotes = b'"' in content
+    block_size = 2**30 if has_quotes else 2**24  # a quote that is open across blocks would not be traced to its line
     places, uneven = [str(place) for place in range(len(header.cells))], {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
@@ -106,7 +108,7 @@ def _read_csv(path: Path, content: bytes, expected: Collection[str]) -> Table:
     frame = arrow_csv.read_csv(
         pa.BufferReader(content if len(lines) > header.line else b"\n" * (header.line + 1)),
         # Threads would lose the rows' numbers.
-        arrow_csv.ReadOptions(skip_rows=header.line, column_names=places, use_threads=False, block_size=2**24),
+        arrow_csv.ReadOptions(skip_rows=header.line, column_names=places, use_threads=False, block_size=block_size),
         arrow_csv.ParseOptions(
             delimiter=header.separator,
             newlines_in_values=has_quotes,
@@ -118,7 +120,8 @@ def _read_csv(path: Path, content: bytes, expected: Collection[str]) -> Table:
     if uneven:
         frame.index = np.delete(np.arange(len(frame) + len(uneven)), np.array(list(uneven)) - 1)
         frame = pd.concat([frame, _padded(path, uneven, header).set_axis(places, axis=1)]).sort_index()
-    frame.index = _line_numbers(path, frame, header) if has_quotes else frame.index + header.line + 1
+    has_a_row_a_line = content.count(b"\n") + (not content.endswith(b"\n")) == header.line + len(frame)
+    frame.index = frame.index + header.line + 1 if has_a_row_a_line else _line_numbers(path, frame, header)
     if any(f'{header.separator} "' in line for line in lines):  # Arrow takes quotes after a space for text
         frame = frame.apply(lambda column: column.str.replace(r'^ +"(.*)"$', r"\1", regex=True))
     title = "".join(lines[: header.line - 1])
@@ -129,7 +132,11 @@ def _padded(path: Path, texts: dict[int, str], header: Header) -> pd.DataFrame:
     """The rows that leave out their last, empty cells, or have empty cells to spare. `texts` count from 1."""
     width, rows = len(header.cells), []
     for number, text in texts.items():
-        cells = next(csv.reader(io.StringIO(text, newline=""), delimiter=header.separator, skipinitialspace=True), [])
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=header.separator, skipinitialspace=True)
+        try:
+            cells = next(reader, [])
+        except csv.Error:  # a cell is too long
+            raise _open_quote(path, header.line + number) from None
         if any(cell.strip() for cell in cells[width:]):
             raise UserError(
                 f"{path}, line {header.line + number}: there are more cells than the header's {width}. "
@@ -143,18 +150,19 @@ def _line_numbers(path: Path, frame: pd.DataFrame, header: Header) -> np.ndarray
     """Where each row begins. A quoted cell may span lines, but one that holds whole rows is an unclosed quote."""
     breaks, swallows = np.zeros(len(frame), int), np.zeros(len(frame), bool)
     for _, column in frame.items():
-        rows = np.flatnonzero(column.str.contains("\n", regex=False))
-        spanned = column.iloc[rows].str.rstrip().str.count("\n").to_numpy()
+        rows = np.flatnonzero(column.str.contains(_LINE_BREAK))
+        spanned = column.iloc[rows].str.rstrip().str.count(_LINE_BREAK).to_numpy()
         separators = column.iloc[rows].str.count(re.escape(header.separator)).to_numpy()
-        breaks[rows] += column.iloc[rows].str.count("\n").to_numpy()
+        breaks[rows] += column.iloc[rows].str.count(_LINE_BREAK).to_numpy()
         swallows[rows] |= (spanned > 0) & (separators >= spanned * (frame.shape[1] - 1) / 2 + 1)
     lines = header.line + 1 + np.arange(len(frame)) + np.cumsum(breaks) - breaks
     if swallows.any():
-        raise UserError(
-            f"{path}, line {lines[swallows.argmax()]}: a quote opens here and takes in the rows after it. "
-            "Close that quote, or delete it."
-        )
+        raise _open_quote(path, lines[swallows.argmax()])
     return lines
+
+
+def _open_quote(path: Path, line: int) -> UserError:
+    return UserError(f"{path}, line {line}: a quote opens here and takes in the rows after it. Close it, or delete it.")
 
 
 def _read_workbook(path: Path, expected: Collection[str]) -> Table:
@@ -253,7 +261,5 @@ def _without_empty_rows(table: Table) -> Table:
 def _cause(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError) or "UTF8" in str(error):
         return 'it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8"), or as .parquet or .xlsx.'
-    if isinstance(error, csv.Error) or "straddl" in str(error):
-        return "one cell is very long. Look for a quote that is never closed."
     reason = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:200]
     return f"{reason.rstrip('.')}. Check that it is whole, and that its suffix says what it is."

@@ -165,11 +165,11 @@ class Table:
 
     def decimal_mark(self, heading: str = "") -> str | None:
         """Needed only for the likes of 1,250. The column's other numbers tell, or the table's, or its separator."""
-        marks = decimal_marks(set(self.sample(heading))) if heading else set()
+        marks = decimal_marks(dict.fromkeys(self.sample(heading))) if heading else set()
         marks = marks or self._decimal_marks or set("." if self.separator in ("", ",") else "")
         return min(marks) if len(marks) == 1 else None
 
     @functools.cached_property
     def _decimal_marks(self) -> set[str]:
         texts = [heading for heading in self.headings if self.is_text(heading) and heading not in self.name_columns]
-        return set().union(*(decimal_marks(set(self.sample(heading))) for heading in texts))
+        return set().union(*(decimal_marks(dict.fromkeys(self.sample(heading))) for heading in texts))

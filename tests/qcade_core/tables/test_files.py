@@ -38,10 +38,11 @@ def test_cells_keep_their_lines(read, text, lines):
 
 
 @pytest.mark.parametrize("row", ['"tea,1,ok', 'tea,1,"see the manual'])
-@pytest.mark.parametrize("after", ["", 'tea,1,"fine"\n'])
-def test_an_unclosed_quote_is_refused_with_its_line(read, row, after):
-    with pytest.raises(UserError, match="line 51: "):
-        read("name,unit price,note\n" + "tea,1,ok\n" * 49 + f"{row}\n" + "tea,9,ok\n" * 950 + after)
+@pytest.mark.parametrize(("after", "ending"), [("", "\n"), ('tea,1,"fine"\n', "\r\n"), ("", "\r")])
+def test_an_unclosed_quote_is_refused_with_its_line(read, row, after, ending):
+    text = "name,unit price,note\n" + "tea,1,ok\n" * 49 + f"{row}\n" + "tea,9,ok\n" * 20_000 + after
+    with pytest.raises(UserError, match="line 51: a quote opens"):
+        read(text.replace("\n", ending))
 
 
 @pytest.mark.parametrize(
