@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from dqn.networks.q_network import QNetwork
 
-
 NO_FOLD = -1
 
 

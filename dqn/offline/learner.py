@@ -47,7 +47,7 @@ from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
 from qcade_core.task import Task
 
-SMALL_WEIGHTS = 12  # a sum of squares; below it the prior pulls no harder, lest a weak signal be lost
+SMALL_WEIGHTS = 40  # a sum of squares; below it the prior pulls no harder, lest a weak signal be lost
 FOLDS_OF_A_LONE_NETWORK = 10  # it is the policy, so it can spare only one small fold
 
 
@@ -79,28 +79,25 @@ def with_weight_prior(
 
 def plan_members(settings: OfflineQConfig, task: Task, code: UserCode) -> tuple[list[Member], int]:
     """The networks to train, and the number of folds. Only plain dense networks can train side by side."""
-    alphas = sorted(set(settings.cql_alpha))
-    middle = alphas[(len(alphas) - 1) // 2]
-    if not settings.folds or task.dataset.steps < FEWEST_TO_HOLD_OUT:
-        return [Member(middle, settings.n_step, NO_FOLD)], 1
-    if task.spaces.images or code or settings.noisy or settings.optimizer == "soap":
-        return [Member(middle, settings.n_step, 0)], FOLDS_OF_A_LONE_NETWORK
-    windows = [settings.n_step] * len(alphas)
-    if len(alphas) > 1:
-        windows[-1] = max(settings.n_step, settings.cautious_n_step)
-    folds = range(NO_FOLD, settings.folds)
-    return [Member(*each, fold) for each in zip(alphas, windows, strict=True) for fold in folds], settings.folds
+    candidates = [(alpha, settings.n_step) for alpha in sorted(set(settings.cql_alpha))]
+    if len(candidates) > 1:
+        candidates[-1] = candidates[-1][0], max(settings.n_step, settings.cautious_n_step)
+    holds_out = settings.folds and task.dataset.steps >= FEWEST_TO_HOLD_OUT
+    if holds_out and not (task.spaces.images or code or settings.noisy or settings.optimizer == "soap"):
+        return [Member(*each, fold) for each in candidates for fold in range(NO_FOLD, settings.folds)], settings.folds
+    lone = candidates[0 if observations_repeat(task.dataset) else -1]  # bold only where that is safe unjudged
+    return ([Member(*lone, 0)], FOLDS_OF_A_LONE_NETWORK) if holds_out else ([Member(*lone, NO_FOLD)], 1)
 
 
 class OfflineQLearner:
     warmup_steps, is_finished = 0, False
 
     def __init__(self, settings: OfflineQConfig, task: Task, code: UserCode, log: Log) -> None:
-        self._config = config = settings.as_dqn()
         self._data, data = task.dataset, with_outcomes(task.dataset)
         if not data.is_transition.any():
             raise UserError("No step of this log shows what followed it. Log whole episodes, or the next states.")
         self._members, fold_count = plan_members(settings, task, code)
+        self._config = config = dataclasses.replace(settings, n_step=self._members[0].n_step).as_dqn()
         self._folds = split_into_folds(self._data, fold_count, config.seed)
         self._chosen: tuple[int, float, Judged] | None = None  # after so many updates: α, and how it fared
         rewards = np.sign(data.rewards) if task.family == "atari" and config.clip_rewards else data.rewards

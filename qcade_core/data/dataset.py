@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -128,16 +129,19 @@ class Dataset:
             "sha256": self.digest,
             **counts,
             "remarks": list(self.remarks),
+            "checksum": f"{self._step_hashes.sum():x}",  # of the steps in any order
             "sample": sample[: 2 * SAMPLED_STEPS].tobytes().hex(),
         }
 
     def shares_steps_with(self, summary: dict[str, Any]) -> bool:
-        """Whether this log holds steps of the one that has this `summary`. Observations that repeat show nothing."""
-        if summary.get("sha256") == self.digest:
+        """Whether this log holds steps of the one that has this `summary`: all of them, or more than chance would."""
+        if summary.get("sha256") == self.digest or summary.get("checksum") == f"{self._step_hashes.sum():x}":
             return True
         sample = np.frombuffer(bytes.fromhex(summary.get("sample", "")), np.uint64)
-        is_varied = 2 * len(np.unique(self._step_hashes)) > self.steps
-        return bool(is_varied and np.isin(sample, self._step_hashes).mean() > 0.1) if len(sample) else False
+        hashes, counts = np.unique(self._step_hashes, return_counts=True)
+        chance = 1 - np.count_nonzero(counts == 1) / self.steps  # that a fresh step is like one of these (Good–Turing)
+        margin = max(0.1, 3 * math.sqrt(chance * (1 - chance) / max(len(sample), 1)))
+        return bool(len(sample) and np.isin(sample, hashes).mean() > chance + margin)
 
     @functools.cached_property
     def _step_hashes(self) -> np.ndarray:

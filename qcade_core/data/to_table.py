@@ -35,8 +35,23 @@ def write_table(frame: "pd.DataFrame", path: Path, separator: str = ",", decimal
 
 
 def csv_text(frame: "pd.DataFrame", separator: str, decimal_mark: str) -> str:
-    inert = frame.apply(_without_formulas).rename(columns=without_formula)
-    return inert.to_csv(index=False, sep=separator, decimal=decimal_mark, lineterminator="\n")
+    """Arrow joins the cells several times as quickly as `to_csv`, and its own writer would quote all text."""
+    import pandas as pd
+    import pyarrow as pa
+    from pyarrow import compute
+
+    def cells(column: pd.Series) -> pa.Array:
+        if column.dtype.kind in "iuf":
+            text = pd.Series(pa.array(column).cast(pa.large_string()), dtype="str").str.replace(".", decimal_mark)
+        else:
+            text = _without_formulas(column.astype("str"))
+        if (needs_quotes := text.str.contains(f'["\r\n{separator}]')).any():
+            text = text.mask(needs_quotes, '"' + text.str.replace('"', '""') + '"')
+        return pa.array(text.fillna(""), pa.large_string())
+
+    columns = [cells(column) for _, column in frame.items()]
+    rows = compute.binary_join_element_wise(*columns, pa.scalar(separator, pa.large_string()))
+    return "\n".join([separator.join(cells(frame.columns.to_series()).to_pylist()), *rows.to_pylist(), ""])
 
 
 def without_formula(cell: str) -> str:
@@ -45,7 +60,6 @@ def without_formula(cell: str) -> str:
 
 
 def _without_formulas(column: "pd.Series") -> "pd.Series":
-    if column.dtype != "str":
+    if not (suspects := column.str.match(_FORMULA)).any():
         return column
-    suspects = column.str.match(_FORMULA) & ~column.str.fullmatch(_SIGNED_NUMBER)
-    return column.mask(suspects, "'" + column)
+    return column.mask(suspects & ~column.str.fullmatch(_SIGNED_NUMBER), "'" + column)

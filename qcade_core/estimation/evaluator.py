@@ -87,8 +87,10 @@ class Evaluator:
         error = max(error, typical * (SMALLEST_ERROR if self._basis is None else SMALLEST_SMOOTH_ERROR))
         margin = quantile * error + judged.misfit
         low, high = fit.score - margin + fit.unknown[0], fit.score + margin + fit.unknown[1]
-        if fit.unfamiliar > TRUSTED_UNFAMILIAR or self._whole.has_gaps:
-            chance = 1 if self._whole.has_gaps else fit.unfamiliar_chance
+        if self._whole.has_gaps or judged.misfit > TRUSTED_ERROR * typical:
+            low, high = least, most
+        elif fit.unfamiliar > TRUSTED_UNFAMILIAR:
+            chance = fit.unfamiliar_chance
             low, high = low + chance * min(least - low, 0), high + chance * max(most - high, 0)
         logged = _score_of(self._whole, self.horizon)
         verdict = self._verdict(fit, low > logged, high < logged)
@@ -162,8 +164,9 @@ class Evaluator:
         return evaluate(features, steps, log.first_rows, self.horizon, self._steps_to_discount)
 
     def _steps(self, agrees: np.ndarray | bool = True) -> Steps:
-        rows = np.flatnonzero(self._log.is_transition & agrees)
-        return Steps(rows, self._log.rewards[rows], ~self._log.terminated[rows])
+        log, rows = self._log, np.flatnonzero(self._log.is_transition & agrees)
+        is_out_of_time = self._has_clock & (log.times[rows] + 1 >= log.lengths.max())  # no step shows a later time
+        return Steps(rows, log.rewards[rows], ~log.terminated[rows] & ~is_out_of_time)
 
     def _fit_the_log(self) -> Fit:
         """Judges the log's own decisions as a policy's would be judged."""

@@ -89,3 +89,12 @@ def test_a_policy_from_an_environment_is_judged_on_a_table_of_its_names(tmp_path
     assert_trusted(qcade.estimate(run, log), 4)
     with pytest.raises(qcade.UserError, match="takes 1 numbers in order"):
         qcade.estimate(run, log.drop(columns="state").assign(x=0.5, y=2.5))
+
+
+@pytest.mark.parametrize("states", [5, 2_000])
+def test_steps_that_are_alike_by_chance_are_not_taken_for_the_runs_own(states, tmp_path):
+    columns = np.random.default_rng(0).integers([states, 2, 2], size=(2, 4_000, 3))
+    own, fresh = (pd.DataFrame(each, columns=["state", "action", "reward"]) for each in columns)
+    run = qcade.train(data=own, out=tmp_path, quiet=True)
+    assert "very steps" in str(qcade.estimate(run, own[::-1]))
+    assert "very steps" not in str(qcade.estimate(run, fresh[fresh["state"].isin(own["state"])]))
