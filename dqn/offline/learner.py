@@ -9,7 +9,7 @@ import copy
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -64,7 +64,7 @@ def conservative_loss(batch: Batch, online: Network, target: Network, td_loss: L
 
 
 def with_weight_prior(
-    batch: Batch, online: Network, target: Network, loss_fn: LossFunction, weights: list[Tensor], strength: Tensor
+    batch: Batch, online: Network, target: Network, loss_fn: LossFunction, weights: Sequence[Tensor], strength: Tensor
 ) -> Loss:
     """Adds `strength` × the noise's variance × ½ log Σ w²: a Gaussian prior on the weights, of a scale that is fitted.
 

@@ -50,7 +50,8 @@ class Estimate:
         if not figures.keys() >= set(keys.values()):
             return None
         values: dict[str, Any] = {name: figures[key] for name, key in keys.items()}
-        return cls(**values | {"doubts": tuple(values["doubts"])})
+        values["doubts"] = tuple(values["doubts"])
+        return cls(**values)
 
     def rounded(self, number: float) -> str:
         """With as many decimals as the interval's width can bear."""

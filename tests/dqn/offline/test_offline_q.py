@@ -8,12 +8,16 @@ from toys import same_weights
 
 import qcade
 import tabular
+from dqn.config import DQNConfig
 from dqn.losses import Loss
 from dqn.networks.heads import Prediction
+from dqn.networks.q_network import QNetwork
+from dqn.offline.committee import NO_FOLD, Member, committee_of, copy_member
 from dqn.offline.learner import conservative_loss
-from dqn.offline.replay import LoggedReplay
+from dqn.offline.replay import CommitteeReplay, LoggedReplay
 from dqn.replay.buffer import Batch
 from qcade.runs.configuration import plan_run
+from qcade_core.spaces import Spaces
 
 SMALL = {"algo": "offline-q", "mlp_layers": (16,), "hidden": 16, "gamma": 0.8, "quiet": True}
 
@@ -33,9 +37,11 @@ def test_the_conservative_term_counts_only_legal_actions():
     assert (result.losses.item(), result.priorities.item()) == pytest.approx((5 + 2 * math.log(4), 7))
 
 
-def test_without_the_term_it_finds_the_exact_q_and_its_estimates_are_the_exact_ones(tmp_path):
+@pytest.mark.parametrize("exact_targets", [False, True])
+def test_without_the_term_it_finds_the_exact_q_and_its_estimates_are_the_exact_ones(exact_targets, tmp_path):
     """Every step of the log ends at a time limit, and none of them may be taken for an ending."""
-    run = train(tmp_path, "run", 300, cql_alpha=0, max_episode_steps=1)
+    plain = {"cql_alpha": 0, "weight_prior": 0, "folds": 0}
+    run = train(tmp_path, "run", 300, **plain, exact_targets=exact_targets, max_episode_steps=1)
     policy, exact = qcade.load(run), tabular.solve(chain())
     assert np.array([policy.q_values(state) for state in range(3)]) == pytest.approx(exact.q, rel=0.04)
     found = run.summary["data"]
@@ -66,12 +72,36 @@ def test_the_unit_of_reward_makes_no_difference(tmp_path):
 
 @pytest.mark.parametrize(
     "variant",
-    [{"returns": "c51", "prioritized": True, "n_step": 2}, {"returns": "iqn", "noisy": True, "munchausen": True}],
+    [{}, {"returns": "c51", "prioritized": True, "n_step": 2}, {"returns": "iqn", "noisy": True, "munchausen": True}],
 )
 def test_the_dqns_variants_combine_and_resume_exactly(variant, tmp_path):
     whole = train(tmp_path, "whole", 8, 8, **variant)
     qcade.train(resume=train(tmp_path, "cut", 8, 8, steps=24, **variant), steps=64, quiet=True)
     assert same_weights(whole, tmp_path / "cut") and whole.summary["updates"] == 8
+
+
+def test_members_of_a_committee_compute_what_their_own_networks_would():
+    settings = DQNConfig(mlp_layers=(8,), hidden=8, dueling=True, layer_norm=True)
+    network = QNetwork(settings, Spaces("vector", (3,), "float32", actions=2)).requires_grad_(False)
+    committee, observations = committee_of(network, 2).requires_grad_(False), torch.randn(2, 5, 3)
+    for weight in committee.parameters():
+        weight.normal_()
+    together = committee(observations.flatten(0, 1)).q.view(2, 5, 2)
+    for member in range(2):
+        copy_member(committee, member, network)
+        assert torch.allclose(network(observations[member]).q, together[member], atol=1e-4)
+
+
+def test_a_member_learns_nothing_from_its_held_out_fold(tmp_path):
+    plan = plan_run(None, {"algo": "offline-q", "data": str(chain_log(tmp_path / "log.npz")), "batch_size": 32})
+    data, members = plan.task.dataset, [Member(0, 1, NO_FOLD), Member(0, 1, 0), Member(1, 3, 1)]
+    folds = data.actions % 2
+    batch = CommitteeReplay(plan.config.as_dqn(), plan.task, data, data.rewards, members, folds).sample()[1]
+    learned_from = [
+        set(actions[weights > 0].tolist())
+        for actions, weights in zip(batch.actions.view(3, -1), batch.weights.view(3, -1), strict=True)
+    ]
+    assert learned_from == [{0, 1}, {1}, {0}]
 
 
 @pytest.mark.parametrize(("ending", "target"), [("terminals", 2), ("timeouts", 6)])
@@ -80,6 +110,6 @@ def test_stacks_and_returns_stay_within_their_episode(ending, target, tmp_path):
     np.savez(tmp_path / "log.npz", **steps, actions=[0, 1, 0], **{"terminals": [0, 0, 0], ending: [0, 1, 0]})
     settings = {"algo": "offline-q", "frame_stack": 2, "n_step": 3, "gamma": 0.5, "batch_size": 64}
     plan = plan_run(None, settings | {"data": str(tmp_path / "log.npz")})
-    batch = LoggedReplay(plan.config.as_dqn(), plan.task, plan.task.dataset.rewards).sample()[1]
+    batch = LoggedReplay(plan.config.as_dqn(), plan.task, plan.task.dataset, plan.task.dataset.rewards).sample()[1]
     seen = torch.column_stack([batch.observations[..., 0], batch.rewards + 16 * batch.discounts]).unique(dim=0)
     assert seen.tolist() == [[1, 1, target], [1, 2, 2 if ending == "terminals" else 10], [7, 7, 108]]
