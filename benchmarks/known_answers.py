@@ -79,7 +79,7 @@ def online(seed, folder):
 
 
 ROWS = {
-    "logs": (logs, range(50)),
+    "logs": (logs, range(500, 550)),
     "idle": (idle, range(200, 250)),
     "cloning": (cloning, range(300, 310)),
     "online": (online, range(400, 425)),

@@ -10,7 +10,20 @@ from scipy import sparse
 from qcade_core.data.dataset import Dataset
 
 MOST_SWEEPS = 2_000
+ENOUGH_TRIES = 30
 TOLERANCE = 1e-5  # in units of reward
+
+
+def even_shares(data: Dataset) -> np.ndarray:
+    """[R]: how often to draw each row, so that a rare state is fitted as well as a common one.
+
+    An action with few tries stays rare, so that the conservative term still counts against it.
+    """
+    pairs = data.keys + data.actions.astype(np.uint64)
+    _, pair_of, tries = np.unique(pairs[data.is_transition], return_inverse=True, return_counts=True)
+    shares = np.zeros(len(pairs))
+    shares[data.is_transition] = np.minimum(ENOUGH_TRIES / tries, 1)[pair_of]
+    return shares
 
 
 def solve_log(data: Dataset, rewards: np.ndarray, gamma: float, rows: np.ndarray) -> np.ndarray:

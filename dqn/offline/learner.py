@@ -28,7 +28,7 @@ from dqn.networks.heads import Head
 from dqn.networks.q_network import QNetwork, describe_network
 from dqn.offline.committee import NO_FOLD, Member, committee_of, copy_member
 from dqn.offline.config import OfflineQConfig
-from dqn.offline.exact_targets import solve_log
+from dqn.offline.exact_targets import even_shares, solve_log
 from dqn.offline.replay import CommitteeReplay
 from dqn.optimizer import Optimizer, learning_rate
 from dqn.policy import NetworkPolicy, logged_masks
@@ -126,7 +126,7 @@ class OfflineQLearner:
             if targets is None:
                 _start_at(network.head, _average_value(data, rewards, config.gamma))
             else:
-                _start_at(network.head, float(targets[0, data.is_transition].mean()))
+                _start_at(network.head, float(np.average(targets[0], weights=even_shares(data))))
             self._plain = copy.deepcopy(network.to(device)).eval().requires_grad_(False)
             committee = committee_of(network, len(self._members))
             optimizer = Optimizer(config, committee, device)
@@ -250,8 +250,9 @@ class OfflineQLearner:
 
 
 def _has_plain_target(config: DQNConfig, code: UserCode) -> bool:
-    """Whether it is r + γ max Q, which is the one that value iteration solves."""
-    return config.returns == "scalar" and config.longest_window == 1 and not config.munchausen and not code
+    """Whether it is r + γ max Q, which value iteration solves, and priorities leave the sampling free."""
+    has_variant = config.munchausen or config.prioritized or bool(code)
+    return config.returns == "scalar" and config.longest_window == 1 and not has_variant
 
 
 def _limited(rewards: np.ndarray, log: Log) -> np.ndarray:

@@ -10,9 +10,12 @@ from torch import Tensor
 
 from dqn.config import DQNConfig
 from dqn.offline.committee import Member
+from dqn.offline.exact_targets import even_shares
 from dqn.replay.buffer import CONTINUED, NO_ACTION, TERMINATED, Batch, Replay
 from qcade_core.data.dataset import Dataset
 from qcade_core.task import Task
+
+SLOTS_AT_A_TIME = 2**14  # each slot reads its whole block of priorities
 
 
 class LoggedReplay(Replay):
@@ -35,7 +38,7 @@ class LoggedReplay(Replay):
             (self._stack_depths, np.minimum(data.times, task.frame_stack - 1)),
         ):
             ring[:rows] = torch.from_numpy(column)
-        for slots in torch.arange(rows).split(2**14):  # each slot reads its whole block of priorities
+        for slots in torch.arange(rows).split(SLOTS_AT_A_TIME):
             self.priorities.add(slots, self._step_types[slots] != NO_ACTION)
         self.rows_written = rows
 
@@ -63,6 +66,10 @@ class CommitteeReplay(LoggedReplay):
         self._sources = torch.tensor([member in longer for member in members]).long()
         self._folds, self._held_out = torch.from_numpy(folds), torch.tensor([member.held_out for member in members])
         self._exact_targets = None if exact_targets is None else torch.from_numpy(exact_targets)
+        if exact_targets is not None:
+            shares = torch.from_numpy(even_shares(data))
+            for slots in torch.arange(len(shares)).split(SLOTS_AT_A_TIME):
+                self.priorities.set_shares(slots, shares[slots])
 
     def sample(self) -> tuple[Tensor, Batch]:
         drawn = [super().sample(), *([self._longer.sample()] if self._longer is not None else [])]
@@ -73,7 +80,8 @@ class CommitteeReplay(LoggedReplay):
         batch = Batch(*map(for_members, zip(*(batch for _, batch in drawn), strict=True)))
         if self._exact_targets is not None:
             targets = self._exact_targets[:, drawn[0][0]].flatten()
-            batch.rewards[: len(targets)], batch.discounts[: len(targets)] = targets, 0
+            exact = slice(len(targets))
+            batch.rewards[exact], batch.discounts[exact], batch.weights[exact] = targets, 0, 1
         folds = self._folds[for_members([slots for slots, _ in drawn])].view(len(self._held_out), -1)
         return drawn[0][0], batch._replace(weights=batch.weights * (folds != self._held_out[:, None]).flatten())
 

@@ -26,6 +26,10 @@ class Priorities:
         """These slots get the largest priority so far where `which` is true, and none elsewhere."""
         self._set(slots, which * self._largest)
 
+    def set_shares(self, slots: Tensor, shares: Tensor) -> None:
+        """These slots are drawn in proportion to their `shares`, which are at most 1."""
+        self._set(slots, (shares * UNIT).ceil().int())
+
     def sample(self) -> tuple[Tensor, Tensor]:
         """Slots, and their importance weights scaled so that the batch's largest is 1."""
         ends = self._sums.cumsum(0)

@@ -78,7 +78,9 @@ class Evaluator:
 
     def can_judge(self, judged: Judged) -> bool:
         """Whether the log shows what this policy leads to. Repeated states show that even in shuffled steps."""
-        return not self._doubts(judged) and (self._basis is None or not self._whole.has_gaps)
+        if self._basis is None:
+            return judged.fit.unfamiliar <= TRUSTED_UNFAMILIAR
+        return not self._doubts(judged) and not self._whole.has_gaps
 
     def estimate(self, judged: Judged, doubts: tuple[str, ...] = ()) -> Estimate:
         """`doubts` are any that the caller has already."""
