@@ -80,7 +80,7 @@ def online(seed, folder):
 
 ROWS = {
     "logs": (logs, range(500, 550)),
-    "idle": (idle, range(200, 250)),
+    "idle": (idle, range(600, 650)),
     "cloning": (cloning, range(300, 310)),
     "online": (online, range(400, 425)),
 }

@@ -56,7 +56,8 @@ class Column:
         if position is None and name in ("0", "1"):
             position = self._positions.find(str(name == "1"))
         if position is None and name:
-            hint = did_you_mean(name, self.categories) or " Use one that it had, or leave the cell blank."
+            known = ", ".join(repr(each[:30]) for each in self.categories[-3:])
+            hint = did_you_mean(name, self.categories) or f" Use one that it had, such as {known}, or a blank."
             raise UserError(f"the log had no {self.name} {name[:60]!r}.{hint}")
         return UNKNOWN if position is None else position
 

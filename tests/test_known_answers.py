@@ -140,3 +140,39 @@ def test_a_score_that_the_fit_cannot_follow_is_not_trusted():
     log = pd.DataFrame(rows, columns=["x", "speed", "angle", "turning", "action", "reward", "done"])
     estimate = qcade.estimate(lambda rows: 1 * (3 * rows["angle"] + rows["turning"] > 0), log)
     assert estimate.low <= estimate.horizon <= estimate.high
+
+
+def course_of_treatment(rule, patients=3_000):
+    """Six visits. A dose shrinks the size, which counts only at the last, and each visit costs its toxicity."""
+    random, visits = np.random.default_rng(0), []
+    rows = pd.DataFrame({"size": random.uniform(3, 8, patients), "toxicity": random.random(patients)})
+    for visit in range(6):
+        dose = random.integers(3, size=patients) if rule is None else rule(rows)
+        size = (rows["size"] + 0.5 - 0.6 * dose + random.normal(0, 0.3, patients)).clip(0)
+        reward = (visit == 5) * (50 - 6 * size) - 2 * rows["toxicity"] ** 2
+        visits.append(rows.assign(episode=rows.index, time=visit, action=dose, reward=reward))
+        rows = pd.DataFrame(
+            {"size": size, "toxicity": rows["toxicity"] / 2 + dose**1.5 / 2 + random.random(patients) / 3}
+        )
+    return pd.concat(visits)
+
+
+def test_a_result_at_the_last_step_is_counted_there_though_no_input_shows_the_step(tmp_path, capsys):
+    def rule(rows):
+        return 1 * (rows["size"] < 4)
+
+    log, truth = course_of_treatment(None), course_of_treatment(rule, 100_000)["reward"].mean() * 6
+    estimate = qcade.estimate(rule, log)
+    assert estimate.low < truth < estimate.high < truth + 2
+    qcade.train(data=log, steps=256, out=tmp_path)
+    assert "step's number, which the policy cannot see" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("inputs", [["city", "weekday"], ["state"]])
+def test_a_choice_that_was_never_tried_in_some_state_does_not_count_as_free(inputs):
+    random = np.random.default_rng(0)
+    log = pd.DataFrame({"city": random.integers(40, size=6_000).astype(str), "weekday": random.integers(7, size=6_000)})
+    log = log.assign(city="c" + log["city"], state=log["city"] + "/" + log["weekday"].astype(str) + "d")[inputs]
+    log["action"] = random.choice(["a", "b"], len(log), p=[0.85, 0.15])
+    log["cost"] = 1_000 + 2 * (log["action"] == "b") + random.normal(0, 5, len(log))
+    assert qcade.estimate(lambda rows: "b", log).score == pytest.approx(-1_002, abs=0.6)

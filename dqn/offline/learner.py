@@ -166,8 +166,9 @@ class OfflineQLearner:
         alpha, judged = self._choose(check_interrupts)
         is_honest = self._members[-1].held_out != NO_FOLD
         estimate = self._evaluator.estimate(judged, () if is_honest else (NOTHING_HELD_OUT,))
-        chosen = f"Held-out episodes chose --cql-alpha {alpha:g}.\n" if len(self._alphas) > 1 else ""
-        return Findings(estimate.to_summary() | {"cql_alpha": alpha}, f"{chosen}{estimate}")
+        chosen = [f"Held-out episodes chose --cql-alpha {alpha:g}."] if len(self._alphas) > 1 else []
+        text = "\n".join([*chosen, str(estimate), *self._evaluator.advice])
+        return Findings(estimate.to_summary() | {"cql_alpha": alpha}, text)
 
     @property
     def _alphas(self) -> list[float]:

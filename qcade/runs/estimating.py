@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +26,7 @@ from qcade_core.estimation.evaluator import Choices, Evaluator
 from qcade_core.estimation.folds import NOTHING_HELD_OUT
 from qcade_core.named_inputs import table_numbers
 from qcade_core.policy import masked_argmax
+from qcade_core.progress import printable
 from qcade_core.spaces import Spaces
 from qcade_core.tables.numbers import is_number
 
@@ -91,6 +93,8 @@ def _of_policy(policy: TrainedPolicy, source: Any, given: dict[str, Any]) -> Est
     if stored and asks_the_same and learned_from["sha256"] == data.digest:
         return stored  # which was made on held-out episodes, as a new one could not be
 
+    _report_assumptions(data)
+
     def choose(log: Dataset, some: np.ndarray) -> Choices:
         q = policy.ranking.q_batch(log.observations(some))
         actions = masked_argmax(q, log.legal_actions(some)[:, : q.shape[1]])
@@ -101,6 +105,11 @@ def _of_policy(policy: TrainedPolicy, source: Any, given: dict[str, Any]) -> Est
     doubts = (NOTHING_HELD_OUT,) * has_seen + (ONLY_LIKELIEST,) * policy.draws
     evaluator = Evaluator(data, config.gamma, config.max_episode_steps)
     return evaluator.estimate(evaluator.judge(choose), doubts)
+
+
+def _report_assumptions(data: Dataset) -> None:
+    for remark in data.remarks:
+        logging.getLogger("qcade").warning(printable(remark))
 
 
 def _as_seen_by(policy: TrainedPolicy, rows: Rows) -> Dataset:
@@ -158,6 +167,7 @@ def _of_rule(rule: Callable[[Any], Any], source: Any, config: RunConfig) -> Esti
     spaces = infer_spaces(rows, "auto", for_table=False).stacked(rows.frame_stack)
     spaces = dataclasses.replace(spaces, columns=rows.columns)
     data = make_dataset(rows, spaces, spaces.state_names, spaces.action_names)
+    _report_assumptions(data)
     frame = rows.inputs() if rows.inputs else None
 
     def choose(log: Dataset, some: np.ndarray) -> Choices:

@@ -88,11 +88,12 @@ def without_closing_rows(
 def _remark_on_single_steps(table: Table, roles: Roles, settings: DataSettings) -> str:
     """Nothing marks any episodes. Dated rows that share an id may well be episodes, so that is asked about."""
     others = _others(table, roles)
-    shared = next((name for name in others if is_called_an_id(name) and not table.frame[name].is_unique), None)
+    ids = (name for name in others if is_called_an_id(name) or re.fullmatch(r"(?i).*[\W_](no|number)\.?", name))
+    shared = next((name for name in ids if not table.frame[name].is_unique), None)
     dates = roles.get("time") or next((name for name in others if holds_times(table, name)), None)
     if shared and dates and not settings.features:
         raise UserError(
-            f"{table.source}: rows share a {shared}. If each leads to the next, add --columns episode={shared} "
+            f"{table.source}: rows have the same {shared}. If each leads to the next, add --columns episode={shared} "
             f"time={dates}. If each is a decision by itself, list the inputs with --features."
         )
     cure = f"If rows follow one another, add --columns episode={shared or 'NAME'}."
@@ -144,7 +145,7 @@ def _marks(table: Table, roles: Roles) -> tuple[np.ndarray, np.ndarray]:
 def _endings_by_length(table: Table, roles: Roles, ordered: Ordered, remarks: list[str]) -> np.ndarray:
     """With no `done`, episodes that all stop at the greatest length met a time limit, and the others ended.
 
-    A last step that pays while no other does is an ending, as in a game of fixed length.
+    A last step that pays unlike all earlier ones is an ending, as in a game of fixed length.
     """
     last = np.flatnonzero(ordered.stops)
     lengths = np.diff(last, prepend=-1)
@@ -152,13 +153,17 @@ def _endings_by_length(table: Table, roles: Roles, ordered: Ordered, remarks: li
     paid = roles.get("reward") or roles.get("cost")
     rewards = table.numbers(paid, may_be_missing=True)[ordered.order] if paid else np.zeros(len(table))
     is_closing = table.is_blank(roles["action"])[ordered.order]
-    pays_early = np.nan_to_num(rewards[~ordered.stops & ~np.roll(is_closing, -1)]).any()
-    is_limit = pays_early and (at_limit.sum() > 1 or len(last) == 1)
+    is_early = ~ordered.stops & ~np.roll(is_closing, -1)
+    early, final = np.nan_to_num(rewards[is_early]), np.nan_to_num(rewards[last[at_limit] - is_closing[last[at_limit]]])
+    is_limit = early.any() and (at_limit.sum() > 1 or len(last) == 1)
+    if is_limit and len(final) >= FEWEST_ENDINGS:
+        is_limit = np.mean((early.min() <= final) & (final <= early.max())) > 0.5
     terminated = ordered.stops.copy()
     terminated[last[at_limit]] = not is_limit
     how = "each episode's last step is taken as a true ending"
     if is_limit:
-        how = f"the {at_limit.sum():,} episodes of {lengths.max():,} rows are taken as cut off, and the rest as ended"
+        how = f"the {at_limit.sum():,} episodes of {lengths.max():,} rows are taken as cut off"
+        how += "" if at_limit.all() else ", and the rest as ended"
     remarks.append(f"There is no done column, so {how}. If that is wrong, name one: --columns done=NAME.")
     return terminated
 
@@ -187,7 +192,7 @@ def _refuse_rows_after_an_ending(table: Table, roles: Roles, order: np.ndarray, 
             row,
             f"the {heading} {str(table.frame[heading].iloc[row])[:40]!r} goes on after its ending on "
             f"{table.place(order[follows[0] - 1])}. {cure}If an id may come back as a new episode, add --reused-ids. "
-            "If not, delete the rows after each ending.",
+            "If not, mark only each episode's last step as its ending, and delete any rows after it.",
         )
 
 

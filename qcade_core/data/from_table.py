@@ -37,6 +37,8 @@ def read_table_log(source: Any, settings: DataSettings, needs_rewards: bool) -> 
         raise UserError(f"{table.source} has no rows under its header. Add some.")
     named = [roles[role] for role in ("state", "next_state", "action", "episode") if role in roles]
     table, remarks = dataclasses.replace(table, name_columns=named), list[str]()
+    if "cost" in heading_key(paid := roles.get("reward", "")):
+        remarks.append(f"The policy will make {paid} large. To make it small, use --columns cost= for reward=.")
     inputs = _input_columns(table, roles, settings, remarks)
     has_next = len(inputs[0]) > 1
     ordered = order_rows(table, roles, settings, has_next, remarks)

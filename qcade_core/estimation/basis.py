@@ -1,5 +1,6 @@
 """The features on which a policy's values are fitted. None depends on the rewards, so none can fit their noise."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -12,7 +13,7 @@ FEW_VALUES = 32  # a number that takes no more gets a feature for each
 MOST_INPUTS = 96
 MOST_CELLS = 128
 RANDOM_FEATURES = 96
-KNOTS = (0.2, 0.5, 0.8)  # quantiles at which a fitted line may bend
+KNOTS = (0.15, 0.5, 0.8, 0.95)  # quantiles at which a fitted line may bend
 
 
 def one_hot(*keys: np.ndarray) -> sparse.csr_array:
@@ -30,6 +31,7 @@ class SmoothBasis:
     def __init__(self, observations: np.ndarray, is_category: np.ndarray) -> None:
         """`observations` are [R, D], with NaN for a blank. `is_category` [D] marks codes whose order means nothing."""
         random, lines, indicators, bends, discrete = np.random.default_rng(0), [], [], [], []
+        measures = []
         for column, is_code in zip(observations.T, is_category, strict=True):
             is_blank, kinds = np.isnan(column), np.unique(column)
             if len(kinds) > 1 and not is_code:
@@ -41,7 +43,8 @@ class SmoothBasis:
             if len(kinds) <= FEW_VALUES or is_code:
                 discrete.append(column)
             else:
-                bends.append(np.maximum(lines[-1][:, None] - np.quantile(lines[-1], KNOTS), 0))
+                measures.append(lines[-1][:, None])
+                bends.append(np.maximum(measures[-1] - np.quantile(lines[-1], KNOTS), 0))
         inputs = np.column_stack([np.zeros((len(observations), 0)), *lines, *indicators]).astype(np.float32)
         if inputs.shape[1] > MOST_INPUTS:
             inputs = (
@@ -51,6 +54,10 @@ class SmoothBasis:
         directions = random.standard_normal((inputs.shape[1], RANDOM_FEATURES), np.float32)
         ridges = _standardised(inputs @ directions) + random.uniform(-1, 1, RANDOM_FEATURES).astype(np.float32)
         self._inputs = inputs
+        # A number may matter more in one category, or at one step, than in another.
+        pairs = [(each, other) for other in [*measures, *bends] for each in indicators]
+        fits = np.cumsum([each.shape[1] * other.shape[1] for each, other in pairs]) <= MOST_CELLS
+        self._slopes = [_products(*pair) for pair in itertools.compress(pairs, fits)]
         self._curves = [*bends, np.maximum(ridges, 0) / math.sqrt(RANDOM_FEATURES)]
         self._cells = [each for each in cells if each.any(1).mean() > 0.5]  # else most rows are alone in theirs
 
@@ -79,8 +86,13 @@ class SmoothBasis:
         yield from self._cells
         common = by_action[:, 1 : 1 + MOST_INPUTS // max(self._inputs.shape[1], 1)].T
         yield from (self._inputs * chosen[:, None] for chosen in common)
+        yield from self._slopes
         yield from self._curves
         yield from (curve * chosen[:, None] for curve in self._curves[:-1] for chosen in common)
+
+
+def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return (left[:, :, None] * right[:, None]).reshape(len(left), -1)
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

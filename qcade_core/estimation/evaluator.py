@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from qcade_core.data.dataset import Dataset
-from qcade_core.data.outcomes import with_fixed_length_as_limit, with_outcomes
+from qcade_core.data.outcomes import shows_the_clock, with_fixed_length_as_limit, with_outcomes
 from qcade_core.estimation.basis import MOST_INPUTS, SmoothBasis, one_hot
 from qcade_core.estimation.estimate import Estimate, Verdict
 from qcade_core.estimation.fitted_evaluation import Fit, Steps, evaluate
@@ -21,11 +21,16 @@ ROWS_AT_A_TIME, IMAGES_AT_A_TIME = 32_768, 512
 FEWEST_EPISODES = 20  # with fewer, stretches of steps stand in for episodes
 STRETCHES = 50
 VISITS_FOR_A_TABLE = 20  # where states repeat so often on average, each gets a value of its own
+UNFAMILIAR_IN_A_TABLE = 0.002  # with more, like states must fill the gaps
 TRUSTED_UNFAMILIAR, TRUSTED_ERROR, TRUSTED_STEPS = 0.05, 0.1, 20
 CLEAR_DIFFERENCE = 3  # standard errors
 COARSER = 3  # a second fit has so many times fewer features
 SMALLEST_ERROR, SMALLEST_SMOOTH_ERROR = 1e-9, 1e-3  # of the score: for rounding, and for the ridge
 GAPS = "Its steps are not in whole episodes. Put them in order, or name the episode and time columns."
+HIDDEN_CLOCK = (
+    "Rewards or endings seem to depend on the step's number, which the policy cannot see. If a column counts the "
+    "steps, list it with the other inputs in --features."
+)
 TOO_FEW_STEPS = "Too few of its steps are ones that the policy would take. Log more of them."
 
 
@@ -43,6 +48,7 @@ Chooser = Callable[[Dataset, np.ndarray], Choices]
 class Judged(NamedTuple):
     fit: Fit
     agreement: float
+    is_table: bool  # each state has a value of its own
     misfit: float  # how far the score depends on the features, beyond chance, or lies beyond what is possible
 
 
@@ -59,6 +65,11 @@ class Evaluator:
             for name in ("_basis", "_groups", "_baseline"):
                 vars(self).pop(name, None)
 
+    @property
+    def advice(self) -> list[str]:
+        """For whoever learned from this log."""
+        return [HIDDEN_CLOCK] if self._has_clock and not shows_the_clock(self._whole) else []
+
     def judge(self, choose: Chooser) -> Judged:
         log = self._log
         rows = np.arange(len(log.actions))
@@ -67,8 +78,13 @@ class Evaluator:
         actions = np.concatenate([part.actions for part in parts])
         values = None if parts[0].values is None else np.concatenate([part.values for part in parts])
         agrees = actions == log.actions
-        fit = self._fit(Choices(actions, values), agrees)
-        return Judged(fit, float(agrees[log.has_action].mean()), self._misfit(fit, actions, agrees))
+        agreement = float(agrees[log.has_action].mean())
+        if self._states_repeat:
+            fit = self._fit_table(actions, agrees)
+            if fit.unfamiliar <= UNFAMILIAR_IN_A_TABLE or self._states_are_names:
+                return Judged(fit, agreement, True, 0)
+        fit = self._fit_smooth(Choices(actions, values), agrees)
+        return Judged(fit, agreement, False, self._misfit(fit, actions, agrees))
 
     def is_clearly_better(self, one: Judged, other: Judged) -> bool:
         """By more than chance, once each one's unfamiliar choices are counted at their worst, and also under γ."""
@@ -78,7 +94,7 @@ class Evaluator:
 
     def can_judge(self, judged: Judged) -> bool:
         """Whether the log shows what this policy leads to. Repeated states show that even in shuffled steps."""
-        if self._basis is None:
+        if self._states_repeat:
             return judged.fit.unfamiliar <= TRUSTED_UNFAMILIAR
         return not self._doubts(judged) and not self._whole.has_gaps
 
@@ -86,7 +102,7 @@ class Evaluator:
         """`doubts` are any that the caller has already."""
         fit, typical, (least, most) = judged.fit, self._typical(judged.fit), self._possible_scores
         error, quantile = self._spread(fit.influence)
-        error = max(error, typical * (SMALLEST_ERROR if self._basis is None else SMALLEST_SMOOTH_ERROR))
+        error = max(error, typical * (SMALLEST_ERROR if judged.is_table else SMALLEST_SMOOTH_ERROR))
         margin = quantile * error + judged.misfit
         low, high = fit.score - margin + fit.unknown[0], fit.score + margin + fit.unknown[1]
         if self._whole.has_gaps or judged.misfit > TRUSTED_ERROR * typical:
@@ -124,9 +140,7 @@ class Evaluator:
         return self.horizon * float(rewards.min(initial=0)), self.horizon * float(rewards.max(initial=0))
 
     def _misfit(self, fit: Fit, actions: np.ndarray, agrees: np.ndarray) -> float:
-        if self._basis is None:
-            return 0.0
-        coarse = self._fit(Choices(actions), agrees, COARSER)
+        coarse = self._fit_smooth(Choices(actions), agrees, COARSER)
         by_chance = self._spread(fit.influence - coarse.influence)[0]
         least, most = self._possible_scores
         return max(abs(fit.score - coarse.score) - by_chance, 2 * (least - fit.score), 2 * (fit.score - most), 0)
@@ -157,13 +171,14 @@ class Evaluator:
             return self.horizon
         return min(math.ceil(math.log(NEGLIGIBLE_DISCOUNT, max(self._gamma, 1e-9))), LONGEST_HORIZON)
 
-    def _fit(self, choices: Choices, agrees: np.ndarray, coarser: int = 1) -> Fit:
-        log, steps = self._log, self._steps(agrees)
-        if self._basis is None:
-            features = one_hot(log.keys, choices.actions, log.times * self._has_clock)
-        else:
-            features = self._basis.features(choices.actions, choices.values, len(steps.rows), coarser)
-        return evaluate(features, steps, log.first_rows, self.horizon, self._steps_to_discount)
+    def _fit_table(self, actions: np.ndarray, agrees: np.ndarray) -> Fit:
+        features = one_hot(self._log.keys, actions, self._log.times * self._has_clock)
+        return evaluate(features, self._steps(agrees), self._log.first_rows, self.horizon, self._steps_to_discount)
+
+    def _fit_smooth(self, choices: Choices, agrees: np.ndarray, coarser: int = 1) -> Fit:
+        steps = self._steps(agrees)
+        features = self._basis.features(choices.actions, choices.values, len(steps.rows), coarser)
+        return evaluate(features, steps, self._log.first_rows, self.horizon, self._steps_to_discount)
 
     def _steps(self, agrees: np.ndarray | bool = True) -> Steps:
         log, rows = self._log, np.flatnonzero(self._log.is_transition & agrees)
@@ -172,7 +187,8 @@ class Evaluator:
 
     def _fit_the_log(self) -> Fit:
         """Judges the log's own decisions as a policy's would be judged."""
-        return self._fit(Choices(np.zeros_like(self._log.actions)), np.ones(len(self._log.actions), bool))
+        same, agrees = np.zeros_like(self._log.actions), np.ones(len(self._log.actions), bool)
+        return self._fit_table(same, agrees) if self._states_repeat else self._fit_smooth(Choices(same), agrees)
 
     @functools.cached_property
     def _baseline(self) -> Fit:
@@ -189,15 +205,25 @@ class Evaluator:
         fitted, earned = self._fit_the_log(), self._baseline
         by_chance = CLEAR_DIFFERENCE * self._spread(fitted.influence - earned.influence)[0]
         harmless = max(self._spread(earned.influence)[0] / 2, SMALLEST_SMOOTH_ERROR * abs(earned.score))
-        return abs(fitted.score - earned.score) <= max(by_chance, harmless)
+        # The sums may agree while the steps do not, as when a result is paid at the end.
+        log, episodes = self._log, len(self._log.first_rows)
+        mean, square = (np.bincount(log.times, each, self.horizon) / episodes for each in (log.rewards, log.rewards**2))
+        errors = np.sqrt(np.maximum(square - mean**2, 0) / episodes)[: self.horizon]
+        gaps = abs(fitted.rewards[: self.horizon] - earned.rewards) - CLEAR_DIFFERENCE * errors
+        return abs(fitted.score - earned.score) <= max(by_chance, harmless) and gaps.clip(0).sum() <= 2 * harmless
+
+    @property
+    def _states_are_names(self) -> bool:
+        """Then no state says anything of another."""
+        return self._log.spaces.kind == "discrete" and len(self._log.spaces.sizes) == 1
 
     @functools.cached_property
-    def _basis(self) -> SmoothBasis | None:
-        """None where each state can have a value of its own."""
+    def _states_repeat(self) -> bool:
+        return self._states_are_names or observations_repeat(self._log)
+
+    @functools.cached_property
+    def _basis(self) -> SmoothBasis:
         log, spaces = self._log, self._log.spaces
-        is_one_state = spaces.kind == "discrete" and len(spaces.sizes) == 1
-        if is_one_state or observations_repeat(log):
-            return None
         numbers = log.observations(np.arange(len(log.actions))).reshape(len(log.actions), -1)
         if spaces.images or numbers.shape[1] > 10 * MOST_INPUTS:
             numbers = np.stack([patch.mean(1) for patch in np.array_split(numbers, MOST_INPUTS // 3, axis=1)], 1)

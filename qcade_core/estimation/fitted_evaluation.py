@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
 
 RIDGE = 0.25  # in steps
 MOST_SPANS = 32  # of the horizon, within each of which values are taken as constant, for the error only
@@ -47,7 +48,7 @@ def evaluate(features: Features, steps: Steps, starts: np.ndarray, horizon: int,
     visits, values, next_values = np.zeros((3, len(edges) - 1, features.shape[1]))  # summed over each span
     rewards, state = [], features[starts].mean(0)
     for step in range(max(horizon, longest)):
-        weights = (inverse @ state).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
+        weights = (inverse.T @ state).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
         rewards.append(weights @ paid)
         state = moves.T @ weights
         if step < horizon:
@@ -98,7 +99,14 @@ def _regression(features: Features, here: Features) -> tuple[Features, np.ndarra
     if sparse.issparse(features):
         counts = here.sum(0)
         shares = np.where(counts > 0, 1 / np.maximum(counts, 1), 0)
-        return sparse.diags_array(shares), features @ counts == 0, features @ shares
+        untried = (counts == 0) / max(counts.sum(), 1)  # such a state is taken to be like the average step
+        inverse = LinearOperator(
+            (len(counts), len(counts)),
+            matvec=lambda sums: shares * sums + untried * sums.sum(),
+            rmatvec=lambda state: shares * state + untried @ state,
+            dtype=float,
+        )
+        return inverse, features @ counts == 0, features @ shares
     ridge = np.full(features.shape[1], RIDGE)
     ridge[0] = 1e-9  # the constant is free, so that adding to every reward changes nothing else
     inverse = np.linalg.inv(here.T @ here + np.diag(ridge))

@@ -125,7 +125,7 @@ class Table:
         for code, name in enumerate(names):
             if not (YES.fullmatch(name) or NO.fullmatch(name)):
                 row = int(np.argmax(codes == code))
-                raise self.fault(row, f"{heading} is {name[:40]!r}. Type 1 or 0, or true or false.")
+                raise self.fault(row, f"{heading} is {name[:40]!r}. Type 1 or 0, true or false, or yes or no.")
         return np.array([bool(YES.fullmatch(name)) for name in names], bool)[codes]
 
     def numbers(self, heading: str, *, may_be_missing: bool = False) -> np.ndarray:

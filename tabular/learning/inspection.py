@@ -96,6 +96,8 @@ def layout_of(spaces: Spaces, task: Callable[[], Task], config: RunConfig) -> tu
     parts = [
         list(map(str, range(start, start + size))) for start, size in zip(spaces.starts, spaces.sizes, strict=True)
     ]
+    if len(spaces.columns) == len(parts) > 1:
+        parts = [list(column.categories) or part for column, part in zip(spaces.columns, parts, strict=True)]
     if spaces.state_names:
         parts = [list(map(str, spaces.state_names))]
     if grid is None or grid.states.max() + 1 != spaces.states:

@@ -317,7 +317,7 @@ def test_cloning_needs_no_rewards(read):
         ("action reward done", "customer_id changes here.*episode=customer_id"),
         ("action reward done time", "month is the same as on line 5.*episode=NAME"),
         ("action reward episode", "month goes back.*time=month"),
-        ("action reward", "rows share a customer_id.*episode=customer_id time=month"),
+        ("action reward", "same customer_id.*episode=customer_id time=month"),
         ("done episode time", "no column called action or reward. Its columns are: plan, use, vip"),
     ],
 )
