@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-MOST_FEATURES = 320
+MOST_FEATURES = 448
 STEPS_FOR_A_FEATURE = 8
 FEW_VALUES = 32  # a number that takes no more gets a feature for each
 MOST_INPUTS = 96
