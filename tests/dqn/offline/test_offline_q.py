@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from logs import chain, chain_log
+from pretend_cuda import Graph, pretend_cuda
 from toys import same_weights
 
 import qcade
@@ -78,6 +79,15 @@ def test_the_dqns_variants_combine_and_resume_exactly(variant, tmp_path):
     whole = train(tmp_path, "whole", 8, 8, **variant)
     qcade.train(resume=train(tmp_path, "cut", 8, 8, steps=24, **variant), steps=64, quiet=True)
     assert same_weights(whole, tmp_path / "cut") and whole.summary["updates"] == 8
+
+
+def test_a_committee_learns_in_a_captured_graph_as_it_does_in_python(tmp_path, monkeypatch):
+    """cpu:0 is not the log's device by name, so each batch is uploaded, as it is to a GPU."""
+    monkeypatch.setattr("dqn.fast.devices.choose_device", lambda name: torch.device("cpu:0"))
+    replays = Graph.replays
+    with pretend_cuda():
+        plain, captured = (train(tmp_path, str(graphs), 6, 8, cuda_graphs=graphs) for graphs in (False, True))
+    assert Graph.replays == replays + 6 and same_weights(plain, captured)
 
 
 def test_members_of_a_committee_compute_what_their_own_networks_would():
