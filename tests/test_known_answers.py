@@ -138,8 +138,9 @@ def test_a_score_that_the_fit_cannot_follow_is_not_trusted():
         rows.append((*observation, action, reward, done))
         observation = env.reset()[0] if done else following
     log = pd.DataFrame(rows, columns=["x", "speed", "angle", "turning", "action", "reward", "done"])
-    estimate = qcade.estimate(lambda rows: 1 * (3 * rows["angle"] + rows["turning"] > 0), log)
-    assert estimate.low <= estimate.horizon <= estimate.high
+    for weight in (1, 3, 10):
+        estimate = qcade.estimate(lambda rows, weight=weight: 1 * (weight * rows["angle"] + rows["turning"] > 0), log)
+        assert estimate.low <= estimate.horizon <= estimate.high
 
 
 def course_of_treatment(rule, patients=3_000):

@@ -61,33 +61,33 @@ class SmoothBasis:
         self._curves = [*bends, np.maximum(ridges, 0) / math.sqrt(RANDOM_FEATURES)]
         self._cells = [each for each in cells if each.any(1).mean() > 0.5]  # else most rows are alone in theirs
 
-    def features(self, actions: np.ndarray, values: np.ndarray | None, steps: int, coarser: int = 1) -> np.ndarray:
+    def features(self, actions: np.ndarray, values: np.ndarray | None, steps: int, coarse: bool = False) -> np.ndarray:
         """[R, F] for a policy's `actions` [R], with as many features as a fit to so many `steps` can bear.
 
         `values` [R] are the policy's own values of the states, where it has any: the best single feature there is.
-        `coarser` divides the number of features.
+        `coarse` gives at most a third as many, and no random ones.
         """
         by_action = _commonest(one_hot(actions), MOST_CELLS)
         leading = [np.ones((len(actions), 1)), by_action]
-        room = min(MOST_FEATURES, steps // STEPS_FOR_A_FEATURE) // coarser
+        room = min(MOST_FEATURES, steps // STEPS_FOR_A_FEATURE) // (3 if coarse else 1)
         blocks = []
         for block in [*leading, *([] if values is None else [_standardised(values)[:, None]])]:
             blocks.append(block)
             room -= block.shape[1]
-        for block in self._in_order_of_need(by_action):
+        for block in self._in_order_of_need(by_action, coarse):
             if room <= 0:
                 break
             blocks.append(block[:, :room])
             room -= block.shape[1]
         return np.hstack(blocks, dtype=float)
 
-    def _in_order_of_need(self, by_action: np.ndarray) -> Iterator[np.ndarray]:
+    def _in_order_of_need(self, by_action: np.ndarray, coarse: bool) -> Iterator[np.ndarray]:
         yield self._inputs
         yield from self._cells
         common = by_action[:, 1 : 1 + MOST_INPUTS // max(self._inputs.shape[1], 1)].T
         yield from (self._inputs * chosen[:, None] for chosen in common)
         yield from self._slopes
-        yield from self._curves
+        yield from self._curves[:-1] if coarse else self._curves
         yield from (curve * chosen[:, None] for curve in self._curves[:-1] for chosen in common)
 
 

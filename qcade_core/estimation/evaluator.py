@@ -24,7 +24,7 @@ VISITS_FOR_A_TABLE = 20  # where states repeat so often on average, each gets a 
 UNFAMILIAR_IN_A_TABLE = 0.002  # with more, like states must fill the gaps
 TRUSTED_UNFAMILIAR, TRUSTED_ERROR, TRUSTED_STEPS = 0.05, 0.1, 20
 CLEAR_DIFFERENCE = 3  # standard errors
-COARSER = 3  # a second fit has so many times fewer features
+TRUSTED_EXTRAPOLATION = 0.3
 SMALLEST_ERROR, SMALLEST_SMOOTH_ERROR = 1e-9, 1e-3  # of the score: for rounding, and for the ridge
 GAPS = "Its steps are not in whole episodes. Put them in order, or name the episode and time columns."
 HIDDEN_CLOCK = (
@@ -140,9 +140,11 @@ class Evaluator:
         return self.horizon * float(rewards.min(initial=0)), self.horizon * float(rewards.max(initial=0))
 
     def _misfit(self, fit: Fit, actions: np.ndarray, agrees: np.ndarray) -> float:
-        coarse = self._fit_smooth(Choices(actions), agrees, COARSER)
-        by_chance = self._spread(fit.influence - coarse.influence)[0]
         least, most = self._possible_scores
+        if fit.extrapolation > TRUSTED_EXTRAPOLATION:
+            return most - least
+        coarse = self._fit_smooth(Choices(actions), agrees, coarse=True)
+        by_chance = self._spread(fit.influence - coarse.influence)[0]
         return max(abs(fit.score - coarse.score) - by_chance, 2 * (least - fit.score), 2 * (fit.score - most), 0)
 
     def _verdict(self, fit: Fit, is_above: bool, is_below: bool) -> Verdict:
@@ -175,9 +177,9 @@ class Evaluator:
         features = one_hot(self._log.keys, actions, self._log.times * self._has_clock)
         return evaluate(features, self._steps(agrees), self._log.first_rows, self.horizon, self._steps_to_discount)
 
-    def _fit_smooth(self, choices: Choices, agrees: np.ndarray, coarser: int = 1) -> Fit:
+    def _fit_smooth(self, choices: Choices, agrees: np.ndarray, coarse: bool = False) -> Fit:
         steps = self._steps(agrees)
-        features = self._basis.features(choices.actions, choices.values, len(steps.rows), coarser)
+        features = self._basis.features(choices.actions, choices.values, len(steps.rows), coarse)
         return evaluate(features, steps, self._log.first_rows, self.horizon, self._steps_to_discount)
 
     def _steps(self, agrees: np.ndarray | bool = True) -> Steps:

@@ -33,6 +33,7 @@ class Fit(NamedTuple):
     unfamiliar: float  # the share of the policy's choices that the log has hardly tried in similar states
     unfamiliar_chance: float  # that an episode meets such a choice
     unknown: tuple[float, float]  # how much lower and higher the score may be for those choices
+    extrapolation: float  # the share of the steps' weight that is negative, as it is where the fit extrapolates
     effective_steps: float  # so many equally weighted steps would say as much
 
 
@@ -87,6 +88,7 @@ def evaluate(features: Features, steps: Steps, starts: np.ndarray, horizon: int,
         float(met / max(met, np.maximum(total, 0).sum(), 1)),
         float(min(met, 1)),
         (min(float(lower), 0), max(float(higher), 0)),
+        float(-total.clip(max=0).sum() / max(abs(total).sum(), 1e-300)),
         float(total.sum() ** 2 / max(total @ total, 1e-300)),
     )
 
