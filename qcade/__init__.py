@@ -1,36 +1,44 @@
-"""Q-learning from a 3×3 grid to Atari pixels: `train`, `load`, `evaluate`, `estimate`, `watch` and `export`."""
+"""Q-learning from a 3×3 grid to Atari pixels: start with `qcade.train` and `qcade.load`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import qcade.report
+import qcade.sweep
 from qcade.packages import claim_names
 from qcade_core.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from qcade.arcade.watching import watch
     from qcade.onnx.exporting import export
+    from qcade.report.reporting import report
     from qcade.runs.estimating import estimate
     from qcade.runs.loading import load
     from qcade.runs.scoring import evaluate
     from qcade.runs.training import train
+    from qcade.sweep.sweeping import sweep
 
 __version__ = "0.4.0"
-__all__ = ["RunError", "UserError", "estimate", "evaluate", "export", "load", "train", "watch"]
+__all__ = ["RunError", "UserError", "estimate", "evaluate", "export", "load", "report", "sweep", "train", "watch"]
 
 _HOMES = {
     "estimate": "qcade.runs.estimating",
     "evaluate": "qcade.runs.scoring",
     "export": "qcade.onnx.exporting",
     "load": "qcade.runs.loading",
+    "report": "qcade.report.reporting",
+    "sweep": "qcade.sweep.sweeping",
     "train": "qcade.runs.training",
     "watch": "qcade.arcade.watching",
 }
 
 claim_names()
+# Importing a subpackage binds its name here, once. These two names must stay free for the functions.
+del qcade.report, qcade.sweep, qcade
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, so that each command loads only what it needs."""
+    """Imports a public function on first use, so that each command loads only what it needs."""
     if name not in _HOMES:
         raise AttributeError(f"module 'qcade' has no attribute {name!r}")
     from qcade.keywords import naming_keywords

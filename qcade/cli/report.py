@@ -1,61 +1,52 @@
-"""Compare runs: a table here, and curves, intervals and published scores in one HTML page."""
+"""Compare runs over their seeds: print a table, and write a web page, a figure or a table for a paper."""
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
 from qcade_core.errors import UserError
-from qcade_core.progress import printable
-from qcade_core.storage.outputs import output_path, replacing
+from qcade_core.progress import Display
 
 DEFAULT_PAGE = Path("report.html")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders with runs at any depth")
-    parser.add_argument("--out", metavar="FILE.html", help=f"default: {DEFAULT_PAGE}, or no page with --json")
-    parser.add_argument(
+    add = parser.add_argument
+    add("folders", nargs="+", metavar="DIR", help="runs, or folders with runs at any depth")
+    add("--out", metavar="FILE", help=f".html, .pdf, .png, .svg, .csv or .tex (default without --json: {DEFAULT_PAGE})")
+    add("--metric", metavar="TAG", help="a logged metric, such as train/loss (default: the return in evaluation)")
+    add("--threshold", type=float, metavar="X", help="also give the steps that the metric took to reach X")
+    add("--better", metavar="higher|lower", help="which values of the metric count as reaching the threshold")
+    add("--band", default="range", metavar="range|std|sem", help="what a figure shades (default: range)")
+    add(
         "--pool-over",
         nargs="+",
         action="extend",
         default=[],
         metavar="NAME",
-        help="pool runs although they differ in these, named as in the labels, or in versions",
+        help="group runs although they differ in these settings, or in versions",
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
-    from qcade.report.groups import aggregate_games, group_records
-    from qcade.report.records import read_records
+    from qcade.report.reporting import report
     from qcade.report.text import as_json, as_text
 
-    page = output_path(args.out, ".html", ".htm") if args.out else None if args.json else _default_page()
-    groups = group_records(read_records(args.folders, _warn), args.pool_over)
-    aggregates = aggregate_games(groups)
-    if page:
-        from qcade.report.page import as_page
-
-        with replacing(page) as partial:
-            partial.write_text(as_page(groups, aggregates), encoding="utf-8")
+    out = args.out or (None if args.json else _default_page())
+    options = {name: getattr(args, name) for name in ("metric", "threshold", "better", "band", "pool_over")}
+    result = report(args.folders, out, **options)
     if args.json:
-        print(json.dumps(as_json(groups, aggregates)))
+        print(json.dumps(as_json(result.groups, result.aggregates, result.chosen_metric)))
     else:
-        print(as_text(groups, aggregates))
-        print(printable(f"\nCurves and published scores: {page}"))
+        Display().log(f"{as_text(result.groups, result.aggregates, result.chosen_metric)}\n\nWrote {out}")
     return 0
 
 
 def _default_page() -> Path:
-    """Replaces an earlier report, but not some other file that the user never named."""
+    """Returns the default page's path. Refuses to replace a file there that is not an earlier report."""
     from qcade.report.page import OPENING
 
-    path = output_path(DEFAULT_PAGE, ".html")
-    if path.exists() and not path.read_text(encoding="utf-8", errors="replace").startswith(OPENING):
-        raise UserError(f"{path} exists, and is not a report of ours. Name a page with --out FILE.html")
-    return path
-
-
-def _warn(text: str) -> None:
-    print(f"warning: {printable(text)}", file=sys.stderr)
+    if DEFAULT_PAGE.is_file() and not DEFAULT_PAGE.read_text(encoding="utf-8", errors="replace").startswith(OPENING):
+        raise UserError(f"{DEFAULT_PAGE} exists, and is not a report of ours. Name a page with --out FILE.html")
+    return DEFAULT_PAGE

@@ -1,10 +1,10 @@
-"""A report's charts, as SVG."""
+"""Draws the charts of the report's web page, as SVG."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -13,46 +13,44 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from qcade.report import figure as paper
+from qcade.report.curves import Metric
+from qcade.report.figure import draw_curves, line_style
 from qcade.report.groups import Aggregate, Group
-from qcade.report.statistics import band
 from qcade_core.progress import printable
 
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555"]
 TIME_UNITS = {"hours": 3600, "minutes": 60, "seconds": 1}
-CURVES = {"evaluation": "eval/mean_reward", "training return": "rollout/ep_rew_mean"}
-STEP, SECONDS, VALUE = range(3)
-WIDTH, LEGEND_CHARACTERS = 11, 120  # in inches, and what fits in them
-# Users' text stays text: the browser draws it, in any script, and a $ starts no formula. Fixed ids repeat a page.
-STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "text.usetex": False, "svg.hashsalt": "qcade"}
+WIDTH, LEGEND_CHARACTERS = 11, 120  # the page's width in inches, and the characters that fit in it
+STYLE = paper.STYLE | {"font.size": 10}
 
 
 def colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
+    return line_style(index)["color"]
 
 
 @mpl.rc_context(STYLE)
-def environment_chart(groups: list[Group]) -> bytes:
-    """Evaluations against steps and time, with the final scores beside them and the training returns below."""
-    # A run that is cut short would end the others' band early.
-    records = [[record for record in group.records if record.finished] or group.records for group in groups]
-    curves = [[record.curves(*CURVES.values()) for record in runs] for runs in records]  # [group][run][kind]
-    kinds = [k for k in range(len(CURVES)) if any(len(run[k]) for runs in curves for run in runs)] or [0]
-    longest = max((curve[-1, SECONDS] for runs in curves for run in runs for curve in run if len(curve)), default=0)
+def environment_chart(groups: list[Group], chosen: Metric | None, spread: str) -> bytes:
+    """Returns a chart of the returns and the chosen metric, against steps and against time, beside the final scores."""
+    names = {"eval/mean_reward": "evaluation", "rollout/ep_rew_mean": "training return"}
+    if chosen:
+        names.setdefault(chosen.tag, printable(chosen.tag))
+    tags = [tag for tag in names if any(group.curves(tag) for group in groups)] or ["eval/mean_reward"]
+    longest = max((curve.values[-1] for group in groups for curve in group.curves("seconds")), default=0)
     unit = next((name for name, size in TIME_UNITS.items() if longest >= 3 * size), "seconds")
 
-    names = _legend_names(groups, LEGEND_CHARACTERS)
-    columns = max(1, LEGEND_CHARACTERS // (max(map(len, names)) + 8))
-    heights = (3.2, 1.9)[: len(kinds)]
-    figure = Figure(figsize=(WIDTH, sum(heights) + 0.25 * -(-len(names) // columns)), layout="constrained")
+    labels = _legend_names(groups, LEGEND_CHARACTERS)
+    columns = max(1, LEGEND_CHARACTERS // (max(map(len, labels)) + 8))
+    heights = (3.2, 1.9, 1.9)[: len(tags)]
+    figure = Figure(figsize=(WIDTH, sum(heights) + 0.25 * math.ceil(len(labels) / columns)), layout="constrained")
     widths = (3, 3, min(1.2 + len(groups) / 6, 4))
     rows = figure.subplots(
-        len(kinds), 3, sharex="col", sharey="row", squeeze=False, width_ratios=widths, height_ratios=heights
+        len(tags), 3, sharex="col", sharey="row", squeeze=False, width_ratios=widths, height_ratios=heights
     )
-    for kind, (by_steps, by_time, _) in zip(kinds, rows, strict=True):
-        by_steps.set_ylabel(list(CURVES)[kind])
-        for index, runs in enumerate(curves):
-            for axes, column, scale in ((by_steps, STEP, 1), (by_time, SECONDS, TIME_UNITS[unit])):
-                _draw_band(axes, index, [(run[kind][:, column] / scale, run[kind][:, VALUE]) for run in runs])
+    for tag, (by_steps, by_time, _) in zip(tags, rows, strict=True):
+        by_steps.set_ylabel(names[tag])
+        for index, group in enumerate(groups):
+            draw_curves(by_steps, group.curves(tag), index, spread)
+            draw_curves(by_time, group.curves_by_time(tag, TIME_UNITS[unit]), index, spread)
     for axes, label in zip(rows[-1], ("agent steps", f"wall-clock {unit}"), strict=False):
         axes.set(xlabel=label, xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
@@ -60,13 +58,14 @@ def environment_chart(groups: list[Group]) -> bytes:
     for unused in rows[1:, 2]:
         unused.remove()
     _draw_scores(rows[0, 2], groups)
-    lines = [Line2D([], [], color=colour(index), lw=3) for index in range(len(groups))]
-    figure.legend(lines, names, loc="outside upper left", ncols=columns, frameon=False)
+    lines = [Line2D([], [], lw=2, **line_style(index)) for index in range(len(groups))]
+    figure.legend(lines, labels, loc="outside upper left", ncols=columns)
     return _svg(figure)
 
 
 @mpl.rc_context(STYLE)
 def aggregates_chart(aggregates: list[Aggregate]) -> bytes:
+    """Returns a chart of each method's human-normalised IQM across games, with its interval."""
     figure = Figure(figsize=(WIDTH, 0.8 + 0.3 * len(aggregates)), layout="constrained")
     axes = figure.subplots()
     for index, aggregate in enumerate(aggregates):
@@ -78,20 +77,6 @@ def aggregates_chart(aggregates: list[Aggregate]) -> bytes:
     axes.set_yticks(range(len(aggregates)), _legend_names(aggregates, LEGEND_CHARACTERS // 2))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return _svg(figure)
-
-
-def _draw_band(axes: Axes, index: int, curves: list[tuple[np.ndarray, np.ndarray]]) -> None:
-    ink, pooled = colour(index), band(curves)
-    if pooled is None:  # the runs cover no common span
-        for x, y in curves:
-            axes.plot(x, y, color=ink, lw=1, marker=".")
-        return
-    if len(pooled.x) == 1:
-        axes.vlines(pooled.x, pooled.low, pooled.high, color=ink, alpha=0.3, lw=5)
-    axes.fill_between(pooled.x, pooled.low, pooled.high, color=ink, alpha=0.18, lw=0)
-    axes.plot(pooled.x, pooled.mean, color=ink, lw=1.8, marker="o" if len(pooled.x) == 1 else "")
-    if index >= len(COLOURS):  # the colour no longer tells it apart
-        axes.annotate(f" #{index + 1}", (pooled.x[-1], pooled.mean[-1]), color=ink, fontsize=8)
 
 
 def _draw_scores(axes: Axes, groups: list[Group]) -> None:
@@ -115,11 +100,8 @@ def _legend_names(items: Sequence[Group | Aggregate], width: int) -> list[str]:
 
 
 def _svg(figure: Figure) -> bytes:
-    for axes in figure.axes:
-        axes.grid(color="#e8e8e8")
-        axes.set_axisbelow(True)
-        axes.spines[["top", "right"]].set_visible(False)
+    svg = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # from Matplotlib's font, which only measures it
-        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # the browser draws the text, in its own fonts
+        figure.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()

@@ -12,6 +12,7 @@ from qcade.report import published, traits
 from qcade.report.records import UNRECORDED, Record
 from qcade.report.statistics import iqm, iqm_interval, probability_of_improvement, rank_test
 from qcade.runs.provenance import PACKAGES
+from qcade.runs.run import Curve
 from qcade_core.errors import UserError, did_you_mean
 
 T = TypeVar("T")
@@ -61,10 +62,30 @@ class Group:
         return float(np.mean(values)) if values and None not in values else None
 
     @property
+    def charted_records(self) -> list[Record]:
+        """The finished runs, or all runs if none has finished. An unfinished run would end the others' mean early."""
+        return [record for record in self.records if record.finished] or self.records
+
+    def curves(self, tag: str) -> list[Curve]:
+        """Returns the curve of each charted run that logged this tag."""
+        return [record.curves[tag] for record in self.charted_records if tag in record.curves]
+
+    def curves_by_time(self, tag: str, unit: float) -> list[Curve]:
+        """Returns the same curves as `curves`, with wall-clock time in units of `unit` seconds in place of steps."""
+        runs = [record.curves for record in self.charted_records if record.curves.keys() >= {tag, "seconds"}]
+        return [Curve(np.interp(run[tag].steps, *run["seconds"]) / unit, run[tag].values) for run in runs]
+
+    @property
     def notes(self) -> list[str]:
+        """Counts of the runs that have no score, followed by the `cautions`."""
         states = collections.Counter(record.state for record in self.records if record.score is None)
-        seeds = [record.seed for record in self.records if record.score is not None]
-        notes = [f"{count} {state}" for state, count in states.items()]
+        return [f"{count} {state}" for state, count in states.items()] + self.cautions
+
+    @property
+    def cautions(self) -> list[str]:
+        """What a reader should know before comparing this group's figures with another's."""
+        seeds = [record.seed for record in self.records if record.finished]
+        notes = []
         if len(set(seeds)) < len(seeds):
             notes.append("a seed repeats, so the runs are not independent")
         if self.cut_short:

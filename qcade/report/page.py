@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from qcade.report import charts, published, tables
+from qcade.report.curves import Metric, summarise
 from qcade.report.groups import Aggregate, Group, by_environment, by_protocol
+from qcade.report.metric_table import caption, metric_table
+from qcade.report.statistics import BANDS
 from qcade_core.progress import printable
 
 OPENING = "<!doctype html>\n<!-- qcade report -->\n"
@@ -27,7 +30,8 @@ th { color: #556070; font-weight: 600 }
 summary { cursor: pointer; font-weight: 600; margin-top: .5em }
 """
 HOW_TO_READ = (
-    "A curve is the mean over seeds, in a band from the lowest seed to the highest. Evaluations show what the policy "
+    "A curve is the mean over seeds, in a band that shows: {}. Thin lines are seeds that ran longer than others. "
+    "Evaluations show what the policy "
     "can do; training returns, the mean of the last 100 episodes, include exploration. A run's final score is its "
     "mean over fresh episodes, played after training. IQM is the interquartile mean of those scores. It has a 95% "
     "interval where there are enough runs to tell: ten, with at least three of each game."
@@ -42,7 +46,8 @@ HOW_TO_COMPARE = (
 )
 
 
-def as_page(groups: list[Group], aggregates: list[Aggregate]) -> str:
+def as_page(groups: list[Group], aggregates: list[Aggregate], metric: Metric | None, spread: str) -> str:
+    """Returns the page's HTML. With a `metric`, each environment also gets that metric's chart and table."""
     page = Element("html", lang="en")
     head, body = SubElement(page, "head"), SubElement(page, "body")
     SubElement(head, "meta", charset="utf-8")
@@ -51,7 +56,7 @@ def as_page(groups: list[Group], aggregates: list[Aggregate]) -> str:
     _add(head, "title", "qcade report")
     _add(head, "style", STYLE)
     _add(body, "h1", "qcade report")
-    _add(body, "p", HOW_TO_READ)
+    _add(body, "p", HOW_TO_READ.format(BANDS[spread]))
     contents = SubElement(body, "nav")
 
     def section(title: str, protocol: str, *, sticky: bool) -> Element:
@@ -69,15 +74,18 @@ def as_page(groups: list[Group], aggregates: list[Aggregate]) -> str:
         _add(element, "p", "0% is random play and 100% the human. Compare only rows that have the same games.")
         _add_comparisons(element, methods)
     for part in by_environment(groups):
-        _add_environment(section(part[0].env, part[0].protocol, sticky=_is_sticky(part[0])), part)
+        _add_environment(section(part[0].env, part[0].protocol, sticky=_is_sticky(part[0])), part, metric, spread)
     return OPENING + tostring(page, "unicode", method="html")
 
 
-def _add_environment(section: Element, groups: list[Group]) -> None:
+def _add_environment(section: Element, groups: list[Group], metric: Metric | None, spread: str) -> None:
     estimates = tables.estimates_table(groups)
-    if not estimates.rows or any(group.scores for group in groups):
-        _add_chart(section, charts.environment_chart(groups), "Evaluations, final scores and training returns")
+    if metric or not estimates.rows or any(group.scores for group in groups):
+        _add_chart(section, charts.environment_chart(groups, metric, spread), "Learning curves and final scores")
     _add_table(section, tables.scores_table(groups), numbered=True)
+    if metric:
+        _add_table(section, metric_table(summarise(groups, metric), metric), numbered=True)
+        _add(section, "p", caption(metric))
     if estimates.rows:
         _add_table(section, estimates)
         _add(section, "p", HOW_TO_READ_ESTIMATES)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 import os
@@ -10,27 +11,24 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import tabular
 from dqn.envs.atari import STEP_LIMIT
 from qcade.algorithms import algorithm
 from qcade.runs import provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import find_game, is_own_code
-from qcade.runs.fingerprints import INCIDENTAL_NAME
+from qcade.runs.fingerprints import INCIDENTAL_NAMES
+from qcade.runs.run import LARGEST_NUMBER, Curve, read_curves
 from qcade.runs.shipped import find_run
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.estimation.estimate import Estimate
 from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.redaction import redact_location, redact_run_path, redacted_pairs
-from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
 
 INCIDENTAL = MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
 UNRECORDED = {"qcade": "unrecorded"}  # what made a run from before provenance.json
-LARGEST_NUMBER = 1e100  # so that sums and squares stay finite
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +65,7 @@ class Record:
         return {
             name: value
             for name, value in sorted(self.settings["env_kwargs"].items())
-            if not (INCIDENTAL_NAME.fullmatch(name) or name in left_out or f"env_kwargs.{name}" in left_out)
+            if not (name in INCIDENTAL_NAMES or name in left_out or f"env_kwargs.{name}" in left_out)
         }
 
     def protocol(self, left_out: Collection[str] = ()) -> str | None:
@@ -79,19 +77,17 @@ class Record:
         arguments = redacted_pairs(self.arguments(left_out))
         return ", ".join([*arguments, rules[1]] if rules else arguments)
 
-    def curves(self, *tags: str) -> list[np.ndarray]:
-        """For each tag, rows of step, seconds and value."""
-        points: list[list[list[float | None]]] = [[] for _ in tags]
-        with contextlib.suppress(OSError):
-            for row in read_metrics(RunFolder(self.path).metrics_file):
-                for tag, curve in zip(tags, points, strict=True):
-                    if None not in (point := [_number(row.get(key)) for key in ("step", "seconds", tag)]):
-                        curve.append(point)
-        return [np.array(curve, float).reshape(-1, 3) for curve in points]
+    @functools.cached_property
+    def curves(self) -> dict[str, Curve]:
+        """Each logged tag's steps and values."""
+        file = RunFolder(self.path).metrics_file
+        return read_curves(file) if file.is_file() else {}
 
 
-def read_records(folders: list[str], warn: Callable[[str], None]) -> list[Record]:
+def read_records(folders: list[str | os.PathLike[str]], warn: Callable[[str], None]) -> list[Record]:
     """Each run under these folders, once. One that cannot be read is named and left out."""
+    if not folders:
+        raise UserError("There are no runs to report. Name a run's folder, or a folder of runs.")
     paths: dict[Path, Path] = {}
     for folder in folders:
         if not (found := list(_runs_under(find_run(folder)))):

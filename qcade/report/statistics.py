@@ -10,7 +10,8 @@ RESAMPLES = 10_000
 # Where a quarter of all seeds fail, five runs in a row succeed one time in four, and no interval can know of it.
 FEWEST_RUNS, FEWEST_RUNS_OF_A_GAME = 10, 3
 MOST_PERMUTED = 12  # runs
-BAND_POINTS = 200
+MOST_BAND_POINTS = 1000
+BANDS = {"range": "lowest to highest seed", "std": "± 1 standard deviation", "sem": "± 1 standard error"}
 
 
 def iqm(*strata: Sequence[float] | np.ndarray, axis: int = -1) -> np.ndarray:
@@ -75,20 +76,33 @@ def rank_test(scores: Sequence[float], others: Sequence[float]) -> float | None:
 
 
 class Band(NamedTuple):
+    """The mean of several curves, and the edges of the band around it."""
+
     x: np.ndarray
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
 
-def band(curves: list[tuple[np.ndarray, np.ndarray]]) -> Band | None:
-    """The mean and range of (x, y) curves where all have data, so that no point rests on fewer seeds."""
-    curves = [(x, y) for x, y in curves if len(x)]
+def common_span(curves: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, float] | None:
+    """Returns the first and the last x that all the (x, y) curves cover, or None if they do not overlap."""
     if not curves:
         return None
     first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
-    if first > last:
+    return (float(first), float(last)) if first <= last else None
+
+
+def band(curves: Sequence[tuple[np.ndarray, np.ndarray]], spread: str = "range") -> Band | None:
+    """Returns the mean and spread of (x, y) curves where all have data, so that no point rests on fewer seeds."""
+    span = common_span(curves)
+    if span is None:
         return None
-    grid = np.linspace(first, last, BAND_POINTS if last > first else 1)
+    grid = np.unique(np.concatenate([x for x, _ in curves]).clip(*span))
+    if len(grid) > MOST_BAND_POINTS:
+        grid = np.linspace(*span, MOST_BAND_POINTS)
     values = np.array([np.interp(grid, x, y) for x, y in curves])
-    return Band(grid, values.mean(0), values.min(0), values.max(0))
+    mean = values.mean(0)
+    if spread == "range" or len(curves) == 1:
+        return Band(grid, mean, values.min(0), values.max(0))
+    margin = values.std(0, ddof=1) if spread == "std" else stats.sem(values)
+    return Band(grid, mean, mean - margin, mean + margin)

@@ -10,7 +10,7 @@ from qcade.report.traits import differing
 from qcade_core import progress
 
 TEXT_COLUMNS = {
-    *("group", "games", "notes", "folder", "state", "setting", "beside the log"),
+    *("environment", "group", "games", "notes", "folder", "state", "setting", "beside the log"),
     *("agent", "score of", "protocol", "source", "a run of", "beats one of"),
 }
 MOST_PAIRS = 6
@@ -22,7 +22,7 @@ class Table(NamedTuple):
 
 
 def scores_table(groups: list[Group]) -> Table:
-    return _table(
+    return table_of(
         {
             "group": group.label,
             "runs": str(len(group.scores)),
@@ -41,7 +41,7 @@ def scores_table(groups: list[Group]) -> Table:
 
 def estimates_table(groups: list[Group]) -> Table:
     """A row for each run that learned from a log."""
-    return _table(
+    return table_of(
         {
             "group": group.label,
             "seed": str(record.seed),
@@ -59,7 +59,7 @@ def estimates_table(groups: list[Group]) -> Table:
 
 def published_table(groups: list[Group]) -> Table:
     env = groups[0].env
-    return _table(
+    return table_of(
         {
             "agent": result.name,
             "steps": _count(result.steps),
@@ -74,7 +74,7 @@ def published_table(groups: list[Group]) -> Table:
 
 
 def aggregates_table(aggregates: list[Aggregate]) -> Table:
-    return _table(
+    return table_of(
         {
             "group": aggregate.label,
             "games": ", ".join(aggregate.games) if len(aggregate.games) < 57 else "all 57",
@@ -96,7 +96,7 @@ def comparisons_table(rivals: Sequence[Group | Aggregate]) -> Table:
     if len(pairs) > MOST_PAIRS:
         leader = statistics.mode(pair.better for pair in pairs)
         pairs = [pair for pair in pairs if leader in (pair.better, pair.worse)]
-    return _table(
+    return table_of(
         {
             "a run of": rivals[pair.better].label,
             "beats one of": rivals[pair.worse].label,
@@ -114,7 +114,7 @@ def settings_table(groups: list[Group]) -> Table:
 
 
 def runs_table(groups: list[Group]) -> Table:
-    return _table(
+    return table_of(
         {
             "group": group.label,
             "seed": str(record.seed),
@@ -149,7 +149,7 @@ def _time(seconds: float | None) -> str:
     return "-" if seconds is None else progress.clock(seconds)
 
 
-def _table(rows: Iterable[dict[str, str]]) -> Table:
+def table_of(rows: Iterable[dict[str, str]]) -> Table:
     """Without the columns that are empty throughout."""
     listed = list(rows)
     filled = {heading for row in listed for heading, cell in row.items() if cell not in ("", "-")}

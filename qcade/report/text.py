@@ -4,7 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from qcade.report.curves import Metric, summarise
 from qcade.report.groups import Aggregate, Group, by_environment, by_protocol, compare
+from qcade.report.metric_table import caption, metric_rows, metric_table
 from qcade.report.tables import TEXT_COLUMNS, Table, aggregates_table, comparisons_table, estimates_table, scores_table
 from qcade.report.traits import differing
 from qcade.runs.provenance import PACKAGES
@@ -13,21 +15,22 @@ from qcade_core.progress import printable
 MOST_NAMED = 8
 
 
-def as_text(groups: list[Group], aggregates: list[Aggregate]) -> str:
-    blocks = [
-        _block(
-            f"{part[0].env} ({part[0].protocol})", scores_table(part), estimates_table(part), comparisons_table(part)
-        )
-        + _unlabelled(part)
-        for part in by_environment(groups)
-    ] + [
-        _block(f"Across games, human-normalised ({part[0].protocol})", aggregates_table(part), comparisons_table(part))
-        for part in by_protocol(aggregates)
-    ]
+def as_text(groups: list[Group], aggregates: list[Aggregate], metric: Metric | None) -> str:
+    """Returns the report's tables as aligned text."""
+    blocks = []
+    for rivals in by_environment(groups):
+        tables = scores_table(rivals), estimates_table(rivals), comparisons_table(rivals)
+        blocks.append(_block(f"{rivals[0].env} ({rivals[0].protocol})", *tables) + _unlabelled(rivals))
+    for methods in by_protocol(aggregates):
+        title = f"Across games, human-normalised ({methods[0].protocol})"
+        blocks.append(_block(title, aggregates_table(methods), comparisons_table(methods)))
+    if metric:
+        blocks.append(_block(caption(metric), metric_table(summarise(groups, metric), metric, standalone=True)))
     return "\n\n".join(blocks)
 
 
-def as_json(groups: list[Group], aggregates: list[Aggregate]) -> dict[str, Any]:
+def as_json(groups: list[Group], aggregates: list[Aggregate], metric: Metric | None) -> dict[str, Any]:
+    """Returns the report as plain values, under the keys that docs/reports.md lists."""
     shared = ("label", "protocol", "mean", "iqm", "interval", "notes")
     return {
         "groups": [
@@ -53,6 +56,7 @@ def as_json(groups: list[Group], aggregates: list[Aggregate]) -> dict[str, Any]:
             *(pair for part in by_environment(groups) for pair in _comparisons(part[0].env, part)),
             *(pair for part in by_protocol(aggregates) for pair in _comparisons(None, part)),
         ],
+        "metric": metric_rows(summarise(groups, metric), metric) if metric else None,
     }
 
 

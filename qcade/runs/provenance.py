@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from qcade import __version__
-from qcade.runs.fingerprints import INCIDENTAL_NAME, OUR_PACKAGES, fingerprint, package_of
+from qcade.runs.fingerprints import INCIDENTAL_NAMES, OUR_PACKAGES, fingerprint, package_of
 from qcade_core.errors import UserError
 from qcade_core.learner import Log, UserCode
 from qcade_core.redaction import redact
@@ -130,5 +130,5 @@ def _arguments(layer: gym.Env) -> dict[str, Any]:
     return {
         name: value if value == value else "nan"
         for name, value in arguments.items()
-        if isinstance(value, int | float | str) and not INCIDENTAL_NAME.fullmatch(name) and name != "render_mode"
+        if isinstance(value, int | float | str) and name not in INCIDENTAL_NAMES
     }

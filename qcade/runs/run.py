@@ -1,5 +1,6 @@
 """What `qcade.train` returns: a run's folder, its summary and its curves."""
 
+import collections
 import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -16,14 +17,27 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SCORES = {"rollout/ep_rew_mean": "training, last 100 episodes", "eval/mean_reward": "evaluation"}
+LARGEST_NUMBER = 1e100  # so that sums and squares stay finite
 
 
 class Curve(NamedTuple):
+    """The values of one logged metric, and the steps at which they were logged."""
+
     steps: np.ndarray
     values: np.ndarray
 
     def __repr__(self) -> str:
         return f"<{len(self.steps):,} steps and values; {number(self.values[-1], 6)} at step {self.steps[-1]:,}>"
+
+
+def read_curves(file: Path) -> dict[str, Curve]:
+    """Reads a metrics.jsonl file, and returns a curve for each tag in it."""
+    points = collections.defaultdict(list)
+    for row in read_metrics(file):
+        for tag, value in row.items():
+            if tag != "step" and isinstance(value, int | float) and abs(value) < LARGEST_NUMBER:
+                points[tag].append((row["step"], value))
+    return {tag: Curve(*map(np.array, zip(*points[tag], strict=True))) for tag in sorted(points)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,11 +54,7 @@ class Run:
     @property
     def metrics(self) -> dict[str, Curve]:
         """Each logged tag's steps and values."""
-        rows = list(read_metrics(RunFolder(self.path).metrics_file))
-        return {
-            tag: Curve(*(np.array([row[key] for row in rows if tag in row]) for key in ("step", tag)))
-            for tag in sorted({tag for row in rows for tag in row} - {"step"})
-        }
+        return read_curves(RunFolder(self.path).metrics_file)
 
     def plot(self, *tags: str, ax: "Axes | None" = None, label: str = "") -> "Figure":
         """The curves of these tags, by step. With none, the training and evaluation scores.

@@ -1,1 +1,1 @@
-"""Many runs from one command: planned together, then trained in local processes or on Ray."""
+"""Sweeps: many runs that are planned together, and then trained in local processes or on Ray."""

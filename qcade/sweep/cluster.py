@@ -6,19 +6,19 @@ import logging
 import math
 import os
 import socket
+import sys
 import time
 import urllib.parse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import qcade
 from qcade.sweep.jobs import Job
 from qcade.sweep.private_ray import start_private_ray
+from qcade.sweep.processes import exit_status_of
 from qcade.sweep.shares import Resources
 from qcade_core.errors import UserError
-
-Command = Callable[[list[str]], int]  # the `qcade` command: from its arguments to its exit status
 
 RETRIES = 5
 CONNECT_SECONDS = 20
@@ -26,24 +26,29 @@ LOCK_SECONDS = 180  # NFS frees a dead node's locks only when its lease ends, by
 
 
 @contextlib.contextmanager
-def ray_runner(address: str, machine: Resources, command: Command) -> Iterator["RayRunner"]:
+def ray_runner(address: str, machine: Resources) -> Iterator["RayRunner"]:
+    """Yields a runner on the cluster at `address`, or on a new private Ray if the address is "local"."""
+    users_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     if address == "local":
         start_private_ray(machine)
-    else:
+    elif not users_ray:
         _connect(address)
     import ray
 
     try:  # Ray's own count of a machine's memory misses some limits, such as SLURM's
-        yield RayRunner(command, machine.memory if address == "local" else math.inf)
+        yield RayRunner(machine.memory if address == "local" else math.inf)
     finally:
-        ray.shutdown()
+        if not users_ray:
+            ray.shutdown()
 
 
 class RayRunner:
-    def __init__(self, command: Command, most_memory: float) -> None:
+    """A `Runner` that submits a Ray task for each job."""
+
+    def __init__(self, most_memory: float) -> None:
         import ray
 
-        self._ray, self._command, self._most_memory = ray, command, most_memory
+        self._ray, self._most_memory = ray, most_memory
         workers = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if not workers:
             raise UserError("The Ray cluster has no node with CPUs. Start a worker node first.")
@@ -61,7 +66,7 @@ class RayRunner:
             return False
         task = self._train.options(num_cpus=share.cores, num_gpus=share.gpus, memory=share.memory, name=job.name)
         anywhere = dataclasses.replace(job, out=job.out.absolute())
-        self._tasks[task.remote(self._command, anywhere, Path.cwd(), qcade.__version__)] = job, share
+        self._tasks[task.remote(anywhere, Path.cwd(), qcade.__version__)] = job, share
         self._reserved_memory += share.memory
         return True
 
@@ -71,7 +76,7 @@ class RayRunner:
         return [(self._tasks.pop(task)[0], self._fault(task)) for task in ready]
 
     def stop(self) -> None:
-        """Cancelling acts as Ctrl-C in the worker, so the run saves."""
+        """Cancels every task. Cancelling acts as Ctrl-C in the worker, so the run saves."""
         for task in reversed(self._tasks):  # the waiting ones first, or they would take the freed places
             self._ray.cancel(task)
         if self._tasks:
@@ -84,8 +89,8 @@ class RayRunner:
             return f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"
 
 
-def _train(command: Command, job: Job, working_folder: Path, version: str) -> str | None:
-    """Returns what went wrong, if anything. It trains in the worker's process, so that no orphan outlives a worker."""
+def _train(job: Job, working_folder: Path, version: str) -> str | None:
+    """Trains the job inside a Ray worker, and returns an error message or None."""
     node = socket.gethostname()
     if version != qcade.__version__:
         return f"{node} has qcade {qcade.__version__}, and the sweep has {version}. Install the same on every node."
@@ -100,12 +105,12 @@ def _train(command: Command, job: Job, working_folder: Path, version: str) -> st
         contextlib.redirect_stderr(log),
     ):
         print(f"Ray worker {os.getpid()} on {node}")
-        status = command(job.arguments())
+        status = exit_status_of(job.train)
     return job.failure() if status else None
 
 
 def _wait_for_lock(job: Job) -> None:
-    """An attempt on a node that has died may hold it a while longer."""
+    """Waits until the run's folder is unlocked. A node that has died may hold the lock a while longer."""
     deadline = time.monotonic() + LOCK_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(UserError), job.folder.locked():

@@ -1,17 +1,18 @@
-"""Runs jobs as processes on this machine, as many as fit."""
+"""Runs jobs as processes on this machine, as many at once as fit."""
 
 import os
 import subprocess
-import sys
 import time
 from typing import NamedTuple
 
 from qcade.sweep.jobs import Job
+from qcade.sweep.processes import start_process, stop_processes
 from qcade.sweep.shares import Resources
 from qcade_core.machine import available_memory, usable_cores
 
 
 def this_machine(jobs: list[Job]) -> Resources:
+    """Returns the cores, memory and GPUs that are free here. GPUs are counted only if a job has a network."""
     gpus = 0
     if any(job.needs.network for job in jobs):
         import torch
@@ -28,6 +29,8 @@ class _Running(NamedTuple):
 
 
 class LocalRunner:
+    """A `Runner` that starts a process for each job."""
+
     nodes = 1
 
     def __init__(self, node: Resources) -> None:
@@ -41,23 +44,12 @@ class LocalRunner:
         gpu_load = 0 if gpu is None else round(self._gpu_load(gpu) + share.gpus, 6)
         if cores > self.node.cores or memory > self.node.memory or gpu_load > 1:
             return False
-        environment = os.environ | {
-            "OMP_NUM_THREADS": str(share.cores),
-            "PYTHONUNBUFFERED": "1",
-            "PYTHONIOENCODING": "utf-8",
-            "PYTHONPATH": os.pathsep.join(sys.path),  # with -P, it imports what we do, not the working folder's files
-        }
+        variables = {"OMP_NUM_THREADS": str(share.cores), "PYTHONIOENCODING": "utf-8"}
         if gpu is not None:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-            environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+            variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
         with job.log_file.open("ab") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "qcade", *job.arguments()],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=environment,
-            )
+            process = start_process(job.train, variables, log, errors=log)
         self._running.append(_Running(job, share, gpu, process))
         return True
 
@@ -69,12 +61,7 @@ class LocalRunner:
         return [(running.job, _fault(running.job, running.process.returncode)) for running in ended]
 
     def stop(self) -> None:
-        """A terminal's Ctrl-C has reached them already; a signal to the sweep alone has not."""
-        if os.name == "posix":  # on Windows, terminate() would kill them before they save
-            for running in self._running:
-                running.process.terminate()
-        for running in self._running:
-            running.process.wait()
+        stop_processes([running.process for running in self._running])
 
     def _gpu_load(self, gpu: int) -> float:
         return sum(running.share.gpus for running in self._running if running.gpu == gpu)

@@ -1,14 +1,14 @@
-"""A Ray for one sweep alone: it listens on loopback behind a token, and contacts nobody."""
+"""Starts a Ray for one sweep alone, which listens only on loopback, behind a token, and contacts no other host.
 
-import contextlib
+The guards change Ray and the environment variables for good, so they run in a process that the sweep starts for them.
+"""
+
 import importlib.metadata
 import logging
 import os
 import secrets
 import sys
-from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 from qcade.sweep.shares import Resources
 from qcade_core.errors import UserError, missing_extra
@@ -18,17 +18,23 @@ OBJECT_STORE_BYTES = 100_000_000  # results travel through files, so Ray's own s
 
 
 def start_private_ray(machine: Resources) -> None:
-    with guards():
-        import ray
+    """Starts a private Ray with this machine's cores and GPUs, and connects to it."""
+    install_guards()
+    import ray
 
-        ray.init("local", **node_options(machine), log_to_driver=False, logging_level=logging.ERROR)
+    ray.init("local", **node_options(machine), log_to_driver=False, logging_level=logging.ERROR)
 
 
-@contextlib.contextmanager
-def guards() -> Iterator[None]:
-    """Ray nodes started within, with `node_options`, are private. Where that is not certain, it raises UserError."""
-    if not (version := importlib.metadata.version("ray")).startswith(f"{CHECKED_RELEASE}."):
+def require_checked_release() -> None:
+    """Raises UserError unless the installed Ray is the release that the guards are known to work on."""
+    version = importlib.metadata.version("ray")
+    if not version.startswith(f"{CHECKED_RELEASE}."):
         raise missing_extra("cluster", f"Ray {version} is not known to stay private, so --ray local")
+
+
+def install_guards() -> None:
+    """Makes every Ray node private that this process starts with `node_options`. Raises if that is not certain."""
+    require_checked_release()
     if "ray" in sys.modules:  # it has read the settings below already
         raise UserError("Ray was imported too early to keep it private. Import it later in your module, or drop --ray.")
     for name in list(os.environ):  # settings for another cluster may name its servers
@@ -43,13 +49,16 @@ def guards() -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
+    from ray._private.node import Node
+
     # With dashboard and statistics off, Ray's API server still asks cloud metadata addresses where it runs.
-    # No setting stops that, and tasks don't need the server. Should the name be gone, `patch` raises.
-    with mock.patch("ray._private.node.Node.start_api_server"):
-        yield
+    # No setting stops that, and tasks don't need the server.
+    del Node.start_api_server  # raises if Ray has renamed it
+    Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
 
 
 def node_options(machine: Resources) -> dict[str, Any]:
+    """Returns the options for `ray.init` that a private node needs."""
     return {
         "num_cpus": machine.cores,
         "num_gpus": int(machine.gpus),

@@ -1,4 +1,4 @@
-"""Feeds jobs to a runner until all have ended, or a signal asks them to save and stop."""
+"""Starts jobs as room comes free, until all have ended or a signal asks them to save and stop."""
 
 from typing import Protocol
 
@@ -6,33 +6,35 @@ from qcade.sweep.jobs import Job
 from qcade.sweep.shares import Resources
 from qcade.sweep.view import SweepView
 from qcade_core.interrupts import Interrupted, Interrupts
-from qcade_core.progress import number
+from qcade_core.progress import Display, number
 
 POLL_SECONDS = 0.1
 
 
 class Runner(Protocol):
-    node: Resources  # of one machine,
-    nodes: int  # and how many there are
+    """Something that trains jobs side by side: this machine, or a Ray cluster."""
+
+    node: Resources  # what one machine has
+    nodes: int  # the number of machines
 
     def start(self, job: Job, share: Resources) -> bool:
-        """False if there is no room for it yet."""
+        """Starts the job if there is room for its share, and returns whether it did."""
 
     def ended(self, wait: float) -> list[tuple[Job, str | None]]:
-        """The jobs that ended since the last call, each with what went wrong, if anything."""
+        """Returns the jobs that ended since the last call, each with its error message or None."""
 
     def stop(self) -> None:
-        """Returns once the running jobs have saved."""
+        """Asks the running jobs to stop, and returns once they have saved."""
 
 
-def run_jobs(runner: Runner, jobs: list[tuple[Job, Resources]], at_once: int) -> list[Job]:
-    """Returns the jobs that failed."""
+def run_jobs(runner: Runner, jobs: list[tuple[Job, Resources]], at_once: int, display: Display) -> list[str]:
+    """Trains the jobs, at most `at_once` at a time, and returns a message for each one that failed."""
     for job, _ in jobs:
         job.prepare()
     waiting = list(jobs)
     started: list[Job] = []
-    failed: list[Job] = []
-    with Interrupts() as interrupts, SweepView(len(jobs)) as view:
+    faults: list[str] = []
+    with Interrupts() as interrupts, SweepView(len(jobs), display) as view:
         try:
             while waiting or started:
                 for job, share in list(waiting):
@@ -46,14 +48,14 @@ def run_jobs(runner: Runner, jobs: list[tuple[Job, Resources]], at_once: int) ->
                 for job, fault in ended:
                     started.remove(job)
                     if fault is not None:
-                        failed.append(job)
+                        faults.append(f"{job.name}: {fault}")
                     view.ended(job, _result(job) if fault is None else f"failed. {fault} See {job.log_file}")
         except Interrupted:
-            view.log("Stopping: the runs are saving. Repeat the command to go on.")
+            display.log("Stopping: the runs are saving. Repeat the sweep to go on.")
             raise
         finally:
             runner.stop()
-    return failed
+    return faults
 
 
 def _result(job: Job) -> str:

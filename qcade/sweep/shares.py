@@ -1,4 +1,4 @@
-"""How much of a machine each run gets."""
+"""Decides how many cores, how much memory and what share of a GPU each run gets."""
 
 import dataclasses
 import math
@@ -11,6 +11,8 @@ MOST_CORES_WITHOUT_GPU = 8
 
 @dataclasses.dataclass(frozen=True)
 class Resources:
+    """What a machine has, or what a run reserves of it. Memory is in bytes."""
+
     cores: int
     memory: int
     gpus: float
@@ -19,10 +21,10 @@ class Resources:
 def share_out(
     jobs: list[Job], node: Resources, nodes: int, at_once: int, gpus_per_run: float | None
 ) -> list[tuple[Job, Resources]]:
-    """Each job, told its cores and device, with what to reserve for it on one of `nodes` like `node`.
+    """Returns each job with its cores and device set, and with the resources to reserve for it.
 
-    Runs side by side use cores better than threads in one run do, so a run gets more than one only if they
-    would otherwise be idle.
+    There are `nodes` machines, each like `node`. Separate runs use cores better than one run's threads do, so a run
+    gets more than one core only where cores would otherwise be idle.
     """
     gpu_shares = [_gpu_share(job, node, gpus_per_run) for job in jobs]
     if gpus_per_run and not any(gpu_shares):
@@ -44,7 +46,7 @@ def share_out(
 
 
 def _gpu_share(job: Job, node: Resources, gpus_per_run: float | None) -> float:
-    """Unless told otherwise, only networks on images get a GPU: there are more cores than GPUs."""
+    """Returns the share of a GPU that the job gets. By default only networks on images get one, as GPUs are few."""
     config, heavy = job.config, job.needs.heavy
     if not job.needs.network or config.device not in ("auto", "cuda"):
         return 0

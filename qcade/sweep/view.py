@@ -1,4 +1,4 @@
-"""One view of a whole sweep: live bars on a terminal, plain lines when piped."""
+"""Shows a sweep's progress: live bars on a terminal, and plain lines when the output is piped."""
 
 import time
 from collections.abc import Collection
@@ -13,8 +13,9 @@ SECONDS_BETWEEN_FRAMES, SECONDS_BETWEEN_LINES = 1, 60
 
 
 class SweepView:
-    def __init__(self, total: int) -> None:
-        display = Display()
+    """Shows a progress bar for each running job, and a line for each job that ends."""
+
+    def __init__(self, total: int, display: Display) -> None:
         self.log, self._console = display.log, display.console
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
@@ -60,7 +61,7 @@ class SweepView:
 
 
 def _is_training(job: Job) -> bool:
-    """Ray holds jobs in a queue of its own; one that has left it has written to its log."""
+    """Returns whether the job has written to its log. A job that still waits in Ray's queue has not."""
     try:
         return job.log_file.stat().st_mtime > job.plan_file.stat().st_mtime
     except OSError:
@@ -68,6 +69,7 @@ def _is_training(job: Job) -> bool:
 
 
 def _progress(job: Job) -> tuple[float, str]:
+    """Returns the share of its budget that the job has used, and a line with its step and score."""
     latest, config = job.latest_metrics(), job.config
     step, score = latest.get("step", 0), latest.get("rollout/ep_rew_mean")
     shares = [

@@ -1,6 +1,7 @@
 """Files that a command writes for the user: whole, or not at all."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from qcade_core.errors import UserError
 from qcade_core.storage.files import atomically
 
 
-def output_path(file: str | Path, *suffixes: str) -> Path:
+def output_path(file: str | os.PathLike[str], *suffixes: str) -> Path:
     """Checked before the work. Insisting on the suffix keeps a slip from overwriting some other file."""
     path = Path(file)
     if path.suffix.lower() not in suffixes:

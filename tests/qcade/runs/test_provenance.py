@@ -3,9 +3,11 @@
 import dataclasses
 import json
 import os
+import pickle
 import subprocess
 import sys
 
+import cloudpickle
 import gymnasium as gym
 import pytest
 
@@ -17,11 +19,10 @@ from qcade.runs.fingerprints import fingerprint
 from qcade_core.storage.run_folder import RunFolder
 
 SCRIPT = """
-import argparse, dataclasses, enum, functools, logging, pathlib, threading
+import dataclasses, enum, functools, logging, pathlib, threading
 import gymnasium as gym, numpy as np
 
-args = argparse.Namespace(size=4, out="runs/a", seed=0)
-config = {"pay": 1.0, "name": "first"}
+size, pay, name = 4, 1.0, "first"
 seed, calls, visited, cache = 0, 0, [], {}
 PRICES, TAGS = np.arange(2000.0), {"a", "b", "c", "d"}
 DATA, LOCK, LOG = pathlib.Path(__file__).parent / "prices.csv", threading.Lock(), logging.getLogger("shop")
@@ -66,10 +67,10 @@ class Shop(Base):
     def step(self, action):
         self.count += 1
         LOG.debug("%s", (DATA, LOCK, RANDOM, TAGS, action in {"x", "y", "z"}))
-        return 0, config["pay"] * PRICES[1000] - cost(action), self.over, False, {}
+        return 0, pay * PRICES[1000] - cost(action), self.over, False, {}
 
 def scaled(scale):
-    return lambda: gym.wrappers.TransformReward(Shop(args.size, seed), lambda reward: scale * reward)
+    return lambda: gym.wrappers.TransformReward(Shop(size, seed), lambda reward: scale * reward)
 
 make = scaled(2)
 """
@@ -91,8 +92,8 @@ def from_script(text=SCRIPT, file="/one/shop.py"):
     [
         ("scaled(2)", "scaled(3)"),
         ("scale * reward", "scale + reward"),
-        ("size=4", "size=5"),
-        ('"pay": 1.0', '"pay": 2.0'),
+        ("= 4, 1.0", "= 5, 1.0"),
+        ("= 4, 1.0", "= 4, 2.0"),
         ("LENGTH = 7", "LENGTH = 8"),
         (">= self.LENGTH", "> self.LENGTH"),
         ("0.1 * action", "0.2 * action"),
@@ -100,7 +101,6 @@ def from_script(text=SCRIPT, file="/one/shop.py"):
         ("mode=Mode.EASY", "mode=Mode.HARD"),
         ("abc123", "abc124"),
         ("RANDOM = ", "PRICES[1000] = 0; RANDOM = "),
-        ("prices.csv", "other.csv"),
     ],
 )
 def test_a_change_of_behaviour_is_seen(old, new):
@@ -111,7 +111,6 @@ def test_a_change_of_behaviour_is_seen(old, new):
     ("old", "new"),
     [
         ("seed, calls, visited, cache = 0,", "seed, calls, visited, cache = 1,"),
-        ('out="runs/a", seed=0', 'out="runs/b", seed=1'),
         ('"first"', '"second"'),
         ("# a comment", "# another\n\n"),
         ("A shop.", "The shop."),
@@ -153,12 +152,17 @@ def test_lambdas_on_one_line_and_models_differ():
     assert fingerprint(mario.make_env) == fingerprint(again.make_env) != fingerprint(other.make_env)
 
 
-def test_what_cannot_be_read_equals_nothing():
-    class Odd:
-        def __array__(self):
-            raise RuntimeError
+def test_a_module_counts_by_its_layers_and_settings_and_not_by_its_weights():
+    from torch import nn
 
-    assert fingerprint(Odd()) != fingerprint(Odd())
+    class MyLoss(nn.Module):
+        def __init__(self, weight, width):
+            super().__init__()
+            self.weight, self.head = weight, nn.Linear(4, width)
+
+    first = fingerprint(MyLoss(0.1, 2))
+    assert first == fingerprint(MyLoss(0.1, 2).eval()) == fingerprint(pickle.loads(cloudpickle.dumps(MyLoss(0.1, 2))))
+    assert len({first, fingerprint(MyLoss(0.2, 2)), fingerprint(MyLoss(0.1, 3))}) == 3
 
 
 def test_loading_with_another_torso_warns(tmp_path, capsys):

@@ -93,47 +93,45 @@ def has_ended(process):
 def test_a_node_without_the_shared_folder_or_the_same_version_says_so(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (job,) = plan("mario")
-    assert "storage that all nodes mount" in cluster._train(None, job, tmp_path, qcade.__version__)
-    assert "the sweep has 0.0.1" in cluster._train(None, job, tmp_path, "0.0.1")
+    assert "storage that all nodes mount" in cluster._train(job, tmp_path, qcade.__version__)
+    assert "the sweep has 0.0.1" in cluster._train(job, tmp_path, "0.0.1")
     assert not list(tmp_path.iterdir())
 
 
 def test_a_retry_waits_for_the_dead_nodes_lock(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (job,) = plan("mario")
+    (job,) = plan("mario", steps="10", eval_episodes="0")
     job.prepare()
-
-    def command(_):
-        with job.folder.locked():
-            return 0
 
     with contextlib.ExitStack() as dead_node:
         dead_node.enter_context(job.folder.locked())
         monkeypatch.setattr(cluster.time, "sleep", lambda _: dead_node.close())
-        assert cluster._train(command, job, tmp_path, qcade.__version__) is None
+        assert cluster._train(job, tmp_path, qcade.__version__) is None
 
 
 def test_the_guards_refuse_a_ray_that_they_cannot_vouch_for(monkeypatch):
     project = tomllib.loads((Path(qcade.__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     assert project["optional-dependencies"]["cluster"] == [f"ray=={private_ray.CHECKED_RELEASE}.*"]
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(qcade.UserError, match="imported too early"), private_ray.guards():
-        pass
+    with pytest.raises(qcade.UserError, match="imported too early"):
+        private_ray.install_guards()
     monkeypatch.setattr(importlib.metadata, "version", lambda _: "2.99.0")
-    with pytest.raises(qcade.UserError, match="known to stay private"), private_ray.guards():
-        pass
+    with pytest.raises(qcade.UserError, match="known to stay private"):
+        private_ray.install_guards()
 
 
 def test_the_guards_drop_settings_for_another_cluster(monkeypatch):
     monkeypatch.setattr(os, "environ", {"RAY_REDIS_ADDRESS": "redis:1", "RAY_USE_TLS": "1", "RAY_TMPDIR": "here"})
-    monkeypatch.setattr(private_ray.mock, "patch", contextlib.nullcontext)
+    node = type("Node", (), {"start_api_server": pytest.fail})
+    monkeypatch.setitem(sys.modules, "ray._private.node", mock.Mock(Node=node))
     monkeypatch.delitem(sys.modules, "ray", raising=False)
-    with private_ray.guards():
-        assert {"RAY_REDIS_ADDRESS", "RAY_USE_TLS", "RAY_TMPDIR"} & os.environ.keys() == {"RAY_TMPDIR"}
+    private_ray.install_guards()
+    assert node().start_api_server() is None
+    assert {"RAY_REDIS_ADDRESS", "RAY_USE_TLS", "RAY_TMPDIR"} & os.environ.keys() == {"RAY_TMPDIR"}
 
 
 def test_an_address_where_no_ray_listens_is_refused(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", mock.Mock(__spec__=importlib.util.find_spec("ray")))
+    monkeypatch.setitem(sys.modules, "ray", mock.Mock(__spec__=importlib.util.find_spec("ray"), is_initialized=bool))
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
@@ -147,6 +145,6 @@ def test_a_private_ray_keeps_to_the_memory_that_is_left(monkeypatch):
     ray.remote()().options().remote.side_effect = lambda *_: object()
     ray.wait.side_effect = lambda tasks, timeout: (tasks[:1], tasks[1:])
     monkeypatch.setitem(sys.modules, "ray", ray)
-    (job,), runner = plan("mario"), cluster.RayRunner(None, most_memory=5)
+    (job,), runner = plan("mario"), cluster.RayRunner(most_memory=5)
     assert [runner.start(job, Resources(1, 2, 0)) for _ in range(3)] == [True, True, False]
     assert len(runner.ended(0)) == 1 and runner.start(job, Resources(1, 2, 0))

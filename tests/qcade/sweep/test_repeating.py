@@ -61,7 +61,7 @@ def test_a_difference_that_the_user_makes_is_refused(write_preset):
         with pytest.raises(UserError, match=words):
             plan("mario", **flags)[0].is_finished()
     (extended,) = plan("mario", lr="0.5", steps="200")
-    assert not extended.is_finished() and "--steps=200" in extended.arguments()
+    assert not extended.is_finished() and extended.keywords()["steps"] == 200
 
 
 def test_a_sweep_of_the_released_version_is_repeated_as_it_was(cli):

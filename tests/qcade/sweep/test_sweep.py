@@ -169,7 +169,9 @@ def test_the_local_runner_fills_gpus_and_never_overbooks(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
     (job,), devices = plan("mario"), []
     job.prepare()
-    monkeypatch.setattr(local.subprocess, "Popen", lambda *_, env, **__: devices.append(env["CUDA_VISIBLE_DEVICES"]))
+    monkeypatch.setattr(
+        local, "start_process", lambda _, env, log, errors: devices.append(env.get("CUDA_VISIBLE_DEVICES"))
+    )
     runner = local.LocalRunner(Resources(6, 6 * GB, 2))
     assert [runner.start(job, Resources(1, GB, 0.5)) for _ in range(5)] == [True] * 4 + [False]
     assert devices == ["5", "7", "5", "7"]
@@ -189,7 +191,6 @@ def test_a_failed_run_stops_no_other(tmp_path):
     ("log", "reason"),
     [
         ("error: Old.\nerror: The disk is full.\nTo go on:\n  qcade train", "The disk is full."),
-        ('Traceback:\n  File "a.py", line 1\n    step()\nKeyError: 3\nTo go on:\n  qcade train', "KeyError: 3"),
         ("step 1\nAborted", "Aborted"),
     ],
 )

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from qcade.sweep.private_ray import guards, node_options
+from qcade.sweep.private_ray import install_guards, node_options
 from qcade.sweep.shares import Resources
 
 # Ray would take half a minute to believe that a node is dead.
@@ -18,12 +18,12 @@ IMPATIENT = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 200}
 
 with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a short path, for Ray's sockets
     os.environ["RAY_TMPDIR"] = folder  # so that `--ray auto` elsewhere never finds this cluster
-    with guards():
-        from ray.cluster_utils import Cluster
+    install_guards()
+    from ray.cluster_utils import Cluster
 
-        cluster = Cluster()
-        cluster.add_node(**node_options(Resources(1, 0, 0)), _system_config=IMPATIENT)
-        second = cluster.add_node(**node_options(Resources(1, 0, 0)))
+    cluster = Cluster()
+    cluster.add_node(**node_options(Resources(1, 0, 0)), _system_config=IMPATIENT)
+    second = cluster.add_node(**node_options(Resources(1, 0, 0)))
     sweep = subprocess.Popen([sys.executable, "-P", "-m", "qcade", "sweep", *sys.argv[1:], "--ray", cluster.address])
     while sweep.poll() is None and not Path("kill").exists():
         time.sleep(0.05)
