@@ -1,4 +1,4 @@
-"""Cloning, offline Q and the policy gradient with default settings, beside d3rlpy and Stable-Baselines3.
+"""Measures cloning, offline Q and the policy gradient, and compares them with d3rlpy and Stable-Baselines3.
 
     python benchmarks/lectures.py inventory cartpole-offline cartpole-gradient sb3-ppo d3rlpy-cql
     python benchmarks/lectures.py pong-cloning --teacher RUN
@@ -127,7 +127,7 @@ def d3rlpy_cql(folder, seed, args):
 
 
 def cartpole_gradient(folder, seed, args):
-    """Both it and its peer stop at the first evaluation of 475, made every 10,000 steps."""
+    """Trains the policy gradient on CartPole until an evaluation, made every 10,000 steps, first scores 475."""
     flags = "--env", "CartPole-v1", "--algo", "policy-gradient", "--seed", seed, "--stop-at-score", 475
     return train(folder, None, 100, *flags)
 
@@ -147,7 +147,10 @@ def pong_gradient(folder, seed, args):
 
 
 def million_steps(folder, seed, args):
-    """CPU seconds to read and check a log of four numbers a step, in episodes of 1,000, as arrays and as text."""
+    """Returns the CPU seconds needed to read and check a log of a million steps, from .npz and from CSV.
+
+    Each step has an observation of four numbers, and each episode has 1,000 steps.
+    """
     count, random = 10**6, np.random.default_rng(seed)
     observations, actions = random.normal(size=(count, 4)).astype(np.float32), random.integers(2, size=count)
     rewards, ends = random.random(count), np.arange(1, count + 1) % 1_000 == 0

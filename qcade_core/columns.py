@@ -1,4 +1,4 @@
-"""What a policy knows of the columns of the log that it learned from, so that it can take new rows by name."""
+"""Describes the columns of the log that a policy learned from, so that new rows can be matched to them by name."""
 
 import dataclasses
 import functools
@@ -15,7 +15,7 @@ UNKNOWN = -1  # the code of a blank, in a column of categories that had no blank
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """One number of an observation. A category is held as its position, and a missing number as NaN."""
+    """Describes one input of a policy. A category is encoded as its position, and a missing number as NaN."""
 
     name: str = ""  # none for a log of arrays
     categories: tuple[str, ...] = ()  # none for a column of numbers
@@ -29,12 +29,12 @@ class Column:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a network takes it as it is. A table's cell may be a category or a blank."""
+        """True if the network takes this input unchanged, with no encoding of categories, blanks or levels."""
         return not (self.name or self.levels)
 
     @property
     def dtype(self) -> str:
-        """Of its cells, in an ONNX model."""
+        """The type of this column's input in an exported ONNX model."""
         return "bool" if self.categories == ("False", "True") else "string" if self.categories else "float32"
 
     def describe(self) -> str:
@@ -42,7 +42,7 @@ class Column:
         return self.name + kind
 
     def encode(self, value: Any) -> float:
-        """The number that stands for one cell."""
+        """Returns the number that encodes one cell: its value, its category's position, or NaN for a blank number."""
         name = as_typed(value)
         if self.categories:
             return self._position(name)
@@ -67,7 +67,7 @@ class Column:
 
 
 class NameIndex:
-    """Finds a name as it is typed or, where that leaves no doubt, in another letter case."""
+    """Looks up a name's position in a list. Letter case is ignored, unless two names differ only in case."""
 
     def __init__(self, names: Iterable[Any]) -> None:
         self._exact = {as_name(name): position for position, name in enumerate(names)}

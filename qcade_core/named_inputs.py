@@ -1,4 +1,4 @@
-"""Turns new rows into what a policy takes, matching their columns by name to those of the policy's log."""
+"""Encodes new rows as a policy's observations, by matching their columns to the columns of the policy's log."""
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,11 @@ from qcade_core.spaces import Spaces
 from qcade_core.tables.names import heading_key
 
 if TYPE_CHECKING:
-    from qcade_core.tables.table import Table
+    from qcade_core.tables.table import DataTable
 
 
 def encode_row(spaces: Spaces, row: Any) -> np.ndarray:
-    """One encoded observation: from a dict or a labelled row by name, and from a plain sequence by position."""
+    """Encodes one row as an observation. A dict or a labelled row is read by name, and a plain list by position."""
     if not spaces.headings or (spaces.frames > 1 and spaces.kind != "vector"):
         return spaces.encode(row)
     if spaces.frames > 1:
@@ -44,8 +44,8 @@ def encode_row(spaces: Spaces, row: Any) -> np.ndarray:
     return encode_numbers(spaces, np.array([numbers]))[0]
 
 
-def table_numbers(spaces: Spaces, table: "Table") -> np.ndarray:
-    """[rows, columns]: the policy's columns of a table, with each category as its position."""
+def table_numbers(spaces: Spaces, table: "DataTable") -> np.ndarray:
+    """Returns the policy's columns of a table as an array [rows, columns], with each category as its position."""
     numbers = np.empty((len(table), len(spaces.columns)))
     for place, column in enumerate(spaces.columns):
         heading = table.require(column.name)
@@ -60,13 +60,13 @@ def table_numbers(spaces: Spaces, table: "Table") -> np.ndarray:
             try:
                 known[code] = _number(spaces, column, name)
             except UserError as error:
-                raise table.fault(int(np.argmax(codes == code)), str(error)) from None
+                raise table.error_at(int(np.argmax(codes == code)), str(error)) from None
         numbers[:, place] = known[codes]
     return numbers
 
 
 def encode_numbers(spaces: Spaces, numbers: np.ndarray) -> np.ndarray:
-    """Encoded observations [B, …] from such numbers [B, columns]."""
+    """Converts the array [rows, columns] that `table_numbers` returns to a batch of encoded observations."""
     if spaces.kind == "vector":
         return numbers.astype(np.float32).reshape(len(numbers), *spaces.shape)
     if spaces.state_names:
@@ -80,7 +80,10 @@ def _number(spaces: Spaces, column: Column, cell: Any) -> float:
 
 
 def _label_of(heading: str, labels: Collection[str], headings: list[str]) -> str | None:
-    """The heading itself or else another spelling of it, unless that is another input's name, as X is beside x."""
+    """Returns the row's label for `heading`: the same text, or else another spelling of it, or else None.
+
+    A label that is itself one of the policy's `headings` does not count as another spelling, so x and X stay apart.
+    """
     if heading in labels:
         return heading
     return next(
@@ -89,7 +92,7 @@ def _label_of(heading: str, labels: Collection[str], headings: list[str]) -> str
 
 
 def _labelled(row: Any) -> dict[Any, Any]:
-    """Empty unless the row has labels of text, as a dict, a pandas row or a named tuple has."""
+    """Returns a dict, a pandas row or a named tuple as a dict with text keys. Other rows give an empty dict."""
     if hasattr(row, "_asdict"):
         row = row._asdict()
     elif hasattr(row, "to_dict") and np.ndim(row) == 1:

@@ -1,4 +1,4 @@
-"""Small problems: models, exact planning, and learning with tables. Never imports torch."""
+"""Solves small Markov decision processes exactly, and learns them with tables of Q-values. Never imports torch."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -27,19 +27,20 @@ __all__ = [
     "testbed",
 ]
 
-# Loaded on first use: `qcade --help` and Atari runs import this package, and need no SciPy.
-_EXPORTS = {
-    "models.loading": ("load_model",),
-    "models.mdp": ("MDP",),
-    "planning.solution": ("Solution",),
-    "planning.solver": ("NotConverged", "evaluate", "solve"),
-    "learning.testbed": ("testbed",),
-    "learning.update": ("q_update",),
+# These are imported on first use, because `qcade --help` and Atari runs import this package and need no SciPy.
+_MODULES = {
+    "load_model": "models.loading",
+    "MDP": "models.mdp",
+    "Solution": "planning.solution",
+    "NotConverged": "planning.solver",
+    "evaluate": "planning.solver",
+    "solve": "planning.solver",
+    "testbed": "learning.testbed",
+    "q_update": "learning.update",
 }
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _EXPORTS.items():
-        if name in names:
-            return getattr(importlib.import_module(f"tabular.{module}"), name)
-    raise AttributeError(f"module 'tabular' has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tabular' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tabular.{_MODULES[name]}"), name)

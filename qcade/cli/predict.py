@@ -1,4 +1,4 @@
-"""Decide for each row of a table: writes the rows as they came, with the action and each action's value."""
+"""Choose an action for each row of a table, and write the rows with that action and each action's value."""
 
 import argparse
 import sys
@@ -14,7 +14,7 @@ from qcade_core.errors import UserError
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
 
-DIGITS = 6  # that a network's values can bear
+DIGITS = 6  # digits after the first; a network's values are float32
 ACTIONS_COUNTED = 10
 
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from qcade.runs.rows_as_they_came import rows_as_they_came  # pandas takes a while to import
+    from qcade.runs.output_rows import rows_to_write  # pandas takes a while to import
 
     out = output_path(args.out, *SUFFIXES) if args.out else None
     policy = load(args.run, args.checkpoint)
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     added, prefix = _new_columns(policy, decide(policy, table)), ""
     while any(table.find(prefix + name) for name in added):
         prefix += "new_"
-    frame = rows_as_they_came(table, out.suffix.lower() if out else ".csv")
+    frame = rows_to_write(table, out.suffix.lower() if out else ".csv")
     frame = frame.assign(**{prefix + name: column for name, column in added.items()})
     dialect = table.separator or ",", table.decimal_mark() or ("," if table.separator == ";" else ".")
     actions = frame[f"{prefix}action"]
@@ -59,7 +59,7 @@ def _new_columns(policy: TrainedPolicy, decisions: Decisions) -> dict[str, Any]:
     (choices, figures), labels, kind = decisions, action_labels(policy.spaces), "value"
     if labels.ndim > 1:  # a combination of choices
         labels = np.array([" ".join(map(str, label.ravel())) for label in labels])
-    names = pd.array(labels, "str" if labels.dtype.kind == "U" else None)  # in a type that can be blank
+    names = pd.array(labels, "str" if labels.dtype.kind == "U" else None)  # a pandas type that allows blanks
     actions = names.take(np.where(np.isfinite(figures.max(1)), choices, -1), allow_fill=True)
     if policy.can_draw:
         weights = np.exp(figures - figures.max(1, keepdims=True))
@@ -70,7 +70,7 @@ def _new_columns(policy: TrainedPolicy, decisions: Decisions) -> dict[str, Any]:
 
 
 def _rounded(figures: np.ndarray) -> np.ndarray:
-    """An action that is illegal, or that the log never tried in a state, is left blank."""
+    """Rounds values to about seven digits. An illegal or untried action's value becomes NaN, which is left blank."""
     known = np.where(np.isfinite(figures), figures, np.nan)
     largest = np.nanmax(abs(known), initial=0) or 1
     return known.round(DIGITS - int(np.log10(largest)))

@@ -1,4 +1,4 @@
-"""What a task's actions are called, as far as it can be known."""
+"""Finds names for a task's actions, to show in videos, windows and exported files."""
 
 import gymnasium as gym
 
@@ -7,7 +7,7 @@ from tabular.models import gymnasium_names
 
 
 def action_names(task: Task, env: gym.Env) -> list[str]:
-    """One name for each action: the environment's own, or else its number."""
+    """Returns a name for each action: the environment's own name, or else one such as "action 2"."""
     names = gymnasium_names.action_names(env)
     if len(names) != task.spaces.actions:
         return [f"action {task.spaces.action(index)}" for index in range(task.spaces.actions)]

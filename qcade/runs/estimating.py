@@ -1,8 +1,7 @@
-"""`qcade.estimate`: what a policy or a rule would earn, judged from a log."""
+"""Implements `qcade.estimate`, which estimates from a log what a policy or a rule would earn."""
 
 import contextlib
 import dataclasses
-import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -18,20 +17,19 @@ from qcade_core.config import RunConfig
 from qcade_core.data.checking import make_dataset
 from qcade_core.data.dataset import Dataset
 from qcade_core.data.inferred_spaces import infer_spaces
-from qcade_core.data.reading import is_table, read_rows
-from qcade_core.data.rows import Rows
+from qcade_core.data.raw_log import RawLog
+from qcade_core.data.reading import is_table, read_log
 from qcade_core.errors import UserError, did_you_mean
 from qcade_core.estimation.estimate import Estimate
-from qcade_core.estimation.evaluator import Choices, Evaluator
-from qcade_core.estimation.folds import NOTHING_HELD_OUT
+from qcade_core.estimation.evaluator import Chooser, Evaluator, PolicyOutput
+from qcade_core.estimation.folds import NOTHING_HELD_OUT, greedy_output
 from qcade_core.named_inputs import table_numbers
-from qcade_core.policy import masked_argmax
-from qcade_core.progress import printable
 from qcade_core.spaces import Spaces
+from qcade_core.tables.messages import warn
 from qcade_core.tables.numbers import is_number
 
 if TYPE_CHECKING:
-    from qcade_core.tables.table import Table
+    from qcade_core.tables.table import DataTable
 
 ONLY_LIKELIEST = "The policy draws its actions, and this judges only its likeliest. Score it with qcade.evaluate."
 _OTHER_SPELLINGS = {"True": "1", "False": "0", "1": "True", "0": "False"}
@@ -67,7 +65,10 @@ def estimate(
     given = {name: value for name, value in given.items() if value is not None}
     if isinstance(policy, str | os.PathLike):
         policy = load(policy)
-    if isinstance(owner := getattr(policy, "__self__", None), TrainedPolicy):  # as a rule, it could pass for unseen
+    owner = getattr(policy, "__self__", None)
+    if isinstance(
+        owner, TrainedPolicy
+    ):  # such as policy.predict; as a plain rule, its training data would go unnoticed
         policy = owner
     if isinstance(policy, TrainedPolicy):
         return _of_policy(policy, data, given)
@@ -84,93 +85,90 @@ def _of_policy(policy: TrainedPolicy, source: Any, given: dict[str, Any]) -> Est
         if policy.spaces.unstacked().shape and "state" not in own.columns:
             settings["features"] = own.features or policy.spaces.headings
     config = RunConfig.from_dict(settings | given)
-    data = _as_seen_by(policy, read_rows(source, config))
+    data = _as_seen_by(policy, read_log(source, config))
 
     summary = policy.summary
     learned_from = summary.get("data", {})
     stored = Estimate.from_summary(learned_from) if summary.get("steps") == policy.step else None
     asks_the_same = (config.gamma, config.max_episode_steps) == (own.gamma, own.max_episode_steps)
     if stored and asks_the_same and learned_from["sha256"] == data.digest:
-        return stored  # which was made on held-out episodes, as a new one could not be
+        return stored  # the run made it on held-out episodes, which a new estimate could not do
 
-    _report_assumptions(data)
-
-    def choose(log: Dataset, some: np.ndarray) -> Choices:
+    def choose(log: Dataset, some: np.ndarray) -> PolicyOutput:
         q = policy.ranking.q_batch(log.observations(some))
-        actions = masked_argmax(q, log.legal_actions(some)[:, : q.shape[1]])
-        values = q[np.arange(len(q)), actions]
-        return Choices(actions, np.where(np.isfinite(values), values, 0))
+        return greedy_output(q, log.legal_actions(some)[:, : q.shape[1]])
 
     has_seen = own.algo != "cloning" and data.shares_steps_with(learned_from)  # cloning does not see rewards
     doubts = (NOTHING_HELD_OUT,) * has_seen + (ONLY_LIKELIEST,) * policy.draws
+    return _estimate(data, config, choose, doubts)
+
+
+def _estimate(data: Dataset, config: RunConfig, choose: Chooser, doubts: tuple[str, ...] = ()) -> Estimate:
+    """Prints what was assumed in reading the log, and estimates the score of the policy behind `choose`."""
+    for remark in data.remarks:
+        warn(remark)
     evaluator = Evaluator(data, config.gamma, config.max_episode_steps)
     return evaluator.estimate(evaluator.judge(choose), doubts)
 
 
-def _report_assumptions(data: Dataset) -> None:
-    for remark in data.remarks:
-        logging.getLogger("qcade").warning(printable(remark))
-
-
-def _as_seen_by(policy: TrainedPolicy, rows: Rows) -> Dataset:
-    """The log, with its inputs, states and actions numbered as the policy numbers them."""
+def _as_seen_by(policy: TrainedPolicy, raw: RawLog) -> Dataset:
+    """Returns the log as a `Dataset` whose inputs, states and actions are numbered as the policy numbers them."""
     spaces = policy.spaces
     states: Sequence[Any]
     states, actions = spaces.state_names, spaces.action_labels or spaces.action_names
-    if policy.config.env and (rows.state_names or rows.action_names):
+    if policy.config.env and (raw.state_names or raw.action_names):
         with contextlib.suppress(UserError):  # the user's own environment may not be at hand
             states, played = names_in(policy.task)
             actions = actions or tuple(played)
-    if rows.inputs and spaces.headings:
-        numbers = table_numbers(spaces, _inputs_of(rows, spaces.headings))
-        rows, states = dataclasses.replace(rows, observations=numbers, columns=spaces.columns, state_names=()), ()
-    elif isinstance(rows.observations, np.ndarray) and not spaces.parts:
-        _require_fit_by_position(rows, spaces)
-    if rows.action_names and not (policy.config.env or spaces.action_sizes):
+    if raw.inputs and spaces.headings:
+        numbers = table_numbers(spaces, _inputs_of(raw, spaces.headings))
+        raw, states = dataclasses.replace(raw, observations=numbers, columns=spaces.columns, state_names=()), ()
+    elif isinstance(raw.observations, np.ndarray) and not spaces.parts:
+        _require_fit_by_position(raw, spaces)
+    if raw.action_names and not (policy.config.env or spaces.action_sizes):
         known = tuple(action_labels(spaces).tolist())
         index = NameIndex(known)
-        others = tuple(name for name in rows.action_names if index.find(name) is None)
-        if len(others) == len(rows.action_names):
+        others = tuple(name for name in raw.action_names if index.find(name) is None)
+        if len(others) == len(raw.action_names):
             raise UserError(
-                f"{rows.path} has the action {others[0]!r}, and the policy's are such as {known[0]!r}. Name them alike."
+                f"{raw.path} has the action {others[0]!r}, and the policy's are such as {known[0]!r}. Name them alike."
             )
-        if others:  # steps that the policy never agrees with
+        if others:  # logged actions that the policy does not have
             actions = known + others
             spaces = dataclasses.replace(spaces, actions=len(actions), action_names=actions)
-    return make_dataset(rows, spaces, states, actions)
+    return make_dataset(raw, spaces, states, actions)
 
 
-def _require_fit_by_position(rows: Rows, spaces: Spaces) -> None:
-    width, given = math.prod(spaces.unstacked().shape), rows.observations[0].size
-    if given in (width, width * spaces.frames) and not any(column.dtype == "string" for column in rows.columns):
+def _require_fit_by_position(raw: RawLog, spaces: Spaces) -> None:
+    width, given = math.prod(spaces.unstacked().shape), raw.observations[0].size
+    if given in (width, width * spaces.frames) and not any(column.dtype == "string" for column in raw.columns):
         return
     found = f"{given:,}. Judge it on a log like its own"
-    if rows.columns:
-        found = f"{', '.join(column.describe() for column in rows.columns)}. List the right columns with --features"
-    raise UserError(f"This policy takes {width:,} numbers in order, and {rows.path} gives it {found}.")
+    if raw.columns:
+        found = f"{', '.join(column.describe() for column in raw.columns)}. List the right columns with --features"
+    raise UserError(f"This policy takes {width:,} numbers in order, and {raw.path} gives it {found}.")
 
 
-def _inputs_of(rows: Rows, headings: list[str]) -> "Table":
-    from qcade_core.tables.table import Table  # pandas takes a while to import
+def _inputs_of(raw: RawLog, headings: list[str]) -> "DataTable":
+    from qcade_core.tables.table import DataTable  # pandas takes a while to import
 
-    class Inputs(Table):
+    class Inputs(DataTable):
         def place(self, row: int) -> str:
-            return rows.place(row)
+            return raw.place(row)
 
-    assert rows.inputs
-    frame = rows.inputs()
-    return Inputs(str(rows.path), frame.set_axis(headings, axis=1) if len(headings) == frame.shape[1] == 1 else frame)
+    assert raw.inputs
+    frame = raw.inputs()
+    return Inputs(str(raw.path), frame.set_axis(headings, axis=1) if len(headings) == frame.shape[1] == 1 else frame)
 
 
 def _of_rule(rule: Callable[[Any], Any], source: Any, config: RunConfig) -> Estimate:
-    rows = read_rows(source, config)
-    spaces = infer_spaces(rows, "auto", for_table=False).stacked(rows.frame_stack)
-    spaces = dataclasses.replace(spaces, columns=rows.columns)
-    data = make_dataset(rows, spaces, spaces.state_names, spaces.action_names)
-    _report_assumptions(data)
-    frame = rows.inputs() if rows.inputs else None
+    raw = read_log(source, config)
+    spaces = infer_spaces(raw, "auto", for_table=False).stacked(raw.frame_stack)
+    spaces = dataclasses.replace(spaces, columns=raw.columns)
+    data = make_dataset(raw, spaces, spaces.state_names, spaces.action_names)
+    frame = raw.inputs() if raw.inputs else None
 
-    def choose(log: Dataset, some: np.ndarray) -> Choices:
+    def choose(log: Dataset, some: np.ndarray) -> PolicyOutput:
         seen = log.observations(some) if frame is None else frame.iloc[log.origins[some]].reset_index(drop=True)
         actions = np.asarray(rule(seen))
         if actions.ndim == 0:  # one action for all
@@ -179,14 +177,13 @@ def _of_rule(rule: Callable[[Any], Any], source: Any, config: RunConfig) -> Esti
             raise UserError(
                 f"The rule was given {len(some):,} rows, and gave {actions.size:,} actions. Give one for each."
             )
-        return Choices(_positions(actions, spaces))
+        return PolicyOutput(_positions(actions, spaces))
 
-    evaluator = Evaluator(data, config.gamma, config.max_episode_steps)
-    return evaluator.estimate(evaluator.judge(choose))
+    return _estimate(data, config, choose)
 
 
 def _positions(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
-    """A rule's actions, counted from 0. One that the log never took gets a number that no step matches."""
+    """Converts a rule's actions to numbers from 0. An action that the log never took gets an unused number."""
     if spaces.action_sizes:
         return spaces.action_index(actions, (len(actions),))
     names = action_labels(spaces).tolist()
@@ -196,13 +193,15 @@ def _positions(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
 
 
 def _position(name: str, index: NameIndex, names: list[Any]) -> int:
-    for spelling in (name, _OTHER_SPELLINGS.get(name, name)):
-        if (position := index.find(spelling)) is not None:
-            return position
+    position = index.find(name)
+    if position is None:
+        position = index.find(_OTHER_SPELLINGS.get(name, name))
+    if position is not None:
+        return position
     are_words = not any(is_number(str(known)) for known in names)
     if name in _MISSING or (are_words and is_number(name)):
         raise UserError(f"The rule chose {name or 'a blank'} for some row. Give an action there, such as {names[0]!r}.")
     hint = did_you_mean(name, map(str, names))
-    if hint and not any(map(str.isdigit, name)):  # 15% off is not 10% off mistyped
+    if hint and not any(map(str.isdigit, name)):  # "15% off" is a new action, not a typo for "10% off"
         raise UserError(f"The rule chose {name[:60]!r}, which the log never did.{hint}")
     return len(names)

@@ -1,4 +1,4 @@
-"""The task of a run that learns from --data: the log, with an environment to evaluate in or with none."""
+"""Builds the `Task` of a run that learns from --data, with or without an environment to evaluate in."""
 
 import dataclasses
 import functools
@@ -15,8 +15,8 @@ from qcade_core.config import RunConfig
 from qcade_core.data.checking import make_dataset
 from qcade_core.data.dataset import Dataset
 from qcade_core.data.inferred_spaces import infer_spaces, with_levels
-from qcade_core.data.reading import is_table, read_rows
-from qcade_core.data.rows import Rows
+from qcade_core.data.raw_log import RawLog
+from qcade_core.data.reading import is_table, read_log
 from qcade_core.errors import UserError
 from qcade_core.settings import CUSTOM
 from qcade_core.spaces import Spaces
@@ -26,7 +26,10 @@ from tabular.models.gymnasium_names import action_names
 
 
 def take_frame(settings: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """Takes a DataFrame out of `data`, as settings hold only what a file can. Returns the settings, and it or None."""
+    """Replaces a DataFrame in `settings["data"]` with a placeholder, so that the settings can be saved.
+
+    Returns the settings, and the DataFrame or None.
+    """
     data = settings.get("data")
     if data is None or isinstance(data, str | os.PathLike):
         return settings, None
@@ -34,13 +37,13 @@ def take_frame(settings: dict[str, Any]) -> tuple[dict[str, Any], Any]:
 
 
 def open_data(env: Environment | None, settings: RunConfig, frame: Any = None) -> TaskMaker:
-    """Reads `frame`, or else `settings.data`. As `open_environment`, for a task that has the log as its `dataset`."""
-    rows = _read(settings, frame)
-    stack = settings.frame_stack or (rows.frame_stack if rows.frame_stack > 1 else None)
+    """Reads the log from `frame`, or else from `settings.data`, and returns a function that builds the run's task."""
+    raw = _read(settings, frame)
+    stack = settings.frame_stack or (raw.frame_stack if raw.frame_stack > 1 else None)
     implied: dict[str, Any] = {"frame_stack": stack} if stack else {}
-    side = _side_of_grey_frames(rows)
+    side = _side_of_grey_frames(raw)
     if env is None:
-        spaces = infer_spaces(rows, settings.image_layout, settings.algo == "model-based").stacked(stack or 1)
+        spaces = infer_spaces(raw, settings.image_layout, settings.algo == "model-based").stacked(stack or 1)
         alone = task_without_environment(settings, spaces)
     else:
         in_environment = open_environment(env, dataclasses.replace(settings, **implied))
@@ -48,14 +51,16 @@ def open_data(env: Environment | None, settings: RunConfig, frame: Any = None) -
 
     def load(task: Task) -> Dataset:
         if task.spaces not in datasets:
-            datasets[task.spaces] = _dataset(rows, task)
+            datasets[task.spaces] = _dataset(raw, task)
         return datasets[task.spaces]
 
     def make_task(config: RunConfig, trained_on: Spaces | None) -> Task:
         task = alone if env is None else in_environment(dataclasses.replace(config, **implied), trained_on)
-        task = dataclasses.replace(task, spaces=_with_columns(task, rows, getattr(config, "torso", "") != CUSTOM))
+        task = dataclasses.replace(task, spaces=_with_columns(task, raw, config))
         frame_size = {"frame_size": side} if side and task.family == "atari" else {}
-        own = {name: value for name, value in task.settings.items() if name != "gamma"}  # it only evaluates
+        own = {
+            name: value for name, value in task.settings.items() if name != "gamma"
+        }  # the environment only evaluates
         load_data = functools.cache(lambda: load(task))
         return dataclasses.replace(task, settings=own | implied | frame_size, load_data=load_data)
 
@@ -63,19 +68,19 @@ def open_data(env: Environment | None, settings: RunConfig, frame: Any = None) -
 
 
 def with_stored_data(task: Task, config: RunConfig, digest: str | None, frame: Any) -> Task:
-    """For a resume. `digest` is that of the data which the run has learned from."""
+    """Returns the task with its log read again, for resuming a run. Refuses a log whose hash is not `digest`."""
     path = Path(config.data or "")
     if config.data != IN_MEMORY and not path.exists():
         raise UserError(f"This run's data is no longer at {path}. Add --data with its new place.")
     if digest and is_table(path) and not task.spaces.headings:
         from qcade.runs.unnamed_columns import read_unnamed_columns  # pandas takes a while to import
 
-        rows = read_unnamed_columns(path if frame is None else frame)
+        raw = read_unnamed_columns(path if frame is None else frame)
     else:
-        rows = _read(config, frame)
+        raw = _read(config, frame)
     if digest is None and task.has_environment:
-        task = dataclasses.replace(task, spaces=_with_columns(task, rows, getattr(config, "torso", "") != CUSTOM))
-    dataset = _dataset(rows, task)
+        task = dataclasses.replace(task, spaces=_with_columns(task, raw, config))
+    dataset = _dataset(raw, task)
     if digest not in (None, dataset.digest):
         raise UserError(
             f"{path} has changed since this run learned from it. "
@@ -85,7 +90,7 @@ def with_stored_data(task: Task, config: RunConfig, digest: str | None, frame: A
 
 
 def settings_before_named_columns(log: Path) -> dict[str, Any]:
-    """What a config.toml from before 0.4 left unsaid of its table."""
+    """Returns the --columns and --features that read the table `log` as versions before 0.4 read it."""
     if not (log.is_file() and is_table(log)):
         return {}
     from qcade.runs.unnamed_columns import implied_settings  # pandas takes a while to import
@@ -107,7 +112,7 @@ def task_without_environment(config: RunConfig, spaces: Spaces) -> Task:
 
 
 def require_same_names(learned: Spaces, task: Task) -> None:
-    """A log that was read without an environment numbers its states and actions in an order of its own."""
+    """Raises an error if the environment numbers its states or actions differently from the policy's log."""
     if not task.has_environment or not (learned.state_names or learned.action_names):
         return
     own = learned.state_names, learned.action_names
@@ -119,45 +124,46 @@ def require_same_names(learned: Spaces, task: Task) -> None:
             )
 
 
-def _read(config: RunConfig, frame: Any) -> Rows:
+def _read(config: RunConfig, frame: Any) -> RawLog:
     if frame is None and config.data == IN_MEMORY:
         raise UserError(
             "This run learned from a DataFrame, which it does not keep. Give it again, or its file, as --data."
         )
     needs_rewards = "cloning" not in (config.algo.lower(), config.preset.lower())
-    return read_rows(config.data or "" if frame is None else frame, config, needs_rewards)
+    return read_log(config.data or "" if frame is None else frame, config, needs_rewards)
 
 
-def _with_columns(task: Task, rows: Rows, may_add_inputs: bool) -> Spaces:
-    """The task's spaces, with what the log calls its columns and its actions."""
-    spaces, columns, labels = task.spaces, rows.columns, list[str]()
-    if task.has_environment and rows.columns:
-        for column in (column for column in columns if column.categories or column.has_blanks):
+def _with_columns(task: Task, raw: RawLog, config: RunConfig) -> Spaces:
+    """Returns the task's spaces with the log's column names and action names added."""
+    spaces, columns, labels = task.spaces, raw.columns, list[str]()
+    if task.has_environment and raw.columns:
+        unfit = [column.name for column in columns if column.categories or column.has_blanks]
+        if unfit:
             raise UserError(
-                f"{rows.path} has words or blanks in {column.name}, and {task.name} gives numbers. "
+                f"{raw.path} has words or blanks in {unfit[0]}, and {task.name} gives numbers. "
                 "List its observation's columns with --features, or leave out --env."
             )
         states, actions = names_in(task)
-        if states and rows.state_names and None not in map(NameIndex(states).find, rows.state_names):
+        if states and raw.state_names and None not in map(NameIndex(states).find, raw.state_names):
             columns = (Column(columns[0].name, tuple(states)),)
-        if rows.action_names and None not in map(NameIndex(actions).find, rows.action_names):
+        if raw.action_names and None not in map(NameIndex(actions).find, raw.action_names):
             labels = list(actions)
-            for name in rows.action_names:
+            for name in raw.action_names:
                 labels[NameIndex(actions).find(name) or 0] = name
-    if spaces.kind == "vector" and may_add_inputs:
-        columns = with_levels(columns, rows, spaces.unstacked())
+    if spaces.kind == "vector" and getattr(config, "torso", "") != CUSTOM:  # a user's torso expects the plain inputs
+        columns = with_levels(columns, raw, spaces.unstacked())
     return dataclasses.replace(spaces, columns=columns, action_labels=tuple(labels))
 
 
-def _dataset(rows: Rows, task: Task) -> Dataset:
-    if rows.spaces and task.has_environment:
-        logged = infer_spaces(rows, "auto", for_table=False)
+def _dataset(raw: RawLog, task: Task) -> Dataset:
+    if raw.spaces and task.has_environment:
+        logged = infer_spaces(raw, "auto", for_table=False)
         if not (task.spaces.fits(logged) or task.spaces.unstacked().fits(logged) or _is_flat(logged, task.spaces)):
             raise UserError(
-                f"{rows.path} was recorded with other observations or actions than {task.name} has. "
+                f"{raw.path} was recorded with other observations or actions than {task.name} has. "
                 "Name the environment that it came from, with the same settings, or leave out --env."
             )
-    return make_dataset(rows, task.spaces, *names_in(task))
+    return make_dataset(raw, task.spaces, *names_in(task))
 
 
 def _is_flat(logged: Spaces, played: Spaces) -> bool:
@@ -165,7 +171,7 @@ def _is_flat(logged: Spaces, played: Spaces) -> bool:
 
 
 def names_in(task: Task) -> tuple[Sequence[Any], Sequence[Any]]:
-    """Of the states and of the actions."""
+    """Returns the names of a task's states and the names of its actions. Either may be empty."""
     if not task.has_environment or task.family:
         return task.spaces.state_names, task.spaces.action_names
     with task.make() as env:
@@ -174,8 +180,8 @@ def names_in(task: Task) -> tuple[Sequence[Any], Sequence[Any]]:
     return states, actions if len(actions) == task.spaces.actions else ()
 
 
-def _side_of_grey_frames(rows: Rows) -> int | None:
-    frames = rows.observations
+def _side_of_grey_frames(raw: RawLog) -> int | None:
+    frames = raw.observations
     if not isinstance(frames, np.ndarray) or frames.dtype != np.uint8 or frames.ndim not in (3, 4):
         return None
     return frames.shape[-1] if 16 <= frames.shape[-2] == frames.shape[-1] <= 160 else None

@@ -1,4 +1,4 @@
-"""`policy.predict` and `qcade predict`: a decision for each row of a table, or for each of many observations."""
+"""Implements `policy.predict` and `qcade predict`, which choose an action for each of many rows or observations."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from qcade_core.tables.names import heading_key
 
 if TYPE_CHECKING:
     from qcade.runs.loading import TrainedPolicy
-    from qcade_core.tables.table import Table
+    from qcade_core.tables.table import DataTable
 
 NUMBERS_AT_A_TIME, ROWS_AT_A_TIME = 2**22, 4_096  # few enough for a network's layers to stay in the cache
 MANY_ROWS = "policy.predict takes a table, or a sequence of observations. For just one, use policy.act."
@@ -41,8 +41,8 @@ def predict(policy: "TrainedPolicy", rows: Any) -> np.ndarray:
     return action_labels(policy.spaces)[choices]
 
 
-def read_inputs(policy: "TrainedPolicy", source: Any) -> "Table":
-    """A file, whole. Of a table in memory, only the policy's columns, as the rest may hold anything."""
+def read_inputs(policy: "TrainedPolicy", source: Any) -> "DataTable":
+    """Reads the table to decide on. A file is read whole, and a table in memory keeps only the policy's columns."""
     import pandas as pd  # it takes a while to import
 
     from qcade_core.tables.reading import read_table
@@ -63,34 +63,36 @@ def read_inputs(policy: "TrainedPolicy", source: Any) -> "Table":
             raise UserError(f"Each row needs {len(headings)} values: {', '.join(headings)}. {MANY_ROWS}")
         frame = frame.set_axis(headings, axis=1)
     keys = set(map(heading_key, headings))
-    if sum(wanted := [heading_key(heading) in keys for heading in frame.columns]) >= len(headings):
+    wanted = [heading_key(heading) in keys for heading in frame.columns]
+    if sum(wanted) >= len(headings):
         frame = frame.loc[:, wanted]
     return read_table(frame, headings)
 
 
-def decide(policy: "TrainedPolicy", table: "Table") -> Decisions:
+def decide(policy: "TrainedPolicy", table: "DataTable") -> Decisions:
     spaces = _with_headings(policy.spaces)
     numbers = table_numbers(spaces, table)
     for place, (column, start, size) in enumerate(zip(spaces.columns, spaces.starts, spaces.sizes, strict=False)):
         cells = numbers[:, place]
         outside = (cells < start) | (cells >= start + size) | (cells % 1 != 0)
         if outside.any() and not spaces.parts:
-            known = f"the policy knows only whole numbers from {start} to {start + size - 1}"
             row = int(outside.argmax())
-            raise table.fault(row, f"the {column.name} is {cells[row]:g}, and {known}. Mend the row, or leave it out.")
+            known = f"the policy knows only whole numbers from {start} to {start + size - 1}"
+            cure = "Mend the row, or leave it out."
+            raise table.error_at(row, f"the {column.name} is {cells[row]:g}, and {known}. {cure}")
     observations = encode_numbers(spaces, numbers) if len(table) else np.zeros((0, *spaces.shape), spaces.dtype)
     return _decide(policy, observations)
 
 
 def action_labels(spaces: Spaces) -> np.ndarray:
-    """Each action as the log names it. A table holds a combination of choices as its number."""
+    """Returns each action's name in the log. In a table, a combined (MultiDiscrete) action is one number."""
     if spaces.action_sizes and spaces.headings:
         return np.arange(spaces.actions)
     return np.array(spaces.action_labels or [spaces.action(index) for index in range(spaces.actions)])
 
 
 def _decide(policy: "TrainedPolicy", observations: np.ndarray) -> Decisions:
-    """As `act` would."""
+    """Returns the actions that `policy.act` would take for many encoded observations, and every action's value."""
     spaces, masks = policy.spaces, policy.masks_for(observations)
     at_a_time = min(ROWS_AT_A_TIME, max(1, NUMBERS_AT_A_TIME // math.prod(spaces.shape)))
     ranks = np.empty((len(observations), spaces.actions))
@@ -118,7 +120,7 @@ def _encoded(policy: "TrainedPolicy", rows: Any) -> np.ndarray:
     if not np.iterable(rows):
         raise UserError(MANY_ROWS)
     if isinstance(rows, np.ndarray) and not (spaces.parts or any(column.categories for column in spaces.columns)):
-        with contextlib.suppress(Misfit):  # row by row, the mistake is explained
+        with contextlib.suppress(Misfit):  # encoding row by row, below, gives a clearer error
             return spaces.encode(rows, rows.shape[:1])
         if rows.shape == spaces.shape:
             raise UserError(MANY_ROWS)
@@ -126,7 +128,10 @@ def _encoded(policy: "TrainedPolicy", rows: Any) -> np.ndarray:
 
 
 def _with_headings(spaces: Spaces) -> Spaces:
-    """A policy from an environment has no columns of its own. A Dict's keys name them, and a lone state is `state`."""
+    """Returns the spaces with a column name for each input, so that a table's columns can be matched to them.
+
+    A policy from an environment takes the names from a `Dict`'s keys, or has one column called `state`.
+    """
     if spaces.frames > 1:
         raise UserError(
             f"This policy looks at {spaces.frames} steps at once, so it cannot decide for one row of a table. "

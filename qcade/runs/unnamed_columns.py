@@ -1,18 +1,18 @@
-"""Reads the log of a run that stored no names for its table's columns, as runs before 0.4 did not.
+"""Reads the table of a run from before version 0.4, which did not store the names of its columns.
 
-Such a run took every column of numbers as an input, the rows as they lay, and names in any letter case as one.
+Those versions took every column of numbers as an input, kept the rows in file order, and ignored letter case in names.
 """
 
 from typing import Any
 
 from qcade_core.config import DataSettings
 from qcade_core.data.from_table import read_table_log
+from qcade_core.data.raw_log import RawLog
 from qcade_core.data.roles import likely_headings
-from qcade_core.data.rows import Rows
 from qcade_core.tables.names import heading_key
 from qcade_core.tables.numbers import is_number
 from qcade_core.tables.reading import read_table
-from qcade_core.tables.table import Table
+from qcade_core.tables.table import DataTable
 
 _HEADINGS = {
     "action": "action a act actions choice decision idaction actionid",
@@ -25,8 +25,8 @@ _HEADINGS = {
 _ROW_NUMBERS = ("unnamed0", "index", "row", "id")
 
 
-def read_unnamed_columns(source: Any) -> Rows:
-    """For a resume, which needs the very same steps."""
+def read_unnamed_columns(source: Any) -> RawLog:
+    """Reads a table into exactly the steps that an old run learned from, so that the run can resume."""
     table = read_table(source, likely_headings({}, ()))
     roles, inputs = _roles_and_inputs(table)
     columns: dict[str, Any] = {role: table.cells(heading) for role, heading in roles.items()}
@@ -45,12 +45,12 @@ def read_unnamed_columns(source: Any) -> Rows:
 
 
 def implied_settings(source: Any) -> dict[str, Any]:
-    """For a new run from such a run's config.toml: the settings that choose the same columns."""
+    """Returns the settings that make a new run use the same columns of this table as an old run did."""
     roles, inputs = _roles_and_inputs(read_table(source, likely_headings({}, ())))
     return {"columns": roles, "features": inputs, "reused_ids": True}
 
 
-def _roles_and_inputs(table: Table) -> tuple[dict[str, str], list[str]]:
+def _roles_and_inputs(table: DataTable) -> tuple[dict[str, str], list[str]]:
     found = {role: next(filter(None, map(table.find, names.split())), None) for role, names in _HEADINGS.items()}
     roles = {role: heading for role, heading in found.items() if heading}
     others = [heading for heading in table.headings if heading not in roles.values() and _has_content(table, heading)]
@@ -62,18 +62,18 @@ def _roles_and_inputs(table: Table) -> tuple[dict[str, str], list[str]]:
     return roles, [heading for key, heading in numeric.items() if not (key.startswith("next") and key[4:] in numeric)]
 
 
-def _has_content(table: Table, heading: str) -> bool:
+def _has_content(table: DataTable, heading: str) -> bool:
     numbers_the_rows = heading_key(heading) in _ROW_NUMBERS and table.frame[heading].is_unique
     return not (numbers_the_rows or table.is_blank(heading).all())
 
 
-def _has_numbers(table: Table, heading: str) -> bool:
+def _has_numbers(table: DataTable, heading: str) -> bool:
     sample = table.sample(heading)
     return 2 * sum(map(is_number, sample)) > len(sample)
 
 
-def _names_or_numbers(table: Table, headings: dict[str, str]) -> dict[str, Any]:
-    """By role. 01 was the number 1."""
+def _names_or_numbers(table: DataTable, headings: dict[str, str]) -> dict[str, Any]:
+    """Returns the column of each role as old versions read it: 01 is the number 1, and "A" is the same as "a"."""
     cells = {role: table.cells(heading) for role, heading in headings.items()}
     if all(map(is_number, set().union(*cells.values()) - {""})):
         return {role: table.numbers(heading, may_be_missing=True) for role, heading in headings.items()}

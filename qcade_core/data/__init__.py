@@ -1,1 +1,1 @@
-"""Logged experience: the dataset that learners read, and the files that it is kept in."""
+"""Reads, checks and writes logs of experience, for learning without an environment."""

@@ -1,4 +1,4 @@
-"""Puts a table's rows in order, episode after episode, and finds where each episode stops."""
+"""Sorts a table's rows into episodes, and finds where each episode ends or is cut off."""
 
 import re
 from typing import NamedTuple
@@ -7,36 +7,41 @@ import numpy as np
 import pandas as pd
 
 from qcade_core.config import DataSettings
-from qcade_core.data.features import holds_times, is_called_a_clock, is_called_an_id
+from qcade_core.data.features import holds_times, is_called_a_time, is_called_an_id, may_be_an_id
 from qcade_core.data.roles import Roles
 from qcade_core.errors import UserError
 from qcade_core.tables.names import heading_key
-from qcade_core.tables.table import FEW_VALUES, Table
+from qcade_core.tables.table import FEW_VALUES, DataTable
 from qcade_core.tables.times import time_ranks
 
-FEWEST_ENDINGS = 10  # to tell a column that marks them from chance
+FEWEST_ENDINGS = 10  # with fewer, a pattern in the last rows could be chance
 
 
-class Ordered(NamedTuple):
+class EpisodeOrder(NamedTuple):
     order: np.ndarray  # the table's rows. The other arrays are in this order
     terminated: np.ndarray
     stops: np.ndarray  # an episode's last row, whether it ended or was cut off
 
 
-def order_rows(table: Table, roles: Roles, settings: DataSettings, has_next: bool, remarks: list[str]) -> Ordered:
-    """`has_next` says that each row shows its own next observation, so that its neighbours matter less."""
+def order_rows(
+    table: DataTable, roles: Roles, settings: DataSettings, has_next: bool, remarks: list[str]
+) -> EpisodeOrder:
+    """Returns the order of the table's rows by episode and time, and where episodes stop. Refuses an unclear order.
+
+    `has_next` says that each row holds its own next observation. Any assumption made is appended to `remarks`.
+    """
     if not (has_next or roles.keys() & {"done", "truncated", "episode"}):
         remarks.append(_remark_on_single_steps(table, roles, settings))
-        return Ordered(np.arange(len(table)), *np.ones((2, len(table)), bool))
-    terminated, truncated = _marks(table, roles)
+        return EpisodeOrder(np.arange(len(table)), *np.ones((2, len(table)), bool))
+    terminated, truncated = _ending_flags(table, roles)
     ids = _episode_numbers(table, roles)
     times = time_ranks(table, roles["time"], settings.date_order) if "time" in roles else np.zeros_like(ids)
-    if "episode" not in roles and _starts_anew(times, terminated | truncated):
+    if "episode" not in roles and _times_restart(times, terminated | truncated):
         times = np.arange(len(table))
     span = times.max() + 1
     order, keys = _sorted(ids * span + times)
     is_last, terminated, truncated = np.diff(keys // span, append=-1) != 0, terminated[order], truncated[order]
-    ordered = Ordered(order, terminated, terminated | truncated | is_last)
+    ordered = EpisodeOrder(order, terminated, terminated | truncated | is_last)
 
     if "time" in roles and ("episode" in roles or not (has_next or ordered.stops.all())):
         _refuse_ties(table, roles, order, keys)
@@ -55,12 +60,12 @@ def order_rows(table: Table, roles: Roles, settings: DataSettings, has_next: boo
 
 
 def without_closing_rows(
-    table: Table, ordered: Ordered, acts: np.ndarray, rewards: np.ndarray, keep_cut: bool
-) -> tuple[Ordered, np.ndarray]:
-    """A row without an action may close an episode, to show its last observation. The step before it then stops.
+    table: DataTable, ordered: EpisodeOrder, acts: np.ndarray, rewards: np.ndarray, keep_cut: bool
+) -> tuple[EpisodeOrder, np.ndarray]:
+    """Removes closing rows, which have no action and only show an episode's last observation.
 
-    With `keep_cut`, the closing row of an episode that was cut off stays, as that step's next observation.
-    Returns the rewards too, in the new order.
+    A closing row's reward and ending move to the step before it. With `keep_cut`, the closing row of a truncated
+    episode stays, as that step's next observation. Returns the new order, and the rewards in that order.
     """
     order, terminated, stops = ordered
     acts, rewards = acts[order], rewards[order]
@@ -71,10 +76,10 @@ def without_closing_rows(
     all_are_closed = not np.append(acts[1:], True)[stops & acts].any()
     closes = (closing > 0) & acts[closing - 1] & np.where(stops[closing - 1], all_are_closed, stops[closing])
     paid = np.nan_to_num(rewards[closing])
-    if np.nan_to_num(rewards[acts]).any():  # else an episode's only reward is its result
+    if np.nan_to_num(rewards[acts]).any():  # otherwise closing rows hold the only rewards
         closes &= paid == 0
-    for row in order[closing[~closes]][:1]:
-        raise table.fault(row, "the action is empty. Fill it in, with a name such as none if nothing was done.")
+    cure = "Fill it in, with a name such as none if nothing was done."
+    table.refuse_first(order[closing[~closes]], f"the action is empty. {cure}")
     terminated, stops = terminated.copy(), stops.copy()
     rewards[closing - 1] += paid
     rewards[closing] = 0
@@ -82,14 +87,16 @@ def without_closing_rows(
     is_kept = ~terminated[closing - 1] & keep_cut
     stops[closing - 1], stops[closing] = ~is_kept, True
     order, terminated, stops, rewards = (np.delete(a, closing[~is_kept]) for a in (order, terminated, stops, rewards))
-    return Ordered(order, terminated, stops), rewards
+    return EpisodeOrder(order, terminated, stops), rewards
 
 
-def _remark_on_single_steps(table: Table, roles: Roles, settings: DataSettings) -> str:
-    """Nothing marks any episodes. Dated rows that share an id may well be episodes, so that is asked about."""
-    others = _others(table, roles)
-    ids = (name for name in others if is_called_an_id(name) or re.fullmatch(r"(?i).*[\W_](no|number)\.?", name))
-    shared = next((name for name in ids if not table.frame[name].is_unique), None)
+def _remark_on_single_steps(table: DataTable, roles: Roles, settings: DataSettings) -> str:
+    """Returns the remark that each row is taken as a one-step episode, for a table that marks no episodes.
+
+    Raises an error instead if dated rows share an id, because such rows are probably longer episodes.
+    """
+    others = _without_a_role(table, roles)
+    shared = next((name for name in others if may_be_an_id(name) and not table.frame[name].is_unique), None)
     dates = roles.get("time") or next((name for name in others if holds_times(table, name)), None)
     if shared and dates and not settings.features:
         raise UserError(
@@ -100,8 +107,11 @@ def _remark_on_single_steps(table: Table, roles: Roles, settings: DataSettings) 
     return f"Each row is taken as a decision by itself. {cure}"
 
 
-def _episode_numbers(table: Table, roles: Roles) -> np.ndarray:
-    """With times, they follow the ids' own order, so that neither the rows' order nor the file's format matters."""
+def _episode_numbers(table: DataTable, roles: Roles) -> np.ndarray:
+    """Returns an episode number for each row.
+
+    If the table has times, the numbers follow the sorted ids, so that they do not depend on the order of the rows.
+    """
     if "episode" not in roles:
         return np.zeros(len(table), np.int64)
     heading = roles["episode"]
@@ -117,7 +127,7 @@ def _episode_numbers(table: Table, roles: Roles) -> np.ndarray:
 
 
 def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A stable order, and the keys in it."""
+    """Returns the stable sort order of the integers `keys`, and the sorted keys."""
     bits = len(keys).bit_length()
     if keys.max() >> (63 - bits):
         order = np.argsort(keys, kind="stable")
@@ -126,13 +136,13 @@ def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return packed & (2**bits - 1), packed >> bits
 
 
-def _starts_anew(times: np.ndarray, stops: np.ndarray) -> bool:
-    """Whether the times count each episode's own steps, in a table that has one episode after another."""
+def _times_restart(times: np.ndarray, stops: np.ndarray) -> bool:
+    """Returns whether the times rise within each episode and are used again in others, as step counts are."""
     return bool((np.diff(times) > 0)[~stops[:-1]].all()) and times.max() + 1 < len(times)
 
 
-def _marks(table: Table, roles: Roles) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows are true endings, and which are cut off by a time limit."""
+def _ending_flags(table: DataTable, roles: Roles) -> tuple[np.ndarray, np.ndarray]:
+    """Returns two masks over the rows: the true endings, and the steps at which a time limit cut the episode off."""
     done, truncated = (
         table.flags(roles[role]) if role in roles else np.zeros(len(table), bool) for role in ("done", "truncated")
     )
@@ -142,10 +152,11 @@ def _marks(table: Table, roles: Roles) -> tuple[np.ndarray, np.ndarray]:
     return done, truncated
 
 
-def _endings_by_length(table: Table, roles: Roles, ordered: Ordered, remarks: list[str]) -> np.ndarray:
-    """With no `done`, episodes that all stop at the greatest length met a time limit, and the others ended.
+def _endings_by_length(table: DataTable, roles: Roles, ordered: EpisodeOrder, remarks: list[str]) -> np.ndarray:
+    """Returns a mask of the true endings for a table that has no `done` column, and adds a remark on the guess.
 
-    A last step that pays unlike all earlier ones is an ending, as in a game of fixed length.
+    Episodes that share the greatest length are taken as cut off by a time limit, and the shorter ones as ended. If the
+    last steps' rewards are unlike all earlier rewards, as in a game of fixed length, every episode has ended.
     """
     last = np.flatnonzero(ordered.stops)
     lengths = np.diff(last, prepend=-1)
@@ -168,9 +179,12 @@ def _endings_by_length(table: Table, roles: Roles, ordered: Ordered, remarks: li
     return terminated
 
 
-def _refuse_unnamed_endings(table: Table, roles: Roles, ordered: Ordered) -> None:
-    """A column that says yes only on episodes' last rows would, as an input, show the policy the outcome."""
-    for heading in filter(table.holds_flags, _others(table, roles)):
+def _refuse_unnamed_endings(table: DataTable, roles: Roles, ordered: EpisodeOrder) -> None:
+    """Raises an error if a column without a role is true only on the last rows of episodes.
+
+    Such a column probably marks endings, and as an input it would show the policy the outcome.
+    """
+    for heading in filter(table.holds_flags, _without_a_role(table, roles)):
         try:
             says_yes = table.flags(heading)[ordered.order]
         except UserError:
@@ -182,13 +196,13 @@ def _refuse_unnamed_endings(table: Table, roles: Roles, ordered: Ordered) -> Non
             )
 
 
-def _refuse_rows_after_an_ending(table: Table, roles: Roles, order: np.ndarray, goes_on: np.ndarray) -> None:
+def _refuse_rows_after_an_ending(table: DataTable, roles: Roles, order: np.ndarray, goes_on: np.ndarray) -> None:
     follows = np.flatnonzero(goes_on) + 1
     follows = follows[~table.is_blank(roles["action"])[order[follows]]]  # a row without an action only closes it
     if len(follows):
         row, heading = order[follows[0]], roles["episode"]
         cure = "" if "time" in roles else "If the rows are not oldest first, add --columns time=NAME. "
-        raise table.fault(
+        raise table.error_at(
             row,
             f"the {heading} {str(table.frame[heading].iloc[row])[:40]!r} goes on after its ending on "
             f"{table.place(order[follows[0] - 1])}. {cure}If an id may come back as a new episode, add --reused-ids. "
@@ -196,11 +210,11 @@ def _refuse_rows_after_an_ending(table: Table, roles: Roles, order: np.ndarray, 
         )
 
 
-def _refuse_mixed_episodes(table: Table, roles: Roles, ordered: Ordered, settings: DataSettings) -> None:
-    """Without an episode column, each row leads to the next. An id that changes on the way shows that it does not."""
+def _refuse_mixed_episodes(table: DataTable, roles: Roles, ordered: EpisodeOrder, settings: DataSettings) -> None:
+    """Raises an error if an id changes from one row to the next within what would be read as one episode."""
     goes_on = np.flatnonzero(~ordered.stops)
     inputs = set(map(table.require, settings.features))
-    for heading in _others(table, roles) if len(goes_on) else ():
+    for heading in _without_a_role(table, roles) if len(goes_on) else ():
         if heading in inputs or any(re.fullmatch(r"-?\d*[.,]\d+(e.*)?", cell) for cell in table.sample(heading)):
             continue
         codes = pd.factorize(table.frame[heading], use_na_sentinel=False)[0][ordered.order]
@@ -208,7 +222,7 @@ def _refuse_mixed_episodes(table: Table, roles: Roles, ordered: Ordered, setting
         endings = np.bincount(codes, ordered.terminated)
         ends_once = endings.max() == 1 and endings.sum() >= FEW_VALUES and 1.5 * kinds <= len(table)
         if len(changes) and kinds < len(table) and (ends_once or is_called_an_id(heading)):
-            raise table.fault(
+            raise table.error_at(
                 ordered.order[changes[0] + 1],
                 f"the {heading} changes here, and no episode has ended. If each {heading} has an episode of its "
                 f"own, add --columns episode={heading}. If it is an input, list it in --features. "
@@ -216,23 +230,22 @@ def _refuse_mixed_episodes(table: Table, roles: Roles, ordered: Ordered, setting
             )
 
 
-def _refuse_ties(table: Table, roles: Roles, order: np.ndarray, keys: np.ndarray) -> None:
-    for tied in np.flatnonzero(np.diff(keys) == 0)[:1]:
+def _refuse_ties(table: DataTable, roles: Roles, order: np.ndarray, keys: np.ndarray) -> None:
+    ties = np.flatnonzero(np.diff(keys) == 0)
+    if len(ties):
         cure = "Delete a repeated row, or give finer times." if "episode" in roles else "Add --columns episode=NAME."
-        raise table.fault(
-            order[tied + 1],
-            f"the {roles['time']} is the same as on {table.place(order[tied])}, so their order is not known. {cure}",
-        )
+        problem = f"the {roles['time']} is the same as on {table.place(order[ties[0]])}, so their order is not known."
+        raise table.error_at(order[ties[0] + 1], f"{problem} {cure}")
 
 
-def _refuse_disorder(table: Table, roles: Roles, ordered: Ordered, settings: DataSettings) -> None:
-    """Unless --columns names the time, dates or a count of steps may show that the rows are not oldest first."""
+def _refuse_disorder(table: DataTable, roles: Roles, ordered: EpisodeOrder, settings: DataSettings) -> None:
+    """Raises an error if a column of dates or step counts goes backwards within an episode."""
     goes_on = np.flatnonzero(~ordered.stops)
     if not len(goes_on):
         return
-    for heading in _others(table, roles):
+    for heading in _without_a_role(table, roles):
         are_times = holds_times(table, heading)
-        if not (are_times or (is_called_a_clock(heading) and heading not in settings.features)):
+        if not (are_times or (is_called_a_time(heading) and heading not in settings.features)):
             continue
         try:
             times = time_ranks(table, heading, settings.date_order)[ordered.order]
@@ -240,13 +253,13 @@ def _refuse_disorder(table: Table, roles: Roles, ordered: Ordered, settings: Dat
             continue
         changes = times[goes_on + 1] - times[goes_on]
         falls = goes_on[changes < 0]
-        if len(falls) and (are_times or len(falls) > 0.3 * len(goes_on)):  # a day of the week falls now and then
-            raise table.fault(
+        if len(falls) and (are_times or len(falls) > 0.3 * len(goes_on)):  # a weekday goes back once a week
+            raise table.error_at(
                 ordered.order[falls[0] + 1],
                 f"the {heading} goes back within an episode, so the rows are not oldest first. "
                 f"Name the column that orders them: --columns time={heading}",
             )
 
 
-def _others(table: Table, roles: Roles) -> list[str]:
+def _without_a_role(table: DataTable, roles: Roles) -> list[str]:
     return [heading for heading in table.headings if heading not in roles.values()]

@@ -1,4 +1,4 @@
-"""Reads a Minari dataset's folder."""
+"""Reads a log from the folder of a Minari dataset."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array
 
 from qcade_core.action_masks import MASK_NAMES
-from qcade_core.data.rows import Rows
+from qcade_core.data.raw_log import RawLog
 from qcade_core.data.writer import METADATA_FILE, STEPS_FILE, leaves, numeric_parts
 from qcade_core.errors import UserError, require_extra
 from qcade_core.gym_spaces import read_spaces
@@ -19,11 +19,11 @@ from qcade_core.machine import available_memory, gigabytes
 
 ATARI_SCREEN, ATARI_FRAME, ATARI_STACK = (210, 160, 3), (84, 84), 4
 
-Episode = Callable[[str], Any]
-"""Gives an episode's array by its path, such as "observations/stock", or an HDF5 handle on it. Raises KeyError."""
+# Returns one of an episode's arrays, or an HDF5 handle on it, by a path such as "observations/x". Raises KeyError.
+EpisodeReader = Callable[[str], Any]
 
 
-def read_minari(path: Path) -> Rows:
+def read_minari(path: Path) -> RawLog:
     folder = next((folder for folder in (path / "data", path) if (folder / METADATA_FILE).is_file()), None)
     if folder is None:
         raise UserError(f"{path} has no data/{METADATA_FILE}. Name a folder that qcade record or Minari wrote.")
@@ -38,7 +38,7 @@ def read_minari(path: Path) -> Rows:
         raise UserError(f"Cannot read {path}: {error}. If it is damaged, copy or record it again.") from None
 
 
-def _read(path: Path, folder: Path) -> Rows:
+def _read(path: Path, folder: Path) -> RawLog:
     from minari.dataset.minari_storage import MinariStorage
 
     metadata = MinariStorage.read_raw_metadata(folder)
@@ -56,7 +56,8 @@ def _read(path: Path, folder: Path) -> Rows:
         raise UserError(f"{path} has no steps. Record some.")
     count = metadata["total_steps"] + episodes
     needed = count * sum(np.asarray(part).nbytes for _, part in leaves(create_empty_array(seen, 1)))
-    if needed > (free := available_memory()):
+    free = available_memory()
+    if needed > free:
         raise UserError(f"{path} needs {gigabytes(needed)}, and {gigabytes(free)} is free. Use fewer episodes.")
 
     observations, actions = create_empty_array(seen, count), create_empty_array(action, count)
@@ -70,7 +71,8 @@ def _read(path: Path, folder: Path) -> Rows:
             for name, array in arrays.items():
                 source = _grey_frames(episode(name)) if is_raw_atari and arrays is each_row else episode(name)
                 _copy(source, array[first : first + length], f"{path}, episode {number}: {name}")
-        if (given := _masks(episode)) is not None:
+        given = _masks(episode)
+        if given is not None:
             masks = np.ones((count, *given.shape[1:]), bool) if masks is None else masks
             _place_masks(given, masks[first : first + steps + 1], f"{path}, episode {number}")
         first += steps + 1
@@ -84,13 +86,16 @@ def _read(path: Path, folder: Path) -> Rows:
 
     stack = min(max(int(metadata.get("frame_stack", ATARI_STACK if is_raw_atari else 1)), 1), 255)
     taken = np.stack(actions, 1) if isinstance(actions, tuple) else np.asarray(actions)
-    return Rows(
+    return RawLog(
         path, place, observations, taken, rewards, ~is_final, terminated, is_final, masks, (seen, action), stack
     )
 
 
-def _episodes(storage: Any, folder: Path, count: int) -> Iterator[Episode]:
-    """Plain HDF5 is read by h5py's low-level calls, which is many times quicker where episodes are short."""
+def _episodes(storage: Any, folder: Path, count: int) -> Iterator[EpisodeReader]:
+    """Yields a function for each episode that returns that episode's arrays by their paths.
+
+    Plain HDF5 is read with h5py's low-level calls, which is many times faster than Minari when episodes are short.
+    """
     import h5py
     from minari.dataset.minari_storage import is_image_space
 
@@ -106,7 +111,7 @@ def _episodes(storage: Any, folder: Path, count: int) -> Iterator[Episode]:
             yield functools.partial(lambda group, name: h5py.h5d.open(group, name.encode()), group)
 
 
-def _masks(episode: Episode) -> np.ndarray | None:
+def _masks(episode: EpisodeReader) -> np.ndarray | None:
     for name in MASK_NAMES:
         with contextlib.suppress(KeyError):
             return _loaded(episode(f"infos/{name}"), bool)
@@ -114,14 +119,14 @@ def _masks(episode: Episode) -> np.ndarray | None:
 
 
 def _place_masks(given: np.ndarray, masks: np.ndarray, where: str) -> None:
-    """Fills an episode's masks [T + 1, …]. With T rows, they lack that of the last observation."""
+    """Copies an episode's action masks into `masks` [T + 1, …]. The last observation's mask may be missing."""
     if given.shape[1:] != masks.shape[1:] or len(masks) - len(given) not in (0, 1):
         raise UserError(f"{where}: the action masks have shape {given.shape}. Give one for each observation.")
     masks[: len(given)] = given
 
 
 def _grey_frames(screens: Any) -> np.ndarray:
-    """Atari's colour screens as the small grey frames that a game gives."""
+    """Converts Atari's raw colour screens to the grey 84×84 frames that qcade's Atari environments give."""
     from PIL import Image
 
     images = (Image.fromarray(screen).convert("L") for screen in _loaded(screens, np.uint8))

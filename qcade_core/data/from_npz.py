@@ -1,4 +1,4 @@
-"""Reads an .npz file with a row a step, as d3rlpy and D4RL lay it out."""
+"""Reads a log from an .npz file that has one row for each step, as d3rlpy and D4RL lay it out."""
 
 import dataclasses
 import zipfile
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from qcade_core.action_masks import MASK_NAMES
-from qcade_core.data.rows import Rows
+from qcade_core.data.raw_log import RawLog
 from qcade_core.errors import UserError
 
 REQUIRED = ("observations", "actions", "rewards", "terminals")
@@ -20,11 +20,12 @@ MISNAMED = {
 }
 
 
-def read_npz(path: Path, needs_rewards: bool) -> Rows:
+def read_npz(path: Path, needs_rewards: bool) -> RawLog:
     arrays = _load(path)
     if missing := [name for name in REQUIRED if name not in arrays and (needs_rewards or name != "rewards")]:
         raise UserError(f"{path} has no array {missing[0]}. It needs {', '.join(REQUIRED)}, each with a row a step.")
-    if not (steps := len(np.atleast_1d(arrays["actions"]))):
+    steps = len(np.atleast_1d(arrays["actions"]))
+    if not steps:
         raise UserError(f"{path} has no steps. Save some.")
     for name, array in arrays.items():
         if array.dtype.kind not in "biuf":
@@ -38,16 +39,19 @@ def read_npz(path: Path, needs_rewards: bool) -> Rows:
         raise UserError(f"{path}: next_observations must have the shape of observations, {observations.shape}.")
 
     def column(name: str) -> np.ndarray:
-        if (array := arrays.get(name, np.zeros(steps))).size != steps:
+        array = arrays.get(name, np.zeros(steps))
+        if array.size != steps:
             raise UserError(f"{path}: {name} has shape {array.shape}. Give one number a step.")
         return array.ravel()
 
     def marks(name: str) -> np.ndarray:
-        if (wrong := ~np.isin(values := column(name), (0, 1))).any():
+        values = column(name)
+        wrong = ~np.isin(values, (0, 1))
+        if wrong.any():
             raise UserError(f"{path}, row {wrong.argmax()}: {name} is {values[wrong][0]}. Make it 0 or 1.")
         return values.astype(bool)
 
-    rows = Rows.from_steps(
+    raw = RawLog.from_steps(
         path,
         lambda step: f"row {step}",
         observations,
@@ -58,7 +62,7 @@ def read_npz(path: Path, needs_rewards: bool) -> Rows:
         next_observations,
         arrays.get("action_masks"),
     )
-    return dataclasses.replace(rows, has_rewards="rewards" in arrays)
+    return dataclasses.replace(raw, has_rewards="rewards" in arrays)
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:

@@ -1,7 +1,6 @@
-"""Reads a log that is a table, with a row for each step."""
+"""Reads a log from a table that has one row for each step."""
 
 import dataclasses
-import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +11,13 @@ from qcade_core.columns import Column
 from qcade_core.config import DataSettings
 from qcade_core.data import features
 from qcade_core.data.episodes import order_rows, without_closing_rows
+from qcade_core.data.raw_log import RawLog
 from qcade_core.data.roles import Roles, find_roles, likely_headings, refuse_unnamed_next_values
-from qcade_core.data.rows import Rows
 from qcade_core.errors import UserError
-from qcade_core.tables.names import heading_key
+from qcade_core.tables.names import heading_key, lookalike_notes
 from qcade_core.tables.numbers import PLAIN_NUMBER
 from qcade_core.tables.reading import read_table
-from qcade_core.tables.table import FEW_VALUES, MISSING, Table
+from qcade_core.tables.table import FEW_VALUES, MISSING, DataTable
 
 
 class _Observations(NamedTuple):
@@ -29,15 +28,15 @@ class _Observations(NamedTuple):
     state_names: tuple[Any, ...] = ()
 
 
-def read_table_log(source: Any, settings: DataSettings, needs_rewards: bool) -> Rows:
-    """`source` is a file's path or a DataFrame."""
+def read_table_log(source: Any, settings: DataSettings, needs_rewards: bool) -> RawLog:
+    """Reads a log from `source`, which is a table file's path or a DataFrame."""
     table = read_table(source, likely_headings(settings.columns, settings.features))
     roles = find_roles(table, settings.columns, settings.features, needs_rewards)
-    if not len(table):
-        raise UserError(f"{table.source} has no rows under its header. Add some.")
+    table.require_rows()
     named = [roles[role] for role in ("state", "next_state", "action", "episode") if role in roles]
     table, remarks = dataclasses.replace(table, name_columns=named), list[str]()
-    if "cost" in heading_key(paid := roles.get("reward", "")):
+    paid = roles.get("reward", "")
+    if "cost" in heading_key(paid):
         remarks.append(f"The policy will make {paid} large. To make it small, use --columns cost= for reward=.")
     inputs = _input_columns(table, roles, settings, remarks)
     has_next = len(inputs[0]) > 1
@@ -50,22 +49,22 @@ def read_table_log(source: Any, settings: DataSettings, needs_rewards: bool) -> 
     if action_names == ("False", "True"):  # as text, a decision of "False" would count as true in Python
         action_names = (False, True)
     for names in action_names, seen.state_names, *(column.categories for column in seen.columns):
-        remarks += _lookalikes(names)
+        remarks += lookalike_notes(names)
 
     ordered, rewards = without_closing_rows(table, ordered, actions >= 0, _rewards(table, roles), not has_next)
     order, terminated, stops = ordered
     actions = actions[order]
     unpaid = order[np.isnan(rewards) & (actions >= 0)]
     if needs_rewards and len(unpaid):
-        raise table.fault(unpaid.min(), "the reward is missing. Type 0 if the step paid nothing.")
+        raise table.error_at(unpaid.min(), "the reward is missing. Type 0 if the step paid nothing.")
     shows_next = seen.shows_next[order]
     if has_next:
         may_be_blank = stops & bool(roles.keys() & {"done", "truncated", "episode"})
         # Where every input has blanks, a row of blanks is an observation like any other.
         shows_next |= ~stops & all(column.has_blanks or "" in column.categories for column in seen.columns)
-        for row in order[~shows_next & ~may_be_blank][:1]:
-            raise table.fault(row, "the next state is empty, and no episode stops here. Fill it in, or set done.")
-    rows = Rows.from_steps(
+        problem = "the next state is empty, and no episode stops here. Fill it in, or set done."
+        table.refuse_first(order[~shows_next & ~may_be_blank], problem)
+    raw = RawLog.from_steps(
         Path(table.source),
         lambda step: table.place(order[step]),
         seen.now.take(order, axis=0),
@@ -79,10 +78,10 @@ def read_table_log(source: Any, settings: DataSettings, needs_rewards: bool) -> 
     )
     columns = seen.columns
     are_words = [bool(column.categories) or any(isinstance(n, str) for n in seen.state_names[:1]) for column in columns]
-    steps, is_next = rows.steps, ~rows.has_action & ~np.roll(rows.terminated, 1)
+    steps, is_next = raw.steps, ~raw.has_action & ~np.roll(raw.terminated, 1)
     return dataclasses.replace(
-        rows,
-        has_action=rows.has_action & (rows.actions >= 0),
+        raw,
+        has_action=raw.has_action & (raw.actions >= 0),
         has_rewards=not len(unpaid),
         columns=columns,
         state_names=seen.state_names,
@@ -92,9 +91,12 @@ def read_table_log(source: Any, settings: DataSettings, needs_rewards: bool) -> 
 
 
 def _as_typed(
-    table: Table, inputs: list[list[str]], are_words: list[bool], rows: np.ndarray, is_next: np.ndarray
+    table: DataTable, inputs: list[list[str]], are_words: list[bool], rows: np.ndarray, is_next: np.ndarray
 ) -> pd.DataFrame:
-    """These rows' inputs, or their next values, as pandas would give them: numbers, words, and True and False."""
+    """Returns the inputs of `rows` as a DataFrame of numbers, text and booleans, to pass to a user's rule.
+
+    Where `is_next` is true, the row's next values are used.
+    """
     columns = {}
     for headings, is_words in zip(inputs, are_words, strict=True):
         now, *later = (_typed(table, heading, is_words).iloc[rows].reset_index(drop=True) for heading in headings)
@@ -104,7 +106,7 @@ def _as_typed(
     return pd.DataFrame(columns)
 
 
-def _typed(table: Table, heading: str, is_words: bool) -> pd.Series:
+def _typed(table: DataTable, heading: str, is_words: bool) -> pd.Series:
     cells = table.frame[heading]
     if not table.is_text(heading):
         return cells
@@ -114,8 +116,8 @@ def _typed(table: Table, heading: str, is_words: bool) -> pd.Series:
     return truths if (truths.notna() | (cells == "")).all() else cells.mask(cells == "")
 
 
-def _input_columns(table: Table, roles: Roles, settings: DataSettings, remarks: list[str]) -> list[list[str]]:
-    """For each input, its heading and that of its next value, if the table has one."""
+def _input_columns(table: DataTable, roles: Roles, settings: DataSettings, remarks: list[str]) -> list[list[str]]:
+    """Returns a list for each input, with its heading and, if the table has one, the heading of its next value."""
     others = [heading for heading in table.headings if heading not in roles.values()]
     if settings.features:
         chosen = list(dict.fromkeys(map(table.require, settings.features)))
@@ -141,7 +143,8 @@ def _input_columns(table: Table, roles: Roles, settings: DataSettings, remarks: 
         raise UserError(f"{table.source} has no column for a policy to go by. Name some with --features.")
     if not any(later.values()):
         return [[now] for now in later]
-    for now in (now for now, heading in later.items() if not heading):
+    if not all(later.values()):
+        now = next(now for now, heading in later.items() if not heading)
         given = next(filter(None, later.values()))
         raise UserError(
             f"{table.source} has {given}, but no next_{now}. Add that column, or list the inputs with --features: "
@@ -150,12 +153,15 @@ def _input_columns(table: Table, roles: Roles, settings: DataSettings, remarks: 
     return [[now, heading or ""] for now, heading in later.items()]
 
 
-def _refuse_doubtful_state(table: Table, roles: Roles, settings: DataSettings, others: list[str]) -> None:
-    """A column called state may be the whole observation, or one feature among others, such as a part of the US."""
+def _refuse_doubtful_state(table: DataTable, roles: Roles, settings: DataSettings, others: list[str]) -> None:
+    """Raises an error if a column called state has other inputs beside it, and --columns does not name it.
+
+    The column may be the whole observation, or just one input, such as a US state.
+    """
     if "next_state" in roles:
         return
     refuse_unnamed_next_values(table, others)
-    others = [heading for heading in others if not features.is_called_a_clock(heading)]
+    others = [heading for heading in others if not features.is_called_a_time(heading)]
     if others and "state" not in settings.columns:
         raise UserError(
             f"{table.source} has {others[0]} beside {roles['state']}. If {roles['state']} is all that the policy "
@@ -163,7 +169,7 @@ def _refuse_doubtful_state(table: Table, roles: Roles, settings: DataSettings, o
         )
 
 
-def _read_features(table: Table, inputs: list[list[str]]) -> _Observations:
+def _read_features(table: DataTable, inputs: list[list[str]]) -> _Observations:
     values, columns = np.empty((len(inputs[0]), len(table), len(inputs)), np.float32), []
     for place, headings in enumerate(inputs):
         column, values[:, :, place] = features.read_feature(table, headings)
@@ -177,21 +183,21 @@ def _read_features(table: Table, inputs: list[list[str]]) -> _Observations:
     return _Observations(values[0], values[1], ~is_blank.all(1), tuple(columns))
 
 
-def _read_state(table: Table, headings: list[str]) -> _Observations:
+def _read_state(table: DataTable, headings: list[str]) -> _Observations:
     names, (now, *later) = _names_or_numbers(table, headings)
-    for row in np.flatnonzero(now < 0)[:1]:
-        raise table.fault(row, f"the {headings[0]} is empty. Fill it in, or delete the row.")
+    table.refuse_first(np.flatnonzero(now < 0), f"the {headings[0]} is empty. Fill it in, or delete the row.")
     shows_next = later[0] >= 0 if later else np.zeros(len(table), bool)
-    later = [np.where(codes < 0, now, codes) for codes in later]  # nothing need follow an ending
+    later = [np.where(codes < 0, now, codes) for codes in later]  # a last step may leave it blank
     if any(isinstance(name, float) for name in names):  # a measurement, not a name
         names, (now, *later) = (), (np.array(names)[codes] for codes in (now, *later))
     return _Observations(now, later[0] if later else None, shows_next, (Column(headings[0]),), names)
 
 
-def _names_or_numbers(table: Table, headings: list[str]) -> tuple[tuple[Any, ...], list[np.ndarray]]:
-    """The sorted values in these columns, and each column as positions among them. A blank is -1.
+def _names_or_numbers(table: DataTable, headings: list[str]) -> tuple[tuple[Any, ...], list[np.ndarray]]:
+    """Returns the sorted values in these columns, and each column as positions in that list, with -1 for a blank.
 
-    The values are numbers if all are plain numbers, and no two of them, such as 1.1 and 1.10, would then be one.
+    The values are numbers if all are plain numbers and none would merge, as 1.1 and 1.10 would. Otherwise they are
+    text.
     """
     names, columns = features.shared_names(table, headings)
     # R and databases write a blank as NA or NULL. None may well be the name of a choice.
@@ -201,9 +207,8 @@ def _names_or_numbers(table: Table, headings: list[str]) -> tuple[tuple[Any, ...
     kept = np.append(pd.Index(filled, object).get_indexer(names), -1)
     names, columns = filled, [kept[codes] for codes in columns]
     texts = names
-    if any("," in name for name in names) and (
-        len(names) > max(FEW_VALUES, len(table) / 2) or table.decimal_mark() == ","
-    ):
+    are_many = len(names) > max(FEW_VALUES, len(table) / 2)
+    if any("," in name for name in names) and (are_many or table.decimal_mark() == ","):
         texts = [name.replace(",", ".") for name in names]
     if not (texts and all(map(PLAIN_NUMBER.fullmatch, texts))):
         return tuple(names), columns
@@ -215,17 +220,8 @@ def _names_or_numbers(table: Table, headings: list[str]) -> tuple[tuple[Any, ...
     return tuple(numbers.astype(int if are_whole else float).tolist()), [positions[codes] for codes in columns]
 
 
-def _lookalikes(names: tuple[Any, ...]) -> list[str]:
-    """Names that differ only in letter case or a full stop are kept apart, which the user may not have meant."""
-    first: dict[str, str] = {}
-    for name in (name for name in names if isinstance(name, str)):
-        if (other := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
-            return [f"{other!r} and {name!r} count as different names."]
-    return []
-
-
-def _rewards(table: Table, roles: Roles) -> np.ndarray:
-    """NaN where there is none."""
+def _rewards(table: DataTable, roles: Roles) -> np.ndarray:
+    """Returns each row's reward, which is minus its cost in a table of costs, and NaN if it is missing."""
     if "cost" in roles:
         return 0 - table.numbers(roles["cost"], may_be_missing=True)
     return table.numbers(roles["reward"], may_be_missing=True) if "reward" in roles else np.full(len(table), np.nan)

@@ -1,4 +1,4 @@
-"""The observations and actions that a log implies, where no environment says."""
+"""Infers the observation and action spaces from a log, for runs that have no environment."""
 
 import dataclasses
 import math
@@ -8,33 +8,39 @@ import numpy as np
 from gymnasium import spaces
 
 from qcade_core.columns import Column
-from qcade_core.data.rows import Rows
+from qcade_core.data.raw_log import RawLog
 from qcade_core.errors import UserError
 from qcade_core.gym_spaces import read_spaces
 from qcade_core.spaces import MOST_ACTIONS, Spaces
 
 MOST_NAMED_STATES = 100_000
-MOST_GAPS = 50  # among numbered states, or else as many as there are states; with more, the numbers are names
+MOST_GAPS = 50  # unused state numbers; with many more, the numbers are treated as names
 MOST_LEVELS, MOST_LEVELS_IN_ALL, ROWS_FOR_A_LEVEL, ROWS_SAMPLED = 128, 512, 50, 200_000
 _FIXED_CHOICES = "Actions are a fixed set of choices"
 
 
-def infer_spaces(rows: Rows, layout: str, for_table: bool) -> Spaces:
-    """Of one frame. `for_table` reads columns of whole numbers as discrete."""
-    if rows.spaces:
-        return read_spaces(*rows.spaces, layout)
-    seen, state_names = _observation_space(rows, for_table)
-    action, action_names = _action_space(rows)
+def infer_spaces(raw: RawLog, layout: str, for_table: bool) -> Spaces:
+    """Returns the spaces of the log's actions and of one unstacked observation.
+
+    With `for_table`, columns of whole numbers are discrete, so that a Q-table can hold them.
+    """
+    if raw.spaces:
+        return read_spaces(*raw.spaces, layout)
+    seen, state_names = _observation_space(raw, for_table)
+    action, action_names = _action_space(raw)
     described = read_spaces(seen, action, layout)
     return dataclasses.replace(described, state_names=state_names, action_names=action_names)
 
 
-def with_levels(columns: tuple[Column, ...], rows: Rows, frame: Spaces) -> tuple[Column, ...]:
-    """The columns of a vector observation, with the values of each that takes only a few, and takes them often."""
-    values, width = rows.observations, math.prod(frame.shape)
+def with_levels(columns: tuple[Column, ...], raw: RawLog, frame: Spaces) -> tuple[Column, ...]:
+    """Returns the columns, with `levels` filled in for each number that takes only a few, frequent values.
+
+    The network gets an extra input for each level.
+    """
+    values, width = raw.observations, math.prod(frame.shape)
     if not isinstance(values, np.ndarray) or values[0].size != width or width > MOST_LEVELS_IN_ALL:
         return columns
-    acting = np.flatnonzero(rows.has_action)
+    acting = np.flatnonzero(raw.has_action)
     sample = values[acting[:: 1 + len(acting) // ROWS_SAMPLED]].reshape(-1, width).astype(np.float32)
     described, room = [], MOST_LEVELS_IN_ALL
     for column, cells in zip(columns or [Column()] * width, sample.T, strict=True):
@@ -45,18 +51,17 @@ def with_levels(columns: tuple[Column, ...], rows: Rows, frame: Spaces) -> tuple
     return tuple(described) if any(not column.is_plain for column in described) else ()
 
 
-def _observation_space(rows: Rows, for_table: bool) -> tuple[spaces.Space, tuple[Any, ...]]:
-    values = rows.observations
+def _observation_space(raw: RawLog, for_table: bool) -> tuple[spaces.Space, tuple[Any, ...]]:
+    values = raw.observations
     if values.ndim == 1 and _are_whole(values):
-        kinds = rows.state_names or tuple(np.unique(values).astype(np.int64).tolist())
+        kinds = raw.state_names or tuple(np.unique(values).astype(np.int64).tolist())
         if isinstance(kinds[0], int):
             first = 0 if 0 <= kinds[0] <= MOST_GAPS else kinds[0]
-            if (count := kinds[-1] + 1 - first) <= len(kinds) + max(len(kinds), 2 * MOST_GAPS):
+            count = kinds[-1] + 1 - first
+            if count <= len(kinds) + max(len(kinds), 2 * MOST_GAPS):
                 return spaces.Discrete(count, start=first), ()
         if len(kinds) > MOST_NAMED_STATES:
-            raise UserError(
-                f"{rows.path} names over {MOST_NAMED_STATES:,} states. Describe them in columns of numbers."
-            )
+            raise UserError(f"{raw.path} names over {MOST_NAMED_STATES:,} states. Describe them in columns of numbers.")
         return spaces.Discrete(len(kinds)), kinds
     if for_table and _are_whole(values):
         low, high = values.min(0).astype(np.int64), values.max(0).astype(np.int64)
@@ -66,27 +71,27 @@ def _observation_space(rows: Rows, for_table: bool) -> tuple[spaces.Space, tuple
     return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,)), ()
 
 
-def _action_space(rows: Rows) -> tuple[spaces.Space, tuple[Any, ...]]:
-    if rows.action_names:
-        return _named_action_space(rows)
-    values = rows.actions
+def _action_space(raw: RawLog) -> tuple[spaces.Space, tuple[Any, ...]]:
+    if raw.action_names:
+        return _named_action_space(raw)
+    values = raw.actions
     wrong = ~np.isfinite(values) | (values.astype(float) % 1 != 0) | (values < 0)
-    rows.refuse(wrong, lambda row: f"the action is {values[row]}. {_FIXED_CHOICES}: number them from 0.")
-    rows.refuse(values >= MOST_ACTIONS, lambda row: f"the action is {values[row]}. Number them below {MOST_ACTIONS:,}.")
+    raw.refuse(wrong, lambda row: f"the action is {values[row]}. {_FIXED_CHOICES}: number them from 0.")
+    raw.refuse(values >= MOST_ACTIONS, lambda row: f"the action is {values[row]}. Number them below {MOST_ACTIONS:,}.")
     sizes = values.max(0).astype(np.int64) + 1
     return spaces.Discrete(sizes.item()) if sizes.size == 1 else spaces.MultiDiscrete(sizes), ()
 
 
-def _named_action_space(rows: Rows) -> tuple[spaces.Space, tuple[Any, ...]]:
-    kinds = rows.action_names
+def _named_action_space(raw: RawLog) -> tuple[spaces.Space, tuple[Any, ...]]:
+    kinds = raw.action_names
     if len(kinds) > MOST_ACTIONS:
-        raise UserError(f"{rows.path} has over {MOST_ACTIONS:,} different actions. Group them into fewer choices.")
+        raise UserError(f"{raw.path} has over {MOST_ACTIONS:,} different actions. Group them into fewer choices.")
     if isinstance(kinds[0], float):  # a price may be an action, if it was tried twice
-        tries = np.bincount(rows.actions[rows.has_action], minlength=len(kinds))
-        is_stray = ((tries == 1) & (np.array(kinds) % 1 != 0))[rows.actions] & rows.has_action
-        rows.refuse(is_stray, lambda row: f"the action is {kinds[rows.actions[row]]}. {_FIXED_CHOICES}: round them.")
-    if type(kinds[0]) is int and (count := kinds[-1] + 1 - kinds[0]) <= 2 * len(kinds):
-        return spaces.Discrete(count, start=kinds[0]), ()
+        tries = np.bincount(raw.actions[raw.has_action], minlength=len(kinds))
+        is_stray = ((tries == 1) & (np.array(kinds) % 1 != 0))[raw.actions] & raw.has_action
+        raw.refuse(is_stray, lambda row: f"the action is {kinds[raw.actions[row]]}. {_FIXED_CHOICES}: round them.")
+    if type(kinds[0]) is int and kinds[-1] - kinds[0] < 2 * len(kinds):  # whole numbers with few gaps
+        return spaces.Discrete(kinds[-1] + 1 - kinds[0], start=kinds[0]), ()
     return spaces.Discrete(len(kinds)), kinds
 
 

@@ -1,7 +1,7 @@
-"""Settles what follows the last step of an episode that was cut off.
+"""Fills in the next state of the last step of each truncated episode in a log.
 
-A log seldom shows the state after such a step. To leave the step out would overstate endings: every last step that
-ended would count, and none that went on.
+A log seldom shows that state. Dropping the step would make endings look too likely, because last steps that ended would
+be counted and last steps that went on would not.
 """
 
 import dataclasses
@@ -16,17 +16,18 @@ QUERIES_AT_A_TIME = 2_000
 
 
 def with_outcomes(data: Dataset) -> Dataset:
-    """The log, with an outcome for each step that was cut off, where one can be had.
+    """Returns the log with an outcome for the last step of each truncated episode, where one can be found.
 
-    If the observation shows that time is up, the step is an ending. Otherwise it leads where a like step led.
+    If the observation shows that time is up, the step becomes an ending. Otherwise it borrows the next state of a
+    similar step.
     """
     if data.spaces.images:
         return data
     ends = np.zeros(len(data.actions), bool)
-    if shows_the_clock(data):
+    if observes_time(data):
         ends[_last_steps(data)] = True
     unfinished = np.flatnonzero(data.has_action & data.is_final)
-    donors = np.where(ends[unfinished], unfinished - 1, _like_steps(data, unfinished))
+    donors = np.where(ends[unfinished], unfinished - 1, _similar_steps(data, unfinished))
     is_settled = ends[unfinished] | (donors >= 0)
     if not (ends.any() or is_settled.any()):
         return data
@@ -48,21 +49,25 @@ def with_outcomes(data: Dataset) -> Dataset:
 
 
 def with_fixed_length_as_limit(data: Dataset) -> Dataset:
-    """Where all the longest episodes end at one step, and nothing in the observation foretells it, cuts them off.
+    """Returns the log with its longest episodes marked as truncated, if they all end at the same step.
 
-    Such an ending is no risk that every step runs, which is how a model without a clock would take it.
+    Such endings are really a time limit. A model that cannot see the time would take them for a risk at every step. The
+    log is returned unchanged if its observations do show the time.
     """
     last = _last_steps(data)
     is_fixed = len(last) >= FEWEST_LAST_STEPS and data.terminated[last].all() and data.times[last[0]] > 0
-    if not is_fixed or data.spaces.images or shows_the_clock(data):
+    if not is_fixed or data.spaces.images or observes_time(data):
         return data
     terminated, is_final, kept = data.terminated.copy(), data.is_final.copy(), np.ones(len(data.actions), bool)
     terminated[last], is_final[last], kept[last + 1] = False, True, False
     return dataclasses.replace(data, terminated=terminated, is_final=is_final).select(kept)
 
 
-def shows_the_clock(data: Dataset) -> bool:
-    """Whether the longest episodes' last observations are unlike all earlier ones, as when they count the steps."""
+def observes_time(data: Dataset) -> bool:
+    """Returns whether the observations seem to show the time, as they do if they include a step count.
+
+    The test is that the last observations of the longest episodes are unlike all earlier observations.
+    """
     last = _last_steps(data)
     if len(last) < FEWEST_LAST_STEPS or data.times[last[0]] == 0 or data.has_gaps:
         return False
@@ -76,12 +81,15 @@ def shows_the_clock(data: Dataset) -> bool:
 
 
 def _last_steps(data: Dataset) -> np.ndarray:
-    """The last row with an action, of each of the longest episodes."""
+    """Returns the row of the last action in each of the log's longest episodes."""
     return np.flatnonzero(data.has_action & (data.times == data.lengths.max() - 1))
 
 
-def _like_steps(data: Dataset, rows: np.ndarray) -> np.ndarray:
-    """For each row, a step that went on, with the same action and the same or the nearest observation; else -1."""
+def _similar_steps(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Returns, for each of `rows`, the row of a similar step whose episode went on, or -1 if there is none.
+
+    A similar step has the same action, and the same or the nearest observation.
+    """
     donors, random = np.full(len(rows), -1), np.random.default_rng(0)
     going_on = np.flatnonzero(data.is_transition & ~data.terminated)
     if not len(rows) or not len(going_on):
@@ -102,6 +110,6 @@ def _like_steps(data: Dataset, rows: np.ndarray) -> np.ndarray:
         wanting = np.flatnonzero((donors < 0) & (data.actions[rows] == action))
         pool = random.permutation(going_on[data.actions[going_on] == action])[:MOST_DONORS]
         for some in np.array_split(wanting, 1 + len(wanting) // QUERIES_AT_A_TIME) if len(pool) else ():
-            offered = points(pool)
-            donors[some] = pool[(np.square(offered).sum(1) / 2 - points(rows[some]) @ offered.T).argmin(1)]
+            candidates = points(pool)
+            donors[some] = pool[(np.square(candidates).sum(1) / 2 - points(rows[some]) @ candidates.T).argmin(1)]
     return donors

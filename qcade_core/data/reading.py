@@ -1,4 +1,4 @@
-"""Picks the reader for what --data names."""
+"""Reads the log that --data names, with the reader that suits its format."""
 
 import dataclasses
 import os
@@ -8,7 +8,7 @@ from typing import Any
 from qcade_core.config import DataSettings
 from qcade_core.data.from_minari import read_minari
 from qcade_core.data.from_npz import read_npz
-from qcade_core.data.rows import Rows
+from qcade_core.data.raw_log import RawLog
 from qcade_core.errors import UserError
 from qcade_core.settings import flag
 
@@ -17,8 +17,8 @@ def is_table(source: Any) -> bool:
     return not isinstance(source, str | os.PathLike) or not (Path(source).is_dir() or _is_npz(Path(source)))
 
 
-def read_rows(source: Any, settings: DataSettings, needs_rewards: bool = True) -> Rows:
-    """Reads a recorded folder, an .npz file, a table's file or a DataFrame."""
+def read_log(source: Any, settings: DataSettings, needs_rewards: bool = True) -> RawLog:
+    """Reads a log from a recorded folder, an .npz file, a table's file or a DataFrame."""
     if isinstance(source, str | os.PathLike):
         source = Path(source)
         if not source.exists():

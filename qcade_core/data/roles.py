@@ -1,11 +1,11 @@
-"""Which of a log's columns is the action, the reward and so on: as --columns says, or by its heading."""
+"""Finds which column of a log has which role, such as the action or the reward."""
 
 import re
 from collections.abc import Mapping, Sequence
 
 from qcade_core.errors import UserError
 from qcade_core.tables.names import heading_key
-from qcade_core.tables.table import Table
+from qcade_core.tables.table import DataTable
 
 # Other headings for a role. They count only where no column has the role's own name.
 OTHER_HEADINGS = {
@@ -19,37 +19,39 @@ OTHER_HEADINGS = {
     "next_state": ("s'", "state'"),
     "state": (),
 }
-# Such a column is asked about: as an input, it would leave the episodes misread.
+# A column with such a heading is refused until it is declared, because as an input it would hide the episodes.
 _LIKE_A_ROLE = {
     "done": r"dones|terminals|terminates|terminations?|isterminated|ends",
     "truncated": r"timeouts?|truncations?|timelimit|istruncated|timelimittruncated",
     "episode": r"(ep|traj|trajectory|episode)(s|id|no|number|index|idx)?",
 }
 
-Roles = dict[str, str]
-"""The heading of each role that the table has."""
+Roles = dict[str, str]  # maps each role that a table has to the heading of its column
 
 
 def likely_headings(declared: Mapping[str, str], features: Sequence[str]) -> list[str]:
     return [*declared.values(), *features, *OTHER_HEADINGS, *sum(OTHER_HEADINGS.values(), ())]
 
 
-def find_roles(table: Table, declared: Mapping[str, str], features: Sequence[str], needs_rewards: bool) -> Roles:
-    """A column that --columns or --features names is not given another role for its heading."""
+def find_roles(table: DataTable, declared: Mapping[str, str], features: Sequence[str], needs_rewards: bool) -> Roles:
+    """Returns the heading for each role: the one `declared` by --columns, or else one named like the role.
+
+    A column that --columns or --features names is never given another role because of its heading, except for time.
+    """
     roles = {role: table.require(name) for role, name in declared.items()}
     as_features = set(map(table.require, features))
     for role, others in OTHER_HEADINGS.items():
         taken = set(roles.values()) | (set() if role == "time" else as_features)
-        s_is_state = role == "state" and ("next_state" in roles or len(table.headings) == len(roles) + 1)
-        found = (
-            heading
-            for name in (role, *others, *["s"] * s_is_state)
-            if (heading := table.find(name)) and heading not in taken
-            if name not in ("end", "final") or table.holds_flags(heading)  # they may well be a date and a mark
-        )
-        is_paid_otherwise = role in ("reward", "cost") and roles.keys() & {"reward", "cost"}
-        if role not in roles and not is_paid_otherwise and (first := next(found, None)):
-            roles[role] = first
+        if role in roles or (role in ("reward", "cost") and roles.keys() & {"reward", "cost"}):
+            continue
+        if role == "state" and ("next_state" in roles or len(table.headings) == len(roles) + 1):
+            others = ("s",)
+        for name in (role, *others):
+            heading = table.find(name)
+            # A column called end or final may hold a date or a mark.
+            if heading and heading not in taken and (name not in ("end", "final") or table.holds_flags(heading)):
+                roles[role] = heading
+                break
     missing = ["action"] if "action" not in roles else []
     missing += ["reward"] if needs_rewards and not roles.keys() & {"reward", "cost"} else []
     if missing:
@@ -72,7 +74,7 @@ def find_roles(table: Table, declared: Mapping[str, str], features: Sequence[str
     return roles
 
 
-def _refuse_unnamed_roles(table: Table, roles: Roles, inputs: set[str]) -> None:
+def _refuse_unnamed_roles(table: DataTable, roles: Roles, inputs: set[str]) -> None:
     for heading in (heading for heading in table.headings if heading not in {*roles.values(), *inputs}):
         for role, likeness in _LIKE_A_ROLE.items():
             is_like = re.fullmatch(likeness, heading_key(heading)) and (role == "episode" or table.holds_flags(heading))
@@ -83,8 +85,11 @@ def _refuse_unnamed_roles(table: Table, roles: Roles, inputs: set[str]) -> None:
                 )
 
 
-def refuse_unnamed_next_values(table: Table, headings: Sequence[str]) -> None:
-    """A column such as s_next beside s would show the policy the future, if it became an input."""
+def refuse_unnamed_next_values(table: DataTable, headings: Sequence[str]) -> None:
+    """Raises an error if an input looks like the next value of another column, as s_next does beside s.
+
+    As an input, such a column would show the policy the future.
+    """
     by_key = {heading_key(heading): heading for heading in table.headings}
     for later in headings:
         key = heading_key(later)

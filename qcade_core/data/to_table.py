@@ -1,4 +1,4 @@
-"""Writes a DataFrame in the format that a file's suffix names."""
+"""Writes a DataFrame as CSV, TSV, Parquet, Excel or JSON lines."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,7 @@ _SIGNED_NUMBER = r"[+-][\d.,]+(?:[eE][+-]?\d+)?%?"
 
 
 def write_table(frame: "pd.DataFrame", path: Path, separator: str = ",", decimal_mark: str = ".") -> None:
-    """Writes the whole file or nothing. Text stays text: a spreadsheet will not run it as a formula."""
+    """Writes a DataFrame atomically, in the format of the path's suffix. No text is written as a formula."""
     suffix = path.suffix.lower()
     if suffix == ".xlsx" and len(frame) > MOST_EXCEL_ROWS:
         raise UserError(f"A sheet holds at most {MOST_EXCEL_ROWS:,} rows. Give --out a .csv or .parquet file.")
@@ -35,7 +35,10 @@ def write_table(frame: "pd.DataFrame", path: Path, separator: str = ",", decimal
 
 
 def csv_text(frame: "pd.DataFrame", separator: str, decimal_mark: str) -> str:
-    """Arrow joins the cells several times as quickly as `to_csv`, and its own writer would quote all text."""
+    """Returns a DataFrame as CSV text, with quotes only round the cells that need them.
+
+    Joining the cells with Arrow is several times faster than `to_csv`, and Arrow's own CSV writer would quote all text.
+    """
     import pandas as pd
     import pyarrow as pa
     from pyarrow import compute
@@ -44,8 +47,11 @@ def csv_text(frame: "pd.DataFrame", separator: str, decimal_mark: str) -> str:
         if column.dtype.kind in "iuf":
             text = pd.Series(pa.array(column).cast(pa.large_string()), dtype="str").str.replace(".", decimal_mark)
         else:
-            text = _without_formulas(column.astype("str"))
-        if (needs_quotes := text.str.contains(f'["\r\n{separator}]')).any():
+            text = column.astype("str")
+            suspects = text.str.match(_FORMULA)
+            text = text.mask(suspects, text[suspects].map(without_formula))
+        needs_quotes = text.str.contains(f'["\r\n{separator}]')
+        if needs_quotes.any():
             text = text.mask(needs_quotes, '"' + text.str.replace('"', '""') + '"')
         return pa.array(text.fillna(""), pa.large_string())
 
@@ -57,9 +63,3 @@ def csv_text(frame: "pd.DataFrame", separator: str, decimal_mark: str) -> str:
 def without_formula(cell: str) -> str:
     """Puts an apostrophe before text such as =1+1, which a spreadsheet would run on opening a CSV file."""
     return f"'{cell}" if re.match(_FORMULA, cell) and not re.fullmatch(_SIGNED_NUMBER, cell) else cell
-
-
-def _without_formulas(column: "pd.Series") -> "pd.Series":
-    if not (suspects := column.str.match(_FORMULA)).any():
-        return column
-    return column.mask(suspects & ~column.str.fullmatch(_SIGNED_NUMBER), "'" + column)

@@ -1,6 +1,6 @@
-"""Stores the episodes that are played in an environment, losslessly, as a folder that Minari opens.
+"""Records the episodes played in an environment as a Minari dataset, compressed without loss.
 
-Minari's own writer either stores images as lossy JPEG or does not compress them, and its collector needs JAX.
+Minari's own writer is not used, because it stores images either as lossy JPEG or uncompressed, and needs JAX.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from qcade_core.action_masks import MaskFinder
@@ -44,10 +45,14 @@ class _Episode:
 
 
 class DatasetWriter:
-    """Use it as `with DatasetWriter(folder) as writer`, and play in `writer.record(env)`.
+    """Records episodes into a new Minari dataset. Use it in a `with` block, and play in `writer.record(env)`.
 
-    An episode that is broken off is stored as truncated. Where an observation is the newest `frame_stack` frames,
-    each frame is stored once.
+    An episode that is broken off is stored as truncated.
+
+    Args:
+        folder: The folder to write, which must be new or empty.
+        description: Text for the dataset's metadata.
+        frame_stack: The number of frames that the environment stacks into an observation. Each frame is stored once.
     """
 
     def __init__(self, folder: str | Path, description: str = "", frame_stack: int = 1) -> None:
@@ -68,7 +73,7 @@ class DatasetWriter:
         self.close()
 
     def record(self, env: gym.Env) -> gym.Env:
-        """`env`, with its episodes stored. Several copies of one environment may be recorded side by side."""
+        """Returns `env` in a wrapper that stores its episodes. One writer can record several copies at once."""
         recorder = _Recorder(env, self, self._frame_stack)
         if not self._recorders:
             self._spaces = recorder.stored_spaces
@@ -116,7 +121,7 @@ class DatasetWriter:
             raise RunError(f"Cannot write {self.folder}: {error}. Check the folder and its free space.") from None
 
     def _write_masks(self, group: Any, masks: list[np.ndarray | None]) -> None:
-        """Once any step has a mask, every step of every episode has one, which allows all where none was given."""
+        """Writes an episode's action masks. Once any step has a mask, steps without one get a mask of all ones."""
         unwritten: dict[str, Any] = {group.name: masks}
         if not self._mask_shape:
             self._mask_shape = next((mask.shape for mask in masks if mask is not None), ())
@@ -143,7 +148,7 @@ class DatasetWriter:
         }
 
     def _flush(self) -> None:
-        """Readers go by the metadata's count, so it follows the episodes to the disk."""
+        """Flushes the episodes to disk and then updates the metadata, so that it never counts unwritten episodes."""
         self._file.flush()
         counts = {"total_episodes": self.episodes, "total_steps": self.steps}
         write_atomically(self.folder / "data" / METADATA_FILE, json.dumps(self._metadata | counts).encode())
@@ -151,7 +156,10 @@ class DatasetWriter:
 
 
 class _Recorder(gym.Wrapper):
-    """Writes at the next reset rather than at the last step, as steps may come from several threads."""
+    """Wraps an environment, collects each episode's steps, and hands the episode to the writer at the next reset.
+
+    It does not write at the last step, because steps may be taken on several threads.
+    """
 
     def __init__(self, env: gym.Env, writer: DatasetWriter, frame_stack: int) -> None:
         super().__init__(env)
@@ -161,10 +169,8 @@ class _Recorder(gym.Wrapper):
         own = self._adapter.env if self._adapter else env  # as the user wrote it
         stacks = (layer for layer in layers(own) if isinstance(layer, gym.wrappers.FrameStackObservation))
         self._stack = next(stacks) if frame_stack > 1 else None
-        self.stored_spaces = (
-            numeric_parts((self._stack.env if self._stack else own).observation_space),
-            own.action_space,
-        )
+        frame_space = (self._stack.env if self._stack else own).observation_space
+        self.stored_spaces = numeric_parts(frame_space), own.action_space
         self._own, self._spaces = own, _discrete_spaces(own)
         self._mask_finder: MaskFinder | None = None
 
@@ -192,7 +198,7 @@ class _Recorder(gym.Wrapper):
             self._writer.add(episode)
 
     def _observe(self, observation: Any, info: dict[str, Any], terminated: bool = False) -> None:
-        """Copies, as an environment may write into the arrays that it gave."""
+        """Stores a copy of the observation and its action mask, because an environment may reuse its arrays."""
         self._episode.action_masks.append(self._mask(observation, info, terminated))
         if self._stack:
             observation = self._stack.obs_queue[-1]
@@ -201,7 +207,7 @@ class _Recorder(gym.Wrapper):
         self._episode.observations.append(copy.deepcopy(observation))
 
     def _mask(self, observation: Any, info: dict[str, Any], terminated: bool) -> np.ndarray | None:
-        """The legal actions, under any convention that training understands."""
+        """Returns the mask of legal actions for this observation, or None if the environment gives no mask."""
         if self._spaces is None:
             return None
         if self._adapter:
@@ -218,25 +224,18 @@ class _Recorder(gym.Wrapper):
 
 
 def _discrete_spaces(env: gym.Env) -> Spaces | None:
-    """None where the actions are continuous, and so have no masks."""
+    """Returns the environment's `Spaces`, or None if they are unsupported, as continuous actions are."""
     with contextlib.suppress(UserError):
         return spaces_of(env)
     return None
 
 
 def numeric_parts(space: gym.Space) -> gym.Space:
-    """Without the parts of a Dict that are not numbers, such as a mission in words."""
-    if not isinstance(space, gym.spaces.Dict):
+    """Returns an observation space without any parts of a `Dict` that are not numbers, such as a text mission."""
+    if not isinstance(space, Dict):
         return space
-    numeric = (
-        gym.spaces.Dict,
-        gym.spaces.Tuple,
-        gym.spaces.Discrete,
-        gym.spaces.MultiDiscrete,
-        gym.spaces.MultiBinary,
-        gym.spaces.Box,
-    )
-    return gym.spaces.Dict([(key, numeric_parts(part)) for key, part in space.items() if isinstance(part, numeric)])
+    numeric = (Dict, Tuple, Discrete, MultiDiscrete, MultiBinary, Box)
+    return Dict([(key, numeric_parts(part)) for key, part in space.items() if isinstance(part, numeric)])
 
 
 def _stack(space: gym.Space, values: list[Any]) -> Any:
@@ -245,7 +244,7 @@ def _stack(space: gym.Space, values: list[Any]) -> Any:
 
 
 def leaves(parts: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The arrays in nested dicts and tuples, each with its path in a Minari episode."""
+    """Yields (path, array) for each array in nested dicts and tuples, with the path that Minari stores it under."""
     if isinstance(parts, tuple):
         parts = {f"_index_{place}": part for place, part in enumerate(parts)}
     if isinstance(parts, dict):

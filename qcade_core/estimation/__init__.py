@@ -1,1 +1,1 @@
-"""Estimates what a policy would earn from a log of other decisions. Needs no torch and no environment."""
+"""Estimates what a policy would earn from a log of other decisions (off-policy evaluation), without torch."""

@@ -1,4 +1,4 @@
-"""The features on which a policy's values are fitted. None depends on the rewards, so none can fit their noise."""
+"""Builds the features of a state on which fitted Q evaluation regresses a policy's values."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from scipy import sparse
 
 MOST_FEATURES = 448
 STEPS_FOR_A_FEATURE = 8
-FEW_VALUES = 32  # a number that takes no more gets a feature for each
+FEW_VALUES = 32  # a column with at most this many values gets a feature for each value
 MOST_INPUTS = 96
 MOST_CELLS = 128
 RANDOM_FEATURES = 96
@@ -17,7 +17,7 @@ KNOTS = (0.15, 0.5, 0.8, 0.95)  # quantiles at which a fitted line may bend
 
 
 def one_hot(*keys: np.ndarray) -> sparse.csr_array:
-    """[R, cells]: a feature for each combination of these keys [R] that occurs."""
+    """Returns sparse one-hot features [R, F], with one feature for each combination of the `keys` that occurs."""
     cells = np.zeros(len(keys[0]), np.int64)
     for key in keys:
         _, codes = np.unique(key, return_inverse=True)
@@ -26,12 +26,18 @@ def one_hot(*keys: np.ndarray) -> sparse.csr_array:
 
 
 class SmoothBasis:
-    """Lines, bends and random ridges of the observations, for logs in which these seldom repeat."""
+    """Builds linear, piecewise linear and random ReLU features, for logs whose observations seldom repeat.
+
+    None of these features depends on the rewards, so none can fit the noise in them.
+    """
 
     def __init__(self, observations: np.ndarray, is_category: np.ndarray) -> None:
-        """`observations` are [R, D], with NaN for a blank. `is_category` [D] marks codes whose order means nothing."""
-        random, lines, indicators, bends, discrete = np.random.default_rng(0), [], [], [], []
-        measures = []
+        """Prepares the features of `observations` [R, D], in which NaN is a missing value.
+
+        `is_category` [D] marks the columns that hold category codes, whose order has no meaning.
+        """
+        random = np.random.default_rng(0)
+        lines, indicators, bends, discrete, measures = [], [], [], [], []
         for column, is_code in zip(observations.T, is_category, strict=True):
             is_blank, kinds = np.isnan(column), np.unique(column)
             if len(kinds) > 1 and not is_code:
@@ -47,9 +53,8 @@ class SmoothBasis:
                 bends.append(np.maximum(measures[-1] - np.quantile(lines[-1], KNOTS), 0))
         inputs = np.column_stack([np.zeros((len(observations), 0)), *lines, *indicators]).astype(np.float32)
         if inputs.shape[1] > MOST_INPUTS:
-            inputs = (
-                inputs @ random.standard_normal((inputs.shape[1], MOST_INPUTS), np.float32) / inputs.shape[1] ** 0.5
-            )
+            projection = random.standard_normal((inputs.shape[1], MOST_INPUTS), np.float32)
+            inputs = inputs @ projection / inputs.shape[1] ** 0.5
         cells = [_commonest(one_hot(*discrete), MOST_CELLS)] if len(discrete) > 1 else []
         directions = random.standard_normal((inputs.shape[1], RANDOM_FEATURES), np.float32)
         ridges = _standardised(inputs @ directions) + random.uniform(-1, 1, RANDOM_FEATURES).astype(np.float32)
@@ -59,21 +64,20 @@ class SmoothBasis:
         fits = np.cumsum([each.shape[1] * other.shape[1] for each, other in pairs]) <= MOST_CELLS
         self._slopes = [_products(*pair) for pair in itertools.compress(pairs, fits)]
         self._curves = [*bends, np.maximum(ridges, 0) / math.sqrt(RANDOM_FEATURES)]
-        self._cells = [each for each in cells if each.any(1).mean() > 0.5]  # else most rows are alone in theirs
+        self._cells = [each for each in cells if each.any(1).mean() > 0.5]  # only if they cover most rows
 
     def features(self, actions: np.ndarray, values: np.ndarray | None, steps: int, coarse: bool = False) -> np.ndarray:
-        """[R, F] for a policy's `actions` [R], with as many features as a fit to so many `steps` can bear.
+        """Returns the features [R, F] for a policy that takes `actions` [R]. F grows with the number of `steps`.
 
-        `values` [R] are the policy's own values of the states, where it has any: the best single feature there is.
-        `coarse` gives at most a third as many, and no random ones.
+        `values` [R] are the policy's own state values, if it has any, and become one feature. With `coarse`, there are
+        at most a third as many features, and no random ones.
         """
         by_action = _commonest(one_hot(actions), MOST_CELLS)
-        leading = [np.ones((len(actions), 1)), by_action]
+        blocks = [np.ones((len(actions), 1)), by_action]
+        if values is not None:
+            blocks.append(_standardised(values)[:, None])
         room = min(MOST_FEATURES, steps // STEPS_FOR_A_FEATURE) // (3 if coarse else 1)
-        blocks = []
-        for block in [*leading, *([] if values is None else [_standardised(values)[:, None]])]:
-            blocks.append(block)
-            room -= block.shape[1]
+        room -= sum(block.shape[1] for block in blocks)
         for block in self._in_order_of_need(by_action, coarse):
             if room <= 0:
                 break
@@ -96,7 +100,7 @@ def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
-    """Within five standard deviations, so that no stray value carries a fit away. A blank is the mean."""
+    """Scales each column to mean 0 and variance 1, and clips it to ±5 to limit outliers. NaN becomes 0."""
     deviations = np.nan_to_num(values - np.nanmean(values, 0, dtype=float))
     return (deviations / np.maximum(deviations.std(0), 1e-30)).clip(-5, 5).astype(np.float32)
 

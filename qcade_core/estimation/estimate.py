@@ -1,4 +1,4 @@
-"""What a log says of a policy's score, and how that is put into words."""
+"""Defines `Estimate`, the result of estimating a policy's score from a log."""
 
 import dataclasses
 import math
@@ -22,6 +22,8 @@ _VERDICTS = {
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
+    """Holds a policy's estimated score with its 95% interval, and how it compares with the log's own score."""
+
     score: float  # the mean sum of rewards over `horizon` steps, from the log's first states
     low: float  # of the 95% interval
     high: float
@@ -39,13 +41,13 @@ class Estimate:
         return not self.doubts
 
     def to_summary(self) -> dict[str, Any]:
-        """As `summary.json` holds it, under "data"."""
+        """Returns the estimate as the entries that summary.json holds under "data"."""
         figures = {_SUMMARY_KEYS.get(name, name): value for name, value in dataclasses.asdict(self).items()}
         return figures | {"doubts": list(self.doubts), "trusted": self.trusted}
 
     @classmethod
     def from_summary(cls, figures: dict[str, Any]) -> Self | None:
-        """None where the summary has no interval."""
+        """Rebuilds an estimate from the "data" entries of summary.json, or returns None if some are missing."""
         keys = {field.name: _SUMMARY_KEYS.get(field.name, field.name) for field in dataclasses.fields(cls)}
         if not figures.keys() >= set(keys.values()):
             return None
@@ -54,7 +56,7 @@ class Estimate:
         return cls(**values)
 
     def rounded(self, number: float) -> str:
-        """With as many decimals as the interval's width can bear."""
+        """Formats a number with enough decimals to show two digits of the interval's width."""
         width = max(self.high - self.low, 1e-4 * abs(self.score)) or 1
         return f"{number:,.{min(max(0, 1 - math.floor(math.log10(width))), 12)}f}"
 

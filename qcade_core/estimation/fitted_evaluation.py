@@ -1,10 +1,11 @@
-"""Fitted Q evaluation (Le et al. 2019) with linear features, and its sampling error (Hao et al. 2021).
+"""Runs fitted Q evaluation (Le et al. 2019) with linear features, and finds its sampling error (Hao et al. 2021).
 
-A state's value with h steps to go is regressed on its features, against r + the next state's value with h − 1 to go.
-Only the steps in which the log did what the policy would do take part. Run forward, the same regression gives each
-of those steps a weight: how often the policy would meet it. Weight × residual is that step's share of the error.
+A state's value with h steps to go is regressed on its features. The target is the reward plus the next state's value
+with h − 1 steps to go. Only steps in which the log took the policy's action are used. The same regression, run forward
+in time, weights each step by how often the policy would visit it. A step's share of the error is its weight times its
+residual.
 
-Shapes: R rows of the log, N of them steps that take part, F features, H steps of the horizon.
+Shapes: the log has R rows, of which N steps are used, with F features each.
 """
 
 from typing import Any, NamedTuple
@@ -13,32 +14,39 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
-RIDGE = 0.25  # in steps
-MOST_SPANS = 32  # of the horizon, within each of which values are taken as constant, for the error only
-LARGEST_WEIGHT = 1e100  # of a fit that diverges
+RIDGE = 0.25  # the ridge penalty, as a number of steps
+MOST_SPANS = 32  # the error is computed with values held constant over each of this many spans of the horizon
+LARGEST_WEIGHT = 1e100  # keeps a diverging fit finite
 
 Features = Any  # [R, F]: an array, or a sparse one with a single 1 in each row
 
 
 class Steps(NamedTuple):
+    """Holds the N steps of a log that a fit uses."""
+
     rows: np.ndarray  # [N]. The next state is the next row
     rewards: np.ndarray  # [N]
     continues: np.ndarray  # [N], false after a true ending
 
 
 class Fit(NamedTuple):
+    """Holds the result of fitted Q evaluation: the score, its sampling error, and measures of how far to trust it."""
+
     rewards: np.ndarray  # the expected reward of each step, from the first on
     score: float  # their sum over the horizon
     influence: np.ndarray  # [R]: each row's share of the score's sampling error
     unfamiliar: float  # the share of the policy's choices that the log has hardly tried in similar states
-    unfamiliar_chance: float  # that an episode meets such a choice
+    unfamiliar_chance: float  # the chance that an episode meets such a choice
     unknown: tuple[float, float]  # how much lower and higher the score may be for those choices
     extrapolation: float  # the share of the steps' weight that is negative, as it is where the fit extrapolates
-    effective_steps: float  # so many equally weighted steps would say as much
+    effective_steps: float  # the effective sample size of the weighted steps
 
 
 def evaluate(features: Features, steps: Steps, starts: np.ndarray, horizon: int, longest: int = 0) -> Fit:
-    """Follows the policy from the rows `starts` for `horizon` steps. `rewards` goes on to step `longest`."""
+    """Estimates a policy's score over `horizon` steps from the rows `starts`, by fitted Q evaluation.
+
+    The result's `rewards` cover `horizon` steps, or `longest` steps if that is more.
+    """
     here = features[steps.rows]
     there = sparse.diags_array(steps.continues.astype(float)) @ features[steps.rows + 1]
     inverse, is_unfamiliar, leverage = _regression(features, here)
@@ -94,9 +102,10 @@ def evaluate(features: Features, steps: Steps, starts: np.ndarray, horizon: int,
 
 
 def _regression(features: Features, here: Features) -> tuple[Features, np.ndarray, np.ndarray]:
-    """The inverse of the steps' Gram matrix, the rows [R] that those steps say little about, and each row's leverage.
+    """Returns the inverse Gram matrix of the features `here`, a mask [R] of unfamiliar rows, and leverages [R].
 
-    A leverage above 1 means less evidence than one step in that very state would give.
+    A row is unfamiliar if the fitted steps say less about it than one step in that very state would, which is a
+    leverage above 1.
     """
     if sparse.issparse(features):
         counts = here.sum(0)

@@ -1,1 +1,1 @@
-"""Tables as people save them: CSV, Parquet, Excel, JSON lines and DataFrames. pandas and Arrow do the parsing."""
+"""Reads tables from CSV, Parquet, Excel and JSON files and from DataFrames, using pandas and Arrow."""

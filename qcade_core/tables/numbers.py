@@ -1,4 +1,4 @@
-"""Numbers as people type them: 0.8, 0,8, 80%, 4/5, $5 or 1,250.5."""
+"""Parses numbers as people type them, such as 0.8, 0,8, 80%, 4/5, $5 or 1,250.5."""
 
 import itertools
 import math
@@ -11,11 +11,11 @@ _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark 
 
 
 class AmbiguousNumber(ValueError):
-    """1,250 or 1.250, with nothing to tell a decimal mark from a thousands separator."""
+    """Signals a number such as 1,250 or 1.250, whose mark may be a decimal mark or a thousands separator."""
 
 
 def parse_number(cell: str, decimal_mark: str | None) -> float:
-    """The number in a cell. `decimal_mark` settles the likes of 1,250. Raises ValueError if there is none."""
+    """Returns the number in a cell, or raises ValueError. `decimal_mark` decides unclear cases such as 1,250."""
     text = re.sub(r"\s?[$€£¥]\s?", "", cell.replace("−", "-")).strip()
     if text.count("/") == 1:
         above, below = (parse_number(part, decimal_mark) for part in text.split("/"))
@@ -53,7 +53,7 @@ def is_number(cell: str) -> bool:
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that these cells show beyond doubt."""
+    """Returns the set of decimal marks ("." or ",") that these cells use, ignoring unclear cells such as 1,250."""
     digits = (cell.strip("$€£¥%()− ") for cell in cells if re.search(r"[.,]\d", cell) and is_number(cell))
     return set(itertools.islice((_last_mark(text) for text in digits if not _is_grouped(text)), ENOUGH_MARKS))
 

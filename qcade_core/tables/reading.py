@@ -1,4 +1,4 @@
-"""Opens a file or a DataFrame as a `Table`. The file's suffix says what it is; any other suffix means CSV."""
+"""Opens a file or a DataFrame as a `DataTable`. The suffix gives a file's format, and an unknown suffix means CSV."""
 
 import contextlib
 import csv
@@ -17,29 +17,30 @@ import pyarrow as pa
 
 from qcade_core.errors import UserError
 from qcade_core.machine import available_memory, gigabytes
+from qcade_core.tables.messages import warn
 from qcade_core.tables.names import IN_MEMORY, heading_key
-from qcade_core.tables.table import Table
+from qcade_core.tables.table import DataTable
 
 SEPARATORS = ",;\t|"
 LINES_SEARCHED_FOR_HEADER = 50
-MEMORY_FOR_A_BYTE = 4  # of text or of numbers, while they are read
+MEMORY_FOR_A_BYTE = 4  # bytes of memory needed while reading, for each byte of data
 PARQUET, JSON, EXCEL = {".parquet", ".pq"}, {".jsonl", ".ndjson", ".json"}, {".xlsx", ".xlsm", ".xls", ".ods"}
 _LINE_BREAK = r"\r\n?|\n"
 
 
 class Header(NamedTuple):
-    line: int  # its last, counted from 1
+    line: int  # the header's last line, counted from 1
     cells: list[str]
     separator: str = ""
 
 
-def read_table(source: Any, expected: Collection[str]) -> Table:
+def read_table(source: Any, expected: Collection[str]) -> DataTable:
     """Reads a path, a DataFrame or a dict of columns. In a file, skips empty rows and any title above the header.
 
-    `expected` are headings that the table is likely to have. The line that has most of them is the header.
+    `expected` lists headings that the table is likely to have. The line that has most of them is taken as the header.
     """
     if not isinstance(source, str | os.PathLike):
-        return _tidied(Table(IN_MEMORY, _as_frame(source)))
+        return _tidied(DataTable(IN_MEMORY, _as_frame(source)))
     path = Path(source)
     if not path.is_file():
         raise UserError(f"There is no file {path}. Check the path.")
@@ -62,7 +63,7 @@ def read_table(source: Any, expected: Collection[str]) -> Table:
 
 
 def find_header(lines: Iterable[str], expected: Collection[str]) -> Header:
-    """The row of a CSV file that has most of the `expected` headings, split at the separator that shows them."""
+    """Returns the header of a CSV file and its separator, by finding the line with most `expected` headings."""
     top, readings = list(itertools.islice(lines, LINES_SEARCHED_FOR_HEADER)), []
     for separator in SEPARATORS:
         reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
@@ -73,7 +74,7 @@ def find_header(lines: Iterable[str], expected: Collection[str]) -> Header:
 
 
 def _likeliest(readings: list[Header], expected: Collection[str]) -> Header:
-    """Among equals, the first that has most words."""
+    """Returns the candidate header with most `expected` headings. Ties go to most words, then to the first line."""
     keys = set(map(heading_key, expected))
     known = [len(keys.intersection(map(heading_key, header.cells))) for header in readings]
     best = (header for header, count in zip(readings, known, strict=True) if count == max(known))
@@ -85,12 +86,14 @@ def _words(cells: list[str]) -> int:
 
 
 def _require_memory(path: Path, size: int) -> None:
-    if (needed := size * MEMORY_FOR_A_BYTE) > (free := available_memory()):
+    needed = size * MEMORY_FOR_A_BYTE
+    free = available_memory()
+    if needed > free:
         raise UserError(f"{path} needs {gigabytes(needed)} to read, and {gigabytes(free)} is free. Use a part of it.")
 
 
-def _read_csv(path: Path, content: bytes, expected: Collection[str]) -> Table:
-    """Every cell is read as text, so that a name such as 02134 stays as it was typed."""
+def _read_csv(path: Path, content: bytes, expected: Collection[str]) -> DataTable:
+    """Reads a CSV file with every cell as text, so that a name such as 02134 stays as it was typed."""
     from pyarrow import csv as arrow_csv
 
     lines = list(itertools.islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig"), LINES_SEARCHED_FOR_HEADER))
@@ -125,11 +128,14 @@ def _read_csv(path: Path, content: bytes, expected: Collection[str]) -> Table:
     if any(f'{header.separator} "' in line for line in lines):  # Arrow takes quotes after a space for text
         frame = frame.apply(lambda column: column.str.replace(r'^ +"(.*)"$', r"\1", regex=True))
     title = "".join(lines[: header.line - 1])
-    return Table(str(path), frame.set_axis(header.cells, axis=1), "line", header.separator, title)
+    return DataTable(str(path), frame.set_axis(header.cells, axis=1), "line", header.separator, title)
 
 
 def _padded(path: Path, texts: dict[int, str], header: Header) -> pd.DataFrame:
-    """The rows that leave out their last, empty cells, or have empty cells to spare. `texts` count from 1."""
+    """Parses the CSV rows that have too few or too many cells, and pads or trims them to the header's width.
+
+    `texts` maps each such row's number, counted from 1, to its text. Extra cells that are not empty are an error.
+    """
     width, rows = len(header.cells), []
     for number, text in texts.items():
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=header.separator, skipinitialspace=True)
@@ -147,7 +153,10 @@ def _padded(path: Path, texts: dict[int, str], header: Header) -> pd.DataFrame:
 
 
 def _line_numbers(path: Path, frame: pd.DataFrame, header: Header) -> np.ndarray:
-    """Where each row begins. A quoted cell may span lines, but one that holds whole rows is an unclosed quote."""
+    """Returns the line on which each row of a CSV file begins, allowing for quoted cells that span lines.
+
+    Raises an error if a quoted cell seems to hold whole rows, because its quote was probably never closed.
+    """
     breaks, swallows = np.zeros(len(frame), int), np.zeros(len(frame), bool)
     for _, column in frame.items():
         rows = np.flatnonzero(column.str.contains(_LINE_BREAK))
@@ -165,8 +174,8 @@ def _open_quote(path: Path, line: int) -> UserError:
     return UserError(f"{path}, line {line}: a quote opens here and takes in the rows after it. Close it, or delete it.")
 
 
-def _read_workbook(path: Path, expected: Collection[str]) -> Table:
-    """Reads the sheet that has most of the expected headings, and the first among equals."""
+def _read_workbook(path: Path, expected: Collection[str]) -> DataTable:
+    """Reads the first sheet of a workbook among those that have most of the `expected` headings."""
     from python_calamine import CalamineError
 
     try:
@@ -178,32 +187,35 @@ def _read_workbook(path: Path, expected: Collection[str]) -> Table:
         top = sheet.head(LINES_SEARCHED_FOR_HEADER).to_numpy().tolist()
         header = _likeliest([Header(number, cells) for number, cells in enumerate(top, 1)], expected)
         rows = sheet.set_axis(sheet.index + 1).iloc[header.line :].set_axis(header.cells, axis=1)
-        tables.append(Table(str(path), rows))
+        tables.append(DataTable(str(path), rows))
     fits = [len(keys.intersection(map(heading_key, table.frame))) for table in tables]
-    table = tables[fits.index(max(fits))]
+    best = fits.index(max(fits))
     if max(fits) and fits.count(max(fits)) > 1:
-        table.remark(f"only the sheet {list(sheets)[fits.index(max(fits))]!r} is read, though others look like it.")
-    return table
+        warn(f"{path}: only the sheet {list(sheets)[best]!r} is read, though others look like it.")
+    return tables[best]
 
 
-def _read_parquet(path: Path) -> Table:
+def _read_parquet(path: Path) -> DataTable:
     from pyarrow import parquet
 
     with parquet.ParquetFile(path.absolute()) as file:
         _require_memory(path, file.metadata.num_rows * file.metadata.num_columns * 8)
-        return Table(str(path), _as_frame(file.read().to_pandas(date_as_object=False, split_blocks=True)))
+        return DataTable(str(path), _as_frame(file.read().to_pandas(date_as_object=False, split_blocks=True)))
 
 
-def _read_json(path: Path, content: bytes) -> Table:
-    """An object on each line, or one list of them. Arrow's reader would refuse the NaN that Python writes."""
+def _read_json(path: Path, content: bytes) -> DataTable:
+    """Reads a file with a JSON object on each line, or one list of objects.
+
+    Arrow's reader is not used, because it refuses the NaN that Python writes.
+    """
     text = content.decode("utf-8-sig").strip()
     as_list = text if text.startswith("[") else "[" + ",\n".join(filter(str.strip, text.split("\n"))) + "]"
     frame = _as_frame(json.loads(as_list))
-    return Table(str(path), frame.set_axis(frame.index + 1), "record")
+    return DataTable(str(path), frame.set_axis(frame.index + 1), "record")
 
 
 def _as_frame(data: Any) -> pd.DataFrame:
-    """A pandas frame whose rows count from 0. An index of names or dates becomes columns."""
+    """Converts a table in memory to a pandas DataFrame. An index that has a name or holds dates becomes a column."""
     if hasattr(data, "to_pandas"):  # Polars and Arrow
         data = data.to_pandas()
     if not isinstance(data, pd.DataFrame | Mapping | list):
@@ -220,7 +232,7 @@ def _as_frame(data: Any) -> pd.DataFrame:
 
 
 def _unpacked(column: pd.Series) -> pd.Series | pd.DataFrame:
-    """A column of dicts, or of lists of one length, becomes a column for each key or place."""
+    """Splits a column of dicts, or of lists of equal length, into one column for each key or position."""
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype | pd.PeriodDtype):
         return column
     filled = column.dropna()
@@ -233,8 +245,8 @@ def _unpacked(column: pd.Series) -> pd.Series | pd.DataFrame:
     return parts.set_axis(filled.index).reindex(column.index).add_prefix(f"{column.name}_")
 
 
-def _tidied(table: Table) -> Table:
-    """Makes text of all but numbers and times, without spaces round it. Drops empty columns that have no heading."""
+def _tidied(table: DataTable) -> DataTable:
+    """Converts every column but numbers, booleans and times to trimmed text. Drops empty columns without a heading."""
     columns: dict[str, pd.Series] = {}
     for place, (heading, column) in enumerate(table.frame.items()):
         if column.dtype.kind not in "biufmM" and not isinstance(column.dtype, pd.PeriodDtype):
@@ -249,7 +261,7 @@ def _tidied(table: Table) -> Table:
     return table.with_frame(pd.DataFrame(columns, copy=False))
 
 
-def _without_empty_rows(table: Table) -> Table:
+def _without_empty_rows(table: DataTable) -> DataTable:
     is_empty = np.ones(len(table), bool)
     for heading in table.headings:
         is_empty &= table.is_blank(heading)

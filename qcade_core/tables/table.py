@@ -1,9 +1,8 @@
-"""A table's columns as numbers, names, or yes and no. A cell that does not fit is refused with its line."""
+"""Defines `DataTable`, which reads a table's columns as numbers, names or flags, and names the line of a bad cell."""
 
 import contextlib
 import dataclasses
 import functools
-import logging
 import re
 from collections.abc import Collection
 from typing import Any, Self
@@ -13,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from qcade_core.errors import UserError, did_you_mean
-from qcade_core.progress import printable
+from qcade_core.tables.messages import first_few
 from qcade_core.tables.names import as_name, as_typed, heading_key
 from qcade_core.tables.numbers import AmbiguousNumber, decimal_marks, parse_number
 
@@ -26,7 +25,9 @@ HEADINGS_SHOWN = 20
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class DataTable:
+    """Holds a table's cells with their source, so that an error can name the file and the line."""
+
     source: str  # the file's path
     frame: pd.DataFrame  # its index holds each row's number in the file. A blank cell of text is ""
     unit: str = "row"  # or "line", or "record"
@@ -45,7 +46,7 @@ class Table:
         return dataclasses.replace(self, frame=frame)
 
     def find(self, name: str) -> str | None:
-        """The heading that is this name, or else differs from it only in letter case, spaces and punctuation."""
+        """Returns the heading that matches `name`, ignoring letter case, spaces and punctuation, or None."""
         if name in self.frame.columns:
             return name
         found = [heading for heading in self.headings if heading_key(heading) == heading_key(name)]
@@ -54,7 +55,7 @@ class Table:
         return found[0] if found else None
 
     def require(self, name: str) -> str:
-        """As `find`, for a column that must be there."""
+        """Returns the heading that matches `name` as `find` does, but raises an error if there is none."""
         heading = self.find(name)
         if heading is None:
             hint = did_you_mean(name, self.headings) or f" {self.list_headings()}"
@@ -62,19 +63,26 @@ class Table:
         return heading
 
     def list_headings(self) -> str:
-        shown = ", ".join(heading[:40] for heading in self.headings[:HEADINGS_SHOWN])
-        return f"Its columns are: {shown}{', …' if len(self.headings) > HEADINGS_SHOWN else ''}."
+        return f"Its columns are: {first_few(self.headings, HEADINGS_SHOWN)}."
 
     def place(self, row: int) -> str:
+        """Returns where a row is in its file, such as "line 12"."""
         return f"{self.unit} {self.frame.index[row]}"
 
-    def fault(self, row: int, text: str) -> UserError:
+    def error_at(self, row: int, text: str) -> UserError:
+        """Returns an error with the message `text`, which also names the file, the row, and its state and action."""
         cells = {name: self.frame[name].iloc[row] for name in ("state", "action") if name in self.frame.columns}
         named = "".join(f", {name} {as_name(cell)[:60]!r}" for name, cell in cells.items() if as_name(cell))
         return UserError(f"{self.source}, {self.place(row)}{named}: {text}")
 
-    def remark(self, text: str) -> None:
-        logging.getLogger("tabular").warning(printable(f"{self.source}: {text}"))
+    def refuse_first(self, rows: np.ndarray, text: str) -> None:
+        """Raises an error at the first of the row numbers `rows`, unless there are none."""
+        if len(rows):
+            raise self.error_at(rows[0], text)
+
+    def require_rows(self) -> None:
+        if not len(self):
+            raise UserError(f"{self.source} has no rows under its header. Add some.")
 
     def is_text(self, heading: str) -> bool:
         return self.frame[heading].dtype == "str"
@@ -84,17 +92,16 @@ class Table:
         return (column == "" if self.is_text(heading) else column.isna()).to_numpy()
 
     def require_filled(self, heading: str) -> None:
-        is_blank = self.is_blank(heading)
-        if is_blank.any():
-            raise self.fault(int(is_blank.argmax()), f"the {heading} is empty. Fill it in, or delete the row.")
+        blanks = np.flatnonzero(self.is_blank(heading))
+        self.refuse_first(blanks, f"the {heading} is empty. Fill it in, or delete the row.")
 
     def sample(self, heading: str) -> list[str]:
-        """Cells from all over a column, as text, without those that are missing."""
+        """Returns about 500 cells from all over a column, as text, leaving out missing values."""
         if heading not in self._samples:
             column = self.frame[heading]
             cells = column.iloc[:: 1 + len(self) // CELLS_SAMPLED].dropna().tolist()
             if len(cells) < len(self) and len(set(cells)) <= FEW_VALUES and self.is_text(heading):
-                counts = column.value_counts().head(CELLS_SAMPLED)  # a rare word may be what shows it to be words
+                counts = column.value_counts().head(CELLS_SAMPLED)  # make sure that rare words are sampled
                 cells = counts.index.repeat(np.maximum(counts * CELLS_SAMPLED // len(self), counts.clip(0, 2))).tolist()
             self._samples[heading] = [cell for cell in map(as_name, cells) if cell not in MISSING]
         return self._samples[heading]
@@ -104,7 +111,10 @@ class Table:
         return {}
 
     def names(self, heading: str) -> tuple[np.ndarray, list[str]]:
-        """Each row's position in a list of the column's different names, and that list. A blank is the name ""."""
+        """Returns a code for each row of a column, and the list of distinct names that the codes refer to.
+
+        A blank cell has the name "".
+        """
         codes, values = pd.factorize(self.frame[heading], use_na_sentinel=False)
         names = list(map(as_typed, values.tolist()))
         merged, distinct = pd.factorize(np.array(names, object))
@@ -118,18 +128,18 @@ class Table:
         return all(YES.fullmatch(cell) or NO.fullmatch(cell) for cell in set(self.sample(heading)))
 
     def flags(self, heading: str) -> np.ndarray:
-        """A column of yes and no. A blank means no."""
+        """Reads a column of yes and no as booleans. A blank means no."""
         if self.frame[heading].dtype == bool:
             return self.frame[heading].to_numpy()
         codes, names = self.names(heading)
         for code, name in enumerate(names):
             if not (YES.fullmatch(name) or NO.fullmatch(name)):
                 row = int(np.argmax(codes == code))
-                raise self.fault(row, f"{heading} is {name[:40]!r}. Type 1 or 0, true or false, or yes or no.")
+                raise self.error_at(row, f"{heading} is {name[:40]!r}. Type 1 or 0, true or false, or yes or no.")
         return np.array([bool(YES.fullmatch(name)) for name in names], bool)[codes]
 
     def numbers(self, heading: str, *, may_be_missing: bool = False) -> np.ndarray:
-        """A column as floats, with NaN where a value is missing."""
+        """Reads a column as floats. A missing value is NaN if `may_be_missing`, and otherwise an error."""
         column = self.frame[heading]
         numbers = column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "biuf" else self._parsed(heading)
         wrong = np.isinf(numbers) if may_be_missing else ~np.isfinite(numbers)
@@ -139,7 +149,8 @@ class Table:
 
     def _parsed(self, heading: str) -> np.ndarray:
         text, mark = self.frame[heading].astype("str"), self.decimal_mark(heading)
-        if (is_missing := text.isin(MISSING)).any():
+        is_missing = text.isin(MISSING)
+        if is_missing.any():
             text = text.mask(is_missing)
         with contextlib.suppress(pa.ArrowInvalid):  # Arrow reads plain numbers a hundred times as quickly
             if mark == "." or not text.str.contains(".", regex=False).any():
@@ -153,7 +164,7 @@ class Table:
             except AmbiguousNumber:
                 cure = "Type it without a thousands separator, or with another number of decimals."
                 row = int(np.argmax(codes == code))
-                raise self.fault(row, f"the {heading} {cell!r} can be read in two ways. {cure}") from None
+                raise self.error_at(row, f"the {heading} {cell!r} can be read in two ways. {cure}") from None
             except ValueError:
                 raise self._not_a_number(int(np.argmax(codes == code)), heading) from None
         return numbers[codes]
@@ -161,10 +172,13 @@ class Table:
     def _not_a_number(self, row: int, heading: str) -> UserError:
         cell: Any = self.frame[heading].iloc[row]
         found = "is empty" if pd.isna(cell) or cell == "" else f"{str(cell)[:40]!r} is not a number"
-        return self.fault(row, f"the {heading} {found}. Type a number, such as 0, -2.5, 80% or 4/5.")
+        return self.error_at(row, f"the {heading} {found}. Type a number, such as 0, -2.5, 80% or 4/5.")
 
     def decimal_mark(self, heading: str = "") -> str | None:
-        """Needed only for the likes of 1,250. The column's other numbers tell, or the table's, or its separator."""
+        """Returns the decimal mark ("." or ",") of a column or of the whole table, or None if it is unclear.
+
+        The column's own numbers decide first, then the other columns' numbers, and then the file's separator.
+        """
         marks = decimal_marks(dict.fromkeys(self.sample(heading))) if heading else set()
         marks = marks or self._decimal_marks or set("." if self.separator in ("", ",") else "")
         return min(marks) if len(marks) == 1 else None

@@ -1,4 +1,4 @@
-"""Puts a column of numbers, dates or times in order."""
+"""Recognises columns of dates, and ranks a column of numbers, dates or times from earliest to latest."""
 
 import re
 import warnings
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qcade_core.tables.numbers import is_number
-from qcade_core.tables.table import Table
+from qcade_core.tables.table import DataTable
 
 _DATE = re.compile(
     r"\d{4}-\d\d(-\d\d.*)?"  # 2025-03-31
@@ -23,15 +23,15 @@ _MONTHS = ("%m.%Y", "%m/%Y", "%m-%Y", "%b-%y", "%b-%Y", "%b %Y", "%B %Y", "%b", 
 _DAYS_OF_NAMED_MONTHS = ("%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 
 
-def holds_dates(table: Table, heading: str) -> bool:
+def holds_dates(table: DataTable, heading: str) -> bool:
     if not table.is_text(heading):
         return table.frame[heading].dtype.kind not in "biuf"
     sample = table.sample(heading)
     return bool(sample) and all(map(_DATE.fullmatch, sample))
 
 
-def time_ranks(table: Table, heading: str, date_order: str) -> np.ndarray:
-    """Numbers the column's different times from 0, earliest first. `date_order` is a value of --date-order."""
+def time_ranks(table: DataTable, heading: str, date_order: str) -> np.ndarray:
+    """Returns each row's rank in time, from 0. Equal times share a rank. `date_order` is the value of --date-order."""
     table.require_filled(heading)
     if not table.is_text(heading):
         return pd.factorize(table.frame[heading], sort=True)[0]
@@ -45,11 +45,11 @@ def time_ranks(table: Table, heading: str, date_order: str) -> np.ndarray:
     if not whole:
         code = int(min(readings, key=lambda times: times.isna().sum()).isna().argmax())
         cure = "Type numbers, or dates all in one form, such as 2025-03-31 or 2025-03-31 14:30."
-        raise table.fault(int(np.argmax(codes == code)), f"the {heading} {cells[code][:40]!r} is not a time. {cure}")
+        raise table.error_at(int(np.argmax(codes == code)), f"the {heading} {cells[code][:40]!r} is not a time. {cure}")
     for other in whole[1:]:
         if (other != whole[0]).any():
             code = int(np.argmax(other != whole[0]))
-            raise table.fault(
+            raise table.error_at(
                 int(np.argmax(codes == code)),
                 f"the {heading} {cells[code]!r} may have its day or its month first. "
                 "Add --date-order day-first or --date-order month-first.",
@@ -58,7 +58,7 @@ def time_ranks(table: Table, heading: str, date_order: str) -> np.ndarray:
 
 
 def _readings(cells: pd.Index, date_order: str) -> list[pd.DatetimeIndex]:
-    """The cells as times, under each format that they may have. A cell that does not fit a format is NaT."""
+    """Returns the cells parsed as times, once for each format that they may have. A cell that does not fit is NaT."""
     iso = _as_times(cells, "ISO8601")
     if not iso.hasnans:
         return [iso]

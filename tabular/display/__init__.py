@@ -1,1 +1,1 @@
-"""Values and policies as text and pictures. It is given arrays and names, and knows no model."""
+"""Shows values and policies as text tables and plots. Takes arrays and names, and does not depend on models."""

@@ -1,4 +1,4 @@
-"""Where a model's states lie on a page."""
+"""Describes how a model's states are laid out as the cells of a grid, for plots."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Self
@@ -13,13 +13,15 @@ MARK_COLOURS = {"goal": "#1b7837", "pit": "#b2182b", "cliff": "#5c3a21"}
 
 
 class Mark(NamedTuple):
-    """What a picture shows of a special cell. An agent acts only in those of the kind "note"."""
+    """Holds the kind and the label of a special cell, such as a goal. Only a "note" cell shows values as well."""
 
     kind: Literal["goal", "pit", "cliff", "note"]
     text: str
 
 
 class Grid(NamedTuple):
+    """Maps the cells of a rectangular grid to a model's states."""
+
     states: np.ndarray  # [rows, columns]: the state in each cell, or WALL
     marks: Mapping[int, Mark] = {}  # by state
     axes: tuple[str, str] = ("row", "column")
@@ -33,6 +35,6 @@ class Grid(NamedTuple):
         return cls(np.arange(n_states).reshape(shape))
 
     def cells(self) -> np.ndarray:
-        """[S, 2]: each state's row and column."""
+        """Returns each state's row and column, as an array [S, 2]."""
         cells = np.argwhere(self.states != WALL)
         return cells[np.argsort(self.states[self.states != WALL])]

@@ -1,4 +1,4 @@
-"""Panels of a grid world: values with arrows, a triangle for each Q-value, and a map of the policy."""
+"""Draws a grid world's state values, Q-values and policy."""
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,7 +11,7 @@ from matplotlib.path import Path
 
 from qcade_core.figures import literal
 from tabular.display.grid import MARK_COLOURS, WALL, WALL_COLOUR, Grid
-from tabular.display.style import add_colour_bar, cell_numbers, inks, name_ticks
+from tabular.display.style import add_colour_bar, cell_numbers, name_ticks, text_colours
 from tabular.display.text import label
 from tabular.display.values import Values
 
@@ -22,26 +22,27 @@ MOST_LABELLED_SIDE, MOST_ARROWED_SIDE = 16, 50
 
 
 def directions(values: Values) -> dict[int, tuple[int, int]]:
-    """The step (right, down) of each action that is called after a direction."""
+    """Returns the (right, down) offset of each action that is named after a direction, such as "up" or "west"."""
     names = (name.lower() for name in values.actions)
     return {action: DIRECTIONS[name] for action, name in enumerate(names) if name in DIRECTIONS}
 
 
 def acting(values: Values) -> np.ndarray:
-    """[S]: the states that have values to show. Nobody acts in a hole, on a goal or off a cliff."""
+    """Returns a mask [S] of the states in which an agent acts. Terminal states, holes, goals and cliffs are false."""
     acts = np.array(np.isfinite(values.q).any(axis=1))
     acts[[state for state, mark in (values.grid.marks if values.grid else {}).items() if mark.kind != "note"]] = False
     return acts
 
 
 def draw_values(axes: Axes, values: Values, grid: Grid, colours: ScalarMappable, points: float) -> None:
-    """V in each cell, with an arrow for each chosen action. `points` is a cell's side."""
+    """Draws V in each cell, with an arrow for each chosen action. `points` is the side of a cell, in points."""
     _draw_board(axes, values, grid, colours.to_rgba(values.v), points)
-    (rows, columns), acts, ink = grid.cells().T, acting(values), inks(colours, values.v)
+    (rows, columns), acts, ink = grid.cells().T, acting(values), text_colours(colours, values.v)
     side, steps = max(grid.states.shape), directions(values)
     inner, outer = (0.25, 0.47) if side <= MOST_LABELLED_SIDE else (-0.1, 0.45)  # room for the number
     for action, (right, down) in steps.items() if side <= MOST_ARROWED_SIDE else ():
-        if (here := values.chosen[:, action] & acts).any():
+        here = values.chosen[:, action] & acts
+        if here.any():
             reach = inner + (0.05 if right else -0.05)
             axes.quiver(
                 *(columns[here] + right * reach, rows[here] + down * reach),
@@ -65,7 +66,7 @@ def draw_values(axes: Axes, values: Values, grid: Grid, colours: ScalarMappable,
 
 
 def draw_q(axes: Axes, values: Values, grid: Grid, colours: ScalarMappable, points: float) -> None:
-    """Each cell as four triangles, which point to its centre from the side that their action leads to."""
+    """Draws each cell as four triangles, each coloured by the Q-value of the move towards that side."""
     _draw_board(axes, values, grid, np.ones((len(values.v), 4)), points)
     centres, shown = grid.cells()[:, ::-1], np.isfinite(values.q) & acting(values)[:, None]
     side, texts = max(grid.states.shape), np.reshape(cell_numbers(values.q.ravel(), shown.ravel()), shown.shape)
@@ -76,7 +77,7 @@ def draw_q(axes: Axes, values: Values, grid: Grid, colours: ScalarMappable, poin
         q = values.q[here, action]
         edges = {"edgecolors": "white", "linewidths": 0.5 if side <= MOST_ARROWED_SIDE else 0}
         axes.add_collection(PolyCollection(centres[here, None] + corners, facecolors=colours.to_rgba(q), **edges))  # type: ignore[arg-type]
-        for state, ink in zip(here, inks(colours, q), strict=True) if side <= MOST_LABELLED_SIDE else ():
+        for state, ink in zip(here, text_colours(colours, q), strict=True) if side <= MOST_LABELLED_SIDE else ():
             best = values.chosen[state, action]
             axes.annotate(
                 texts[state, action],
@@ -91,13 +92,14 @@ def draw_q(axes: Axes, values: Values, grid: Grid, colours: ScalarMappable, poin
 
 
 def draw_policy(axes: Axes, values: Values, grid: Grid, points: float) -> None:
-    """For actions that are no directions: each cell has its action's colour and, if it fits, its name."""
+    """Colours each cell by its best action, and writes the action's name there if the name fits."""
     count, policy = len(values.actions), values.chosen.argmax(axis=1)
     shades = colormaps["PuOr_r"](np.linspace(0.15, 0.85, count))
     colours = ScalarMappable(BoundaryNorm(np.arange(count + 1) - 0.5, count), ListedColormap(shades))
     _draw_board(axes, values, grid, colours.to_rgba(policy), points)
-    names, (rows, columns), ink = list(map(label, values.actions)), grid.cells().T, inks(colours, policy)
-    if (size := min(points * 1.2 / max(map(len, names)), 12)) >= 5:
+    names, (rows, columns), ink = list(map(label, values.actions)), grid.cells().T, text_colours(colours, policy)
+    size = min(points * 1.2 / max(map(len, names)), 12)
+    if size >= 5:
         for state in np.flatnonzero(acting(values)):
             name = literal(names[policy[state]])
             axes.text(columns[state], rows[state], name, color=ink[state], ha="center", va="center", size=size)
@@ -107,7 +109,7 @@ def draw_policy(axes: Axes, values: Values, grid: Grid, points: float) -> None:
 
 
 def _draw_board(axes: Axes, values: Values, grid: Grid, fills: np.ndarray, points: float) -> None:
-    """Cells in the colours `fills` [S, 4], with walls, marked cells, the start and the axes."""
+    """Draws the cells in the RGBA colours `fills` [S, 4], and adds the walls, marked cells, start and axes."""
     fills, cells = np.where(acting(values)[:, None], fills, to_rgba("0.85")), grid.cells()
     labelled = max(grid.states.shape) <= MOST_LABELLED_SIDE
     for state, mark in grid.marks.items():
@@ -134,7 +136,7 @@ def _draw_board(axes: Axes, values: Values, grid: Grid, fills: np.ndarray, point
 
 
 def _write_corners(axes: Axes, values: Values, grid: Grid, ink: np.ndarray, points: float) -> None:
-    """A state's name, unless the axes tell it, and any note on its cell."""
+    """Writes small labels in each cell's corners: the state's name, any note on it, and the word "start"."""
     cells, size = grid.cells(), min(points / 7, 10)
     for state in np.flatnonzero(acting(values)).tolist():
         row, column = cells[state]
@@ -154,9 +156,8 @@ def _write_corners(axes: Axes, values: Values, grid: Grid, ink: np.ndarray, poin
 
 def _draw_path(axes: Axes, values: Values, grid: Grid, points: float) -> None:
     if len(values.path) > 1 and directions(values):
-        beside = (
-            np.array([0.33, 0.23]) if max(grid.states.shape) <= MOST_LABELLED_SIDE else 0
-        )  # clear of the numbers and arrows
+        has_numbers = max(grid.states.shape) <= MOST_LABELLED_SIDE
+        beside = np.array([0.33, 0.23]) if has_numbers else 0  # keeps the path clear of the numbers and arrows
         line = Path(grid.cells()[list(values.path), ::-1] + beside)
         width = max(min(points / 18, 3), 1.5)
         style = {"arrowstyle": "-|>", "mutation_scale": 5 * width, "linewidth": width, "color": PATH_COLOUR}

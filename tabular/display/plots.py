@@ -1,4 +1,4 @@
-"""Figures of values and a policy. A grid world is drawn as its map, and any other model by state."""
+"""Draws figures of values and a policy: a map for a grid world, and a chart over the states for other models."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,17 +11,20 @@ from matplotlib.figure import Figure
 from qcade_core.errors import UserError
 from qcade_core.figures import NotebookFigure, literal
 from tabular.display import grid_plots
-from tabular.display.style import MOST_TICKS, add_colour_bar, cell_numbers, colour_scale, inks, name_ticks
+from tabular.display.style import MOST_TICKS, add_colour_bar, cell_numbers, colour_scale, name_ticks, text_colours
 from tabular.display.values import Values
 
 PANELS = ("v", "q", "policy")
 MOST_LABELLED_ACTIONS = 16
-MOST_SIDE_FOR_TRIANGLES = 12  # by default; beyond, their numbers cannot be read
+MOST_SIDE_FOR_TRIANGLES = 12  # on a larger grid, Q-values are too small to read and are not drawn by default
 Limits = dict[str, np.ndarray]  # by panel, values that its scale must cover
 
 
 def plot(values: Values, show: str | None = None, ax: Axes | None = None, limits: Limits | None = None) -> Figure:
-    """`show` is one of PANELS; by default, those that suit the model. With `ax`, one panel is drawn there."""
+    """Returns a figure of the panel `show`, or by default of the panels that suit the model.
+
+    If the axes `ax` are given, one panel is drawn in them.
+    """
     panels = choose_panels(values, show)
     if ax is not None:
         ax.set_title(literal(values.title))
@@ -38,7 +41,7 @@ def plot(values: Values, show: str | None = None, ax: Axes | None = None, limits
 
 
 def plot_several(several: Sequence[Values], show: str | None) -> Figure:
-    """One panel for each, on one scale."""
+    """Returns a figure with one panel for each set of values, all on the same colour scale."""
     panel, limits = choose_panels(several[0], show)[0], common_limits(several)
     size = _inches(several[0], panel)
     columns = min(len(several), 3 if size[0] < 6 else 2)
@@ -73,7 +76,7 @@ def _has_triangles(values: Values) -> bool:
 
 
 def _inches(values: Values, panel: str) -> np.ndarray:
-    """The width and height of a panel, without its labels."""
+    """Returns the width and height of a panel in inches, without its labels."""
     if values.grid and (panel != "q" or _has_triangles(values)):
         shape = np.array(values.grid.states.shape[::-1])
         most = (11, 6.5) if grid_plots.directions(values) else (5, 5)
@@ -91,7 +94,7 @@ def _figure(size: np.ndarray, rows: int, columns: int) -> Figure:
 
 
 def _shown(values: Values, panel: str) -> np.ndarray:
-    """The numbers that set a panel's scale."""
+    """Returns the values that a panel's colour scale must cover. Q-values far from the rest are left out."""
     acts = grid_plots.acting(values)
     if panel == "v":
         return values.v[acts]
@@ -139,7 +142,7 @@ def _draw_q_by_state(axes: Axes, values: Values, colours: ScalarMappable) -> Non
     if len(values.states) <= MOST_TICKS and len(values.actions) <= MOST_LABELLED_ACTIONS:
         legal = np.isfinite(values.q)
         texts = np.reshape(cell_numbers(values.q.ravel(), legal.ravel()), legal.shape)
-        for (state, action), ink in zip(np.argwhere(legal), inks(colours, values.q[legal]), strict=True):
+        for (state, action), ink in zip(np.argwhere(legal), text_colours(colours, values.q[legal]), strict=True):
             best: dict[str, Any] = {"weight": "bold", "bbox": {"boxstyle": "round", "fill": False, "color": ink}}
             style = best if values.chosen[state, action] else {}
             axes.text(action, state, texts[state, action], color=ink, ha="center", va="center", **style)
@@ -153,7 +156,7 @@ def _draw_values_by_state(axes: Axes, values: Values, name: str, covered: np.nda
 
 
 def _draw_policy_by_state(axes: Axes, values: Values) -> None:
-    """The first chosen action in full colour, and any that tie with it faintly."""
+    """Plots each state's best action as a dot, and any actions that tie with it as grey dots."""
     states, actions = np.nonzero(values.chosen)
     first = np.diff(states, prepend=-1) > 0
     axes.plot(states[first], actions[first], "o", markersize=3.5, label="best", rasterized=len(states) > 5_000)

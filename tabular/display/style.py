@@ -1,4 +1,4 @@
-"""Colours, numbers and ticks that all pictures of values share."""
+"""Provides the colours, number formats and axis ticks that all plots of values share."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ MOST_TICKS = 40
 
 
 def colour_scale(shown: np.ndarray, costs: bool) -> ScalarMappable:
-    """From pale to deep blue as the values `shown` get better. Other hues are left for marks and the path."""
+    """Returns a colour scale over the values `shown`, from pale blue for the worst to deep blue for the best."""
     low, high = (shown.min(), shown.max()) if shown.size else (0, 0)
     shades = colormaps["Blues"](np.linspace(0.02, 0.9, 256))
     return ScalarMappable(
@@ -28,7 +28,7 @@ def colour_scale(shown: np.ndarray, costs: bool) -> ScalarMappable:
 
 
 def add_colour_bar(axes: Axes, colours: ScalarMappable, name: str, inches: float, extend: str = "neither") -> Colorbar:
-    """Beside `axes`, which are `inches` wide, and as tall as they are."""
+    """Adds a colour bar to the right of `axes`, whose width is `inches`, and returns it."""
     bar = axes.figure.colorbar(
         colours, cax=axes.inset_axes((1 + 0.15 / inches, 0, 0.15 / inches, 1)), extend=extend, extendfrac=0.03
     )
@@ -36,14 +36,14 @@ def add_colour_bar(axes: Axes, colours: ScalarMappable, name: str, inches: float
     return bar
 
 
-def inks(colours: ScalarMappable, values: np.ndarray) -> np.ndarray:
-    """Black or white, whichever shows on each value's colour."""
+def text_colours(colours: ScalarMappable, values: np.ndarray) -> np.ndarray:
+    """Returns "black" or "white" for each value, whichever is easier to read on that value's colour."""
     brightness = colours.to_rgba(values)[:, :3] @ [0.3, 0.59, 0.11]
     return np.where(brightness > 0.5, "black", "white")
 
 
 def cell_numbers(values: np.ndarray, shown: np.ndarray) -> list[str]:
-    """Those `shown`, with decimals enough for three digits of a typical one; "" for the others."""
+    """Formats values to about three digits for a plot's cells. Values that `shown` does not mark become ""."""
     sizes = abs(values[shown & (values != 0)])
     typical = np.quantile(sizes, 0.75) if sizes.size else 1
     places = max(2 - math.floor(math.log10(typical)), 0)
@@ -52,7 +52,7 @@ def cell_numbers(values: np.ndarray, shown: np.ndarray) -> list[str]:
 
 
 def name_ticks(axis: Axis, names: Sequence[str], most: int = MOST_TICKS) -> None:
-    """Labels positions with their names: all of them, or a few if there are over `most`."""
+    """Labels an axis with `names`: all of them, or a few evenly spaced ones if there are more than `most`."""
     if len(names) <= most:
         axis.set_ticks(range(len(names)))
     else:

@@ -1,4 +1,4 @@
-"""What tables and pictures show, whether it was solved or learned."""
+"""Defines the input of a plot of values, which is the same for a solved model and a learned policy."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from tabular.display.grid import Grid
 
 
 class Values(NamedTuple):
+    """Holds the values, names and layout that one plot shows."""
+
     title: str
     states: Sequence[str]
     actions: Sequence[str]

@@ -1,1 +1,1 @@
-"""Learning a table from experience."""
+"""Learns tables of Q-values from experience."""

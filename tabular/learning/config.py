@@ -1,4 +1,4 @@
-"""The settings of Q-learning and model-based learning on tables."""
+"""Defines the settings of tabular Q-learning and tabular model-based learning."""
 
 import dataclasses
 
@@ -49,7 +49,7 @@ class TabularConfig(EpsilonSettings, RunConfig):
 
 
 def default_preset(config: TabularConfig, task: Task) -> str:
-    """A smaller budget where each step goes through Gymnasium, which is hundreds of times slower."""
+    """Returns the preset for a tabular run. A run that must step through Gymnasium gets one with fewer steps."""
     from tabular.models.from_gymnasium import has_full_table
 
     if config.data:
@@ -63,7 +63,7 @@ def default_preset(config: TabularConfig, task: Task) -> str:
 
 
 def whole_log(task: Task) -> dict[str, int]:
-    """With --data, the budget is all of it, in one piece."""
+    """Returns the settings that make a run on --data count the whole log before it reports or evaluates."""
     if not task.load_data:
         return {}
     return dict.fromkeys(

@@ -1,4 +1,4 @@
-"""A model estimated by counting what followed each state-action pair. It needs no environment."""
+"""Estimates a model by counting what followed each state-action pair, and plans on that estimate."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,10 +8,10 @@ from scipy import sparse
 
 from qcade_core.errors import UserError
 from tabular.models.mdp import MDP
-from tabular.models.transitions import Transitions
+from tabular.models.transitions import TransitionList
 from tabular.planning.bellman import Bellman
-from tabular.planning.goal import Goal
 from tabular.planning.methods import fastest
+from tabular.planning.stopping import StoppingRule
 
 # An early estimate may hold a loop that pays for ever, which has no value without a discount.
 HIGHEST_GAMMA = 0.9999
@@ -19,7 +19,7 @@ MOST_ITERATIONS = 1_000
 
 
 class Experience(NamedTuple):
-    """N steps, as arrays [N]."""
+    """Holds N steps of experience, as parallel arrays of length N."""
 
     pair: np.ndarray  # state * actions + action
     reward: np.ndarray
@@ -28,10 +28,13 @@ class Experience(NamedTuple):
 
 
 class EstimatedModel:
-    """A pair never tried is taken to pay `untried` and end the episode."""
+    """Counts the rewards and next states of each state-action pair.
+
+    A pair that was never tried is assumed to pay `untried` and to end the episode.
+    """
 
     def __init__(self, visits: np.ndarray, untried: float = 0.0) -> None:
-        """`visits` is an integer array [S, A] of zeros, which `count` adds to in place."""
+        """Starts with no counts. `visits` is an integer array [S, A] of zeros, which `count` updates in place."""
         self.visits, self.untried = visits, untried
         self.reward_sums = np.zeros(visits.size)
         self.arrivals = sparse.csr_array((visits.size, len(visits)), dtype=np.int64)  # terminations are left out
@@ -44,22 +47,26 @@ class EstimatedModel:
         self.arrivals += sparse.csr_array((ones, (pair[~terminated], next_state[~terminated])), self.arrivals.shape)
 
     def plan(self, action_mask: np.ndarray, gamma: float, last_q: np.ndarray) -> np.ndarray:
-        """Q* [S, A] of the estimate, over the actions in `action_mask` [S, A]. `last_q` [S, A] is a first guess."""
+        """Solves the estimated model over the actions in `action_mask` [S, A], and returns its Q-values [S, A].
+
+        `last_q` [S, A] is the solver's first guess.
+        """
         rewards, P = self._mean_rewards().reshape(action_mask.shape), self._continuation()
         bellman = Bellman(P, rewards, action_mask, min(gamma, HIGHEST_GAMMA))
         guess = last_q.max(axis=1, where=action_mask, initial=-np.inf)
-        values = fastest(bellman, Goal(None, MOST_ITERATIONS), np.nan_to_num(guess, neginf=0)).values
+        values = fastest(bellman, StoppingRule(None, MOST_ITERATIONS), np.nan_to_num(guess, neginf=0)).values
         return rewards + bellman.gamma * (P @ values).reshape(action_mask.shape)
 
     def to_mdp(self, action_mask: np.ndarray, gamma: float, **options: Any) -> MDP:
-        """The estimate as a model. `options` are `MDP`'s: names, start, grid and costs.
+        """Returns the estimated model as an `MDP`, to which `options` such as names and a start are passed.
 
-        Each transition pays its pair's mean reward. One that ends the episode stays in its state.
+        Each transition pays its pair's mean reward. A transition that ends the episode stays in its state.
         """
         visits, moves = self.visits.ravel(), self._continuation().tocoo()
         ending = np.where(visits > 0, (visits - self.arrivals.sum(axis=1)) / np.maximum(visits, 1), 1.0)
-        pair = np.append(moves.row, ends := np.flatnonzero(ending))
-        transitions = Transitions(
+        ends = np.flatnonzero(ending)
+        pair = np.append(moves.row, ends)
+        transitions = TransitionList(
             pair=pair,
             next_state=np.append(moves.col, ends // action_mask.shape[1]),
             probability=np.append(moves.data, ending[ends]),
@@ -69,13 +76,13 @@ class EstimatedModel:
         return MDP.from_transitions(transitions.select(action_mask.ravel()[pair]), action_mask.shape, gamma, **options)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Copies of all that `from_arrays` needs, to keep beside a policy's table."""
+        """Returns copies of the counts to save with a policy, from which `from_arrays` rebuilds the model."""
         named = self.state() | {"visits": self.visits, "untried": np.array([self.untried])}
         return {f"model.{name}": array.copy() for name, array in named.items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "EstimatedModel | None":
-        """None where they hold no model."""
+        """Rebuilds a model from a policy's saved arrays, or returns None if they hold no counts."""
         saved = {name.removeprefix("model."): array for name, array in arrays.items() if name.startswith("model.")}
         if not saved:
             return None
@@ -84,7 +91,7 @@ class EstimatedModel:
         return model
 
     def state(self) -> dict[str, np.ndarray]:
-        """All but `visits`."""
+        """Returns the arrays to save in a checkpoint. `visits` is left out, because the learner saves it."""
         arrivals = self.arrivals.tocoo()
         return {"rewards": self.reward_sums, "count": arrivals.data, "pair": arrivals.row, "next": arrivals.col}
 

@@ -1,4 +1,4 @@
-"""Compares a learned table with the true model's solution. Nothing here reaches the learner."""
+"""Compares a learned Q-table with the exact solution of the true model, for logging only."""
 
 import contextlib
 import warnings
@@ -16,11 +16,10 @@ from tabular.planning.solver import NotConverged, evaluate, solve
 
 
 class ExactMetrics:
-    """In the learner's units, so costs count as negative rewards."""
+    """Computes the `exact/` metrics of a run, such as the distance to Q*. Costs count as negative rewards."""
 
     def __init__(self, mdp: MDP, log: Log) -> None:
         self._mdp, self._log = mdp, log
-        self._sign = -1 if mdp.costs else 1
         self._learnable = mdp.action_mask & _reachable(mdp)[:, None]
         self._optimum = self._solve(None)
         self._greedy, self._greedy_solution = np.empty(0), self._optimum
@@ -31,10 +30,10 @@ class ExactMetrics:
         return f"{self._start_value(self._optimum):,.6g} from the start, discounted at γ = {self._mdp.gamma:g}"
 
     def compute(self, q: np.ndarray, visits: np.ndarray) -> dict[str, float]:
-        """The `exact/` metrics of a table [S, A], whose pairs have been tried `visits` [S, A] times."""
+        """Returns the `exact/` metrics of the table `q` [S, A], whose pairs were tried `visits` [S, A] times."""
         if self._optimum is None:
             return {}
-        optimal_q, optimal_value = self._sign * self._optimum.q, self._start_value(self._optimum)
+        optimal_q, optimal_value = self._mdp.sign * self._optimum.q, self._start_value(self._optimum)
         errors = abs(q[self._learnable] - optimal_q[self._learnable])
         states, actions = np.nonzero(visits)
         gaps = optimal_q.max(axis=1)[states] - optimal_q[states, actions]
@@ -44,7 +43,8 @@ class ExactMetrics:
             "exact/optimal_value": optimal_value,
             "exact/cumulative_regret": gaps @ visits[states, actions],
         }
-        if not np.array_equal(greedy := q.argmax(axis=1), self._greedy):
+        greedy = q.argmax(axis=1)
+        if not np.array_equal(greedy, self._greedy):
             self._greedy, self._greedy_solution = greedy, self._solve(greedy)
         if self._greedy_solution is not None:
             value = self._start_value(self._greedy_solution)
@@ -52,10 +52,13 @@ class ExactMetrics:
         return {tag: float(figure) for tag, figure in metrics.items()}
 
     def _start_value(self, solution: Solution) -> float:
-        return self._sign * float(self._mdp.known_start() @ solution.values)
+        return self._mdp.sign * float(self._mdp.known_start() @ solution.values)
 
     def _solve(self, policy: np.ndarray | None) -> Solution | None:
-        """The optimum, or a policy's value. None where it cannot be had, as for a policy that loops at γ = 1."""
+        """Returns the values of `policy`, or the optimal values if `policy` is None.
+
+        Returns None if the values are infinite or do not converge, as for a policy that loops at γ = 1.
+        """
         with (
             warnings.catch_warnings(action="error", category=NotConverged),
             contextlib.suppress(UserError, NotConverged),
@@ -67,7 +70,7 @@ class ExactMetrics:
 
 
 def _reachable(mdp: MDP) -> np.ndarray:
-    """[S]: the states in which an agent can come to act. It cannot learn about the others."""
+    """Returns a mask [S] of the states that an agent can reach from the start before its episode ends."""
     moves, starts = mdp.continuation.tocoo(), np.flatnonzero(mdp.known_start())
     graph = sparse.csr_array((moves.data, (moves.row // mdp.n_actions, moves.col)), (mdp.n_states,) * 2)
     return np.isfinite(csgraph.dijkstra(graph, indices=starts, unweighted=True, min_only=True))

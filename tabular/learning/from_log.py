@@ -1,4 +1,4 @@
-"""`--algo model-based --data`: count what the log saw, then solve the model that the counts estimate."""
+"""Implements `--algo model-based --data`, which estimates a model from a log's counts and then solves it."""
 
 import csv
 import dataclasses
@@ -17,8 +17,9 @@ from qcade_core.estimation.folds import FEWEST_TO_HOLD_OUT, NOTHING_HELD_OUT, cr
 from qcade_core.learner import Episodes, Findings, Log, State, UserCode
 from qcade_core.spaces import Spaces
 from qcade_core.storage.run_folder import ESTIMATE_FILE
+from qcade_core.tables.messages import first_few
 from qcade_core.task import Task
-from tabular.display.text import TextTable, label, more
+from tabular.display.text import TextTable, label, more_rows
 from tabular.learning.config import TabularConfig
 from tabular.learning.estimated_model import EstimatedModel, Experience
 from tabular.learning.inspection import layout_of
@@ -32,7 +33,7 @@ FOLDS = 5
 
 
 class LogPolicy(TablePolicy):
-    """A pair that the log never tried has the value −inf, so it is a last resort, and comes with a warning."""
+    """Acts greedily on a Q-table learned from a log. Warns in a state where the log tried no legal action."""
 
     def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
         actions = super().act_batch(observations, action_masks)
@@ -45,7 +46,7 @@ class LogPolicy(TablePolicy):
 
 
 class LogLearner:
-    """A step is one logged transition counted."""
+    """Learns a policy by counting a log's transitions and planning on the counts. Each step counts one transition."""
 
     warmup_steps = 0
 
@@ -53,7 +54,9 @@ class LogLearner:
         require_table_fits(config, task.spaces)
         self._config, self._task, data = config, task, with_outcomes(task.dataset)
         rows = np.flatnonzero(data.is_transition)
-        rows = rows[np.argsort(task.dataset.is_final[data.origins[rows]], kind="stable")]  # as older runs counted
+        rows = rows[
+            np.argsort(task.dataset.is_final[data.origins[rows]], kind="stable")
+        ]  # stored runs counted in this order
         self._origins = data.origins[rows]
         if not len(rows):
             raise UserError("No step of this log shows what followed it. Log whole episodes, or add next_state.")
@@ -75,7 +78,7 @@ class LogLearner:
         return Episodes.none()
 
     def policy(self) -> LogPolicy:
-        """A state in which the log never acted is worth 0, as an ending is."""
+        """Plans on the counts so far and returns the policy. A state in which the log never acted is worth 0."""
         return self._policy_of(self.model, self._config.gamma == 1 and self.is_finished)
 
     def _policy_of(self, model: EstimatedModel, undiscounted: bool = False) -> LogPolicy:
@@ -87,7 +90,7 @@ class LogLearner:
         return LogPolicy(self._task.spaces, {"q": np.where(tried, q, -np.inf)} | model.arrays())
 
     def _estimate_score(self, check_interrupts: Callable[[], None]) -> Estimate:
-        """Judges each fold of the log by the policy that the other folds' counts give."""
+        """Estimates the policy's score by cross-fitting: each fold judges a policy planned on the other folds."""
         config, data = self._config, self._task.dataset
         evaluator = Evaluator(data, config.gamma, config.max_episode_steps)
         if data.steps < FEWEST_TO_HOLD_OUT:
@@ -154,7 +157,7 @@ class LogLearner:
 
 @dataclasses.dataclass(frozen=True)
 class _Counts:
-    """The counts, T̂ and R̂, by name."""
+    """Formats a log's counts, estimated probabilities and mean rewards as a printed table or a CSV file."""
 
     model: EstimatedModel
     q: np.ndarray
@@ -162,7 +165,7 @@ class _Counts:
     actions: list[str]
 
     def outcomes(self, state: int, action: int) -> list[tuple[int | None, int]]:
-        """Each next state, or None for an ending, with its count; the commonest first."""
+        """Returns (next state, count) for each outcome of a pair, commonest first. An ending has the state None."""
         arrivals, pair = self.model.arrivals, state * len(self.actions) + action
         span = slice(*arrivals.indptr[pair : pair + 2])
         counts: dict[int | None, int] = dict(
@@ -189,11 +192,12 @@ class _Counts:
                 cells = [f"{self.reward(state, action):,.4g}", shown, f"{best}{self.q[state, action]:,.6g}"]
             rows.append([label(self.states[state]), label(self.actions[action]), f"{seen:,}", *cells])
         headings = ["state", "action", "seen", "R̂", "T̂", "Q"]
-        return TextTable(headings, rows, numeric=(2, 3, 5), below=more(len(pairs), ROWS_SHOWN, "pairs"))
+        return TextTable(headings, rows, numeric=(2, 3, 5), below=more_rows(len(pairs), ROWS_SHOWN, "pairs"))
 
     def to_csv(self) -> str:
-        """A row for each outcome, as `qcade solve` reads a model."""
-        writer = csv.writer(text := io.StringIO())
+        """Returns the estimated model as CSV text that `qcade solve` can read, with a row for each outcome."""
+        text = io.StringIO()
+        writer = csv.writer(text)
         writer.writerow(["state", "action", "next_state", "probability", "reward", "done", "seen"])
         for state, action in np.argwhere(self.model.visits).tolist():
             for to, count in self.outcomes(state, action):
@@ -205,8 +209,7 @@ class _Counts:
         return text.getvalue()
 
     def some_states(self, states: np.ndarray) -> str:
-        names = ", ".join(label(self.states[state]) for state in states[:NAMES_SHOWN])
-        return names + (f" and {len(states) - NAMES_SHOWN:,} more" if len(states) > NAMES_SHOWN else "")
+        return first_few([label(self.states[state]) for state in states], NAMES_SHOWN)
 
 
 def _undiscounted_q(model: EstimatedModel, tried: np.ndarray) -> np.ndarray:

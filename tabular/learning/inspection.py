@@ -1,4 +1,4 @@
-"""A learned policy as a picture, and a model-based run's estimate as a model."""
+"""Plots a learned policy's Q-values, and returns a model-based run's counts as a model."""
 
 import itertools
 from collections.abc import Callable
@@ -40,7 +40,7 @@ def plot_policy(
     title: str | None = None,
     ax: Any = None,
 ) -> "Figure":
-    """The Q-values of a table or a network in every state. The options are those of `Solution.plot`."""
+    """Draws the Q-values of a table or a network in every state. The options are those of `Solution.plot`."""
     from tabular.display.plots import plot
 
     spaces = policy.spaces
@@ -65,14 +65,15 @@ def plot_policy(
         first = None if start is None else Labels("state", spaces.states, layout["states"]).index(start)
         values = Values(title, layout["states"], layout["actions"], v, q, chosen, grid=layout["grid"], start=first)
     else:
-        sign = -1 if mdp.costs else 1  # as the model's solution is drawn
-        values = values_on(mdp, title, sign * v, sign * q, chosen, np.where(mdp.terminal, -1, q.argmax(axis=1)), start)
+        greedy = np.where(mdp.terminal, -1, q.argmax(axis=1))
+        values = values_on(mdp, title, mdp.sign * v, mdp.sign * q, chosen, greedy, start)
     return plot(values, show, ax)
 
 
 def estimated_mdp(policy: Policy, task: Callable[[], Task], config: RunConfig) -> MDP:
-    """What the run counted, with the names, grid and start of its environment's model, where it has one."""
-    if not isinstance(policy, TablePolicy) or not (model := EstimatedModel.from_arrays(policy.arrays())):
+    """Returns the model that a model-based run estimated, with the names, grid and start of its environment."""
+    model = EstimatedModel.from_arrays(policy.arrays())
+    if not (isinstance(policy, TablePolicy) and model):
         cure = "Resume it for a step, to save them." if config.algo == "model-based" else 'Use algo="model-based".'
         raise UserError(f"This checkpoint holds no counts to estimate a model from. {cure}")
     mdp, layout = layout_of(policy.spaces, task, config)
@@ -81,10 +82,10 @@ def estimated_mdp(policy: Policy, task: Callable[[], Task], config: RunConfig) -
 
 
 def layout_of(spaces: Spaces, task: Callable[[], Task], config: RunConfig) -> tuple[MDP | None, dict[str, Any]]:
-    """The environment's model, if it has one, and the `states`, `actions` and `grid` to show."""
+    """Returns the environment's true model or None, and a dict of the `states`, `actions` and `grid` to show."""
     try:
         env = task().make_raw()
-    except UserError:  # a log alone, or the user's own environment, not handed back
+    except UserError:  # the run has no environment, or has one that must be passed to qcade.load
         actions, grid = list(map(str, spaces.action_names)), None
     else:
         with env:
@@ -106,7 +107,7 @@ def layout_of(spaces: Spaces, task: Callable[[], Task], config: RunConfig) -> tu
 
 
 def _grid_of_parts(parts: list[list[str]]) -> Grid:
-    """An observation's first part gives the row, and its second the column. Each value of the rest has a block."""
+    """Lays out observations of several parts on a grid: the first part sets the row, and the rest the column."""
     sizes = list(map(len, parts))
     states = np.moveaxis(np.arange(np.prod(sizes)).reshape(sizes), 1, -1).reshape(sizes[0], -1)
     columns = [",".join([names[-1], *names[:-1]]) for names in itertools.product(*parts[2:], parts[1])]

@@ -1,4 +1,4 @@
-"""The true model of an environment that a table describes fully."""
+"""Extracts the true model from an environment that has a complete transition table."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ class KnownModel(NamedTuple):
 
 
 def known_model(env: gym.Env, gamma: float) -> KnownModel | None:
+    """Returns an environment's true model and time limit, or None if it has no complete transition table."""
     if not has_full_table(env):
         return None
     mdp, core = MDP.from_env(env, gamma), env.unwrapped

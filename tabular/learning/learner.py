@@ -1,4 +1,4 @@
-"""The learners that a training session drives."""
+"""Defines the tabular learners that train in an environment: Q-learning and model-based learning."""
 
 import numpy as np
 
@@ -10,12 +10,12 @@ from tabular.learning.config import TabularConfig, table_bytes
 from tabular.learning.estimated_model import EstimatedModel
 from tabular.learning.exact_metrics import ExactMetrics
 from tabular.learning.known_model import known_model
-from tabular.learning.loops import CompiledLoop, Rollout, SteppedLoop, random_state
+from tabular.learning.loops import WRONG_ENVIRONMENT, CompiledLoop, LoopResult, SteppedLoop, random_state
 from tabular.learning.policy import TablePolicy
-from tabular.learning.q_learning import Agent, Hyperparameters
+from tabular.learning.q_learning import AgentArrays, Hyperparameters
 from tabular.models.transitions import MOST_PAIRS
 
-_STORED_AS = {"q": "q", "visits": "visits", "action_mask": "offered", "random": "random"}  # the agent's arrays
+_STORED_AS = {"q": "q", "visits": "visits", "action_mask": "offered", "random": "random"}  # keys in a checkpoint
 
 
 def make_learner(config: TabularConfig, task: Task, code: UserCode, log: Log) -> Learner:
@@ -24,7 +24,10 @@ def make_learner(config: TabularConfig, task: Task, code: UserCode, log: Log) ->
 
 
 class QLearner:
-    """Updates a table after each step. The true model, where known, serves only to simulate and for metrics."""
+    """Learns a Q-table by Q-learning or SARSA, with one update after each step.
+
+    If the true model is known, it is used only to simulate steps and to compute metrics.
+    """
 
     warmup_steps = 0
 
@@ -36,7 +39,7 @@ class QLearner:
         self._exact = ExactMetrics(known.mdp, log) if known else None
         settings = self._settings = _hyperparameters(config)
         shape = (2 if config.double and settings.learns else 1, task.spaces.states, task.spaces.actions)
-        self.agent = Agent(
+        self.agent = AgentArrays(
             q=np.full(shape, config.initial_q),
             visits=np.zeros(shape, np.int64),
             action_mask=known.mdp.action_mask.copy() if known else np.ones(shape[1:], bool),
@@ -56,12 +59,12 @@ class QLearner:
         return lines | ({"Optimum": self._exact.describe()} if self._exact else {})
 
     def advance(self, until: int) -> Episodes:
-        rollout = self._loop.run(self.steps, max(until - self.steps, 1))
-        self.steps += rollout.steps
-        self._after(rollout)
-        if rollout.error:
-            raise rollout.error
-        return rollout.episodes
+        result = self._loop.run(self.steps, max(until - self.steps, 1))
+        self.steps += result.steps
+        self._after_steps(result)
+        if result.error:
+            raise result.error
+        return result.episodes
 
     def metrics(self) -> dict[str, float]:
         visits = self.agent.visits.sum(axis=0)
@@ -83,11 +86,11 @@ class QLearner:
         return {"steps": self.steps, "updates": self.updates, "agent": agent, "loop": self._loop.state()}
 
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
-        saved = Agent(**{name: state["agent"][key] for name, key in _STORED_AS.items()})
+        saved = AgentArrays(**{name: state["agent"][key] for name, key in _STORED_AS.items()})
         fits = all(np.shape(theirs) == ours.shape for theirs, ours in zip(saved, self.agent, strict=True))
         fits = fits and bool(np.isfinite(saved.q).all())
         if not fits or (self._exact and not np.array_equal(saved.action_mask, self.agent.action_mask)):
-            raise UserError("The checkpoint does not fit this environment. Resume with the one it trained on.")
+            raise UserError(WRONG_ENVIRONMENT)
         for theirs, ours in zip(saved, self.agent, strict=True):
             ours[...] = theirs
         self.steps, self.updates = int(state["steps"]), int(state["updates"])
@@ -102,11 +105,11 @@ class QLearner:
     def close(self) -> None:
         self._loop.close()
 
-    def _after(self, rollout: Rollout) -> None:
+    def _after_steps(self, result: LoopResult) -> None:
         self.updates = self.steps
 
     def _q(self) -> np.ndarray:
-        """[S, A]: the values to save and evaluate."""
+        """Returns the Q-values [S, A] to save and evaluate. With Double Q-learning, they are the two tables' mean."""
         if not np.isfinite(self.agent.q).all():
             raise RunError(f"The values overflowed by step {self.steps:,}. Scale the rewards down.")
         return self.agent.q.mean(axis=0)
@@ -119,7 +122,7 @@ class QLearner:
 
 
 class ModelBasedLearner(QLearner):
-    """Acts in the same way, but fills its table by planning on what it has counted. An update is a plan."""
+    """Acts ε-greedily, counts what it sees, and fills its Q-table by planning on the counts from time to time."""
 
     def __init__(self, config: TabularConfig, task: Task, log: Log) -> None:
         super().__init__(config, task, log)
@@ -141,16 +144,16 @@ class ModelBasedLearner(QLearner):
         self._plan_at = int(state["plan_at"])
         return same_place
 
-    def _after(self, rollout: Rollout) -> None:
-        if rollout.steps:
-            self.model.count(rollout.experience())
+    def _after_steps(self, result: LoopResult) -> None:
+        if result.steps:
+            self.model.count(result.experience())
         if self.steps >= self._plan_at:
             self.agent.q[0] = self._q()
             self.updates += 1
             self._plan_at = self.steps + max(self.config.plan_every, self.steps // 10)
 
     def _q(self) -> np.ndarray:
-        """A fresh plan, so that no experience is left unused."""
+        """Returns the Q-values [S, A] of a new plan on all the counts so far."""
         return self.model.plan(self.agent.action_mask, self.config.gamma, self.agent.q[0])
 
     def _method(self) -> str:
@@ -170,7 +173,8 @@ def require_table_fits(config: TabularConfig, spaces: Spaces) -> None:
     if pairs > MOST_PAIRS:
         raise UserError(f"A table holds at most {MOST_PAIRS:,} state-action pairs, too few here. Use --algo dqn.")
     needed = table_bytes(config, spaces)
-    if needed > (free := available_memory()):
+    free = available_memory()
+    if needed > free:
         raise UserError(
             f"A table of {spaces.states:,} states × {spaces.actions:,} actions needs {gigabytes(needed)}, "
             f"and {gigabytes(free)} is free. Use --algo dqn."

@@ -1,4 +1,4 @@
-"""The two ways to gather experience: compiled, from a table, or stepping through Gymnasium."""
+"""Runs a tabular agent, either in a compiled simulation of a known model or by stepping a Gymnasium environment."""
 
 import math
 import time
@@ -14,17 +14,20 @@ from qcade_core.seeds import derive_seed
 from qcade_core.task import Task
 from tabular.learning.estimated_model import Experience
 from tabular.learning.known_model import KnownModel
-from tabular.learning.q_learning import NO_ACTION, Agent, Hyperparameters, Simulator, choose, learn, play
+from tabular.learning.q_learning import NO_ACTION, AgentArrays, Hyperparameters, Simulator, choose, learn, play
 
 COMPILED_WORK = 2_000_000  # steps × actions in one call: some hundredths of a second
 STEPPED_SECONDS = 0.1
+WRONG_ENVIRONMENT = "The checkpoint does not fit this environment. Resume with the one it trained on."
 
 
-class Rollout(NamedTuple):
+class LoopResult(NamedTuple):
+    """Holds what one call of a loop's `run` did: its steps, its finished episodes and any error."""
+
     steps: int
     episodes: Episodes
     experience: Callable[[], Experience]  # on demand, as only model-based learning needs it
-    error: BaseException | None = None  # what cut it short; the steps before that have been learned from
+    error: BaseException | None = None  # what stopped the loop early; the earlier steps have been learned from
 
 
 def random_state(seed: int, purpose: str) -> np.ndarray:
@@ -32,13 +35,16 @@ def random_state(seed: int, purpose: str) -> np.ndarray:
 
 
 class CompiledLoop:
-    name = "compiled, from the environment's table"
-    gives_masks = False  # they are all known from the start
+    """Acts and learns in a simulation of the known model, in code that Numba compiles."""
 
-    def __init__(self, known: KnownModel, agent: Agent, settings: Hyperparameters, seed: int) -> None:
+    name = "compiled, from the environment's table"
+    gives_masks = False  # every state's mask is known from the start
+
+    def __init__(self, known: KnownModel, agent: AgentArrays, settings: Hyperparameters, seed: int) -> None:
         mdp, self._agent, self._settings = known.mdp, agent, settings
         self._transitions = mdp.transitions
-        starts = np.flatnonzero(start := mdp.known_start())
+        start = mdp.known_start()
+        starts = np.flatnonzero(start)
         self._simulator = Simulator(
             mdp.offsets,
             *mdp.transitions[1:],
@@ -51,14 +57,14 @@ class CompiledLoop:
         self._most_steps = max(COMPILED_WORK // (mdp.n_actions + int(np.diff(mdp.offsets).max())), 1)
         self.run(0, 0)  # compiles now, and not on the run's clock
 
-    def run(self, first_step: int, steps: int) -> Rollout:
+    def run(self, first_step: int, steps: int) -> LoopResult:
         steps = min(steps, self._most_steps)
         outcomes, scores, lengths = np.empty(steps, np.int32), np.empty(steps), np.empty(steps, np.int64)
         self._position, episodes = play(
             self._agent, self._settings, self._simulator, self._position, first_step, outcomes, scores, lengths
         )
         pair, next_state, _, reward, terminated = self._transitions
-        return Rollout(
+        return LoopResult(
             steps,
             Episodes(scores[:episodes], lengths[:episodes]),
             lambda: Experience(pair[outcomes], reward[outcomes], next_state[outcomes], terminated[outcomes]),
@@ -73,29 +79,31 @@ class CompiledLoop:
         # Compiled code checks no index, so a stranger's checkpoint must be checked here.
         playable = 0 <= state < len(action_mask) and (length == 0 or action_mask[state].any())
         if not playable or not (action == NO_ACTION or (length and action in np.flatnonzero(action_mask[state]))):
-            raise UserError("The checkpoint does not fit this environment. Resume with the one it trained on.")
+            raise UserError(WRONG_ENVIRONMENT)
         self._position = (int(state), int(action), int(length), float(score))
         self._simulator.random[:] = saved["random"]
         return True
 
     def close(self) -> None:
-        """A table holds nothing open."""
+        pass
 
 
 class SteppedLoop:
+    """Acts and learns by calling a Gymnasium environment's `step` from Python."""
+
     name = "stepped through Gymnasium"
 
-    def __init__(self, task: Task, agent: Agent, settings: Hyperparameters, seed: int) -> None:
+    def __init__(self, task: Task, agent: AgentArrays, settings: Hyperparameters, seed: int) -> None:
         self._env = RestorableEnv(task.make(), seed, task)
         self._spaces, self._agent, self._settings = task.spaces, agent, settings
         self.gives_masks = False
         self._state, self._action = self._observe(), NO_ACTION
 
-    def run(self, first_step: int, steps: int) -> Rollout:
+    def run(self, first_step: int, steps: int) -> LoopResult:
         env, deadline, error = self._env, time.monotonic() + STEPPED_SECONDS, None
         taken, scores, lengths, infos = [], [], [], []
         try:
-            if env.done:  # an evaluation has had the only copy
+            if env.done:  # an evaluation has used the environment since the last call
                 self._begin_episode()
             for step in range(first_step, first_step + steps):
                 taken.append(self._step(step))
@@ -109,7 +117,7 @@ class SteppedLoop:
         except BaseException as raised:  # the learner counts what was done, then raises it again
             error = raised
         episodes = Episodes(np.array(scores, float), np.array(lengths, np.int64), infos)
-        return Rollout(len(taken), episodes, lambda: Experience(*map(np.array, zip(*taken, strict=True))), error)
+        return LoopResult(len(taken), episodes, lambda: Experience(*map(np.array, zip(*taken, strict=True))), error)
 
     def state(self) -> State:
         return {"env": self._env.state(), "action": self._action}
@@ -129,7 +137,7 @@ class SteppedLoop:
         self._state, self._action = self._observe(), NO_ACTION
 
     def _step(self, step: int) -> tuple[int, float, int, bool]:
-        """Acts and learns once. Returns a row of `Experience`."""
+        """Takes one step and learns from it. Returns (pair, reward, next state, terminated)."""
         agent, settings, state = self._agent, self._settings, self._state
         action = choose(agent, settings, state, step) if self._action == NO_ACTION else self._action
         reward, terminated, _ = self._env.step(action + self._spaces.first_action)
@@ -142,7 +150,7 @@ class SteppedLoop:
         return state * self._spaces.actions + action, reward, self._state, terminated
 
     def _observe(self) -> int:
-        """The current state's number. Notes its legal actions."""
+        """Returns the number of the current state, and records its legal actions in the agent's action mask."""
         observation, spaces, state = self._env.observation, self._spaces, 0
         # In plain Python: NumPy's overhead on so few numbers would double the time of a step.
         parts = observation if isinstance(observation, tuple) else np.asarray(observation).ravel().tolist()

@@ -1,4 +1,4 @@
-"""A table of Q-values as a policy."""
+"""Defines the policy that acts greedily on a table of Q-values."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from qcade_core.task import Spaces
 
 
 class TablePolicy(QPolicy):
-    """`table` is [states, actions], with −inf for an action known to be illegal."""
+    """Looks up Q-values in `table` [states, actions], which holds −inf for an action known to be illegal."""
 
     def __init__(self, spaces: Spaces, arrays: dict[str, np.ndarray]) -> None:
         super().__init__(spaces)

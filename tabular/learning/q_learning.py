@@ -1,7 +1,7 @@
-"""Q-learning, Double Q-learning and SARSA, compiled by Numba.
+"""Implements tabular Q-learning, Double Q-learning and SARSA, compiled by Numba.
 
-`choose` and `learn` serve every loop: `play` and `pull_arms`, below, and the one that steps through Gymnasium.
-They share this file because Numba's cache notices changes to a function's own file only.
+Every training loop calls `choose` to act and `learn` to update. The compiled loops `play` and `pull_arms` are in this
+file too, because Numba's cache only notices changes to a function's own file.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,9 @@ class Hyperparameters(NamedTuple):
     ucb: float = 0.0  # above 0, the weight of UCB's bonus, which takes ε's place
 
 
-class Agent(NamedTuple):
+class AgentArrays(NamedTuple):
+    """Holds a tabular agent's Q-values, visit counts, legal actions and random state, which change in place."""
+
     q: np.ndarray  # [tables, states, actions]; Double Q-learning has two tables
     visits: np.ndarray  # of the same shape
     action_mask: np.ndarray  # [states, actions]
@@ -35,7 +37,7 @@ class Agent(NamedTuple):
 
 
 class Simulator(NamedTuple):
-    """A model to draw from; the fields are those of `MDP` and its `transitions`."""
+    """Holds the arrays of an `MDP` that the compiled loop samples transitions from."""
 
     offsets: np.ndarray
     next_state: np.ndarray
@@ -50,7 +52,7 @@ class Simulator(NamedTuple):
 
 @jit(inline="always")
 def uniform(random: np.ndarray) -> float:
-    """SplitMix64. Its whole state is one number, which a checkpoint holds as it is."""
+    """Returns a random number in [0, 1) by SplitMix64, and advances the generator's state `random` in place."""
     random[0] += np.uint64(0x9E3779B97F4A7C15)
     bits = random[0]
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -59,8 +61,8 @@ def uniform(random: np.ndarray) -> float:
 
 
 @jit()
-def choose_by_ucb(agent: Agent, weight: float, state: int) -> int:
-    """The legal action with the highest Q + c √(ln N / n), after one try of each. Ties are broken at random."""
+def choose_by_ucb(agent: AgentArrays, weight: float, state: int) -> int:
+    """Returns the legal action with the highest Q + c √(ln N / n). Untried actions come first, and ties are random."""
     q, visits, action_mask, random = agent
     total = 0
     for table in range(len(q)):
@@ -79,8 +81,8 @@ def choose_by_ucb(agent: Agent, weight: float, state: int) -> int:
 
 
 @jit(inline="always")
-def choose(agent: Agent, settings: Hyperparameters, state: int, step: int) -> int:
-    """ε-greedy among the legal actions, with ties broken at random."""
+def choose(agent: AgentArrays, settings: Hyperparameters, state: int, step: int) -> int:
+    """Returns a legal action, chosen ε-greedily or, if `settings.ucb` is set, by UCB. Ties are broken at random."""
     if settings.ucb:
         return choose_by_ucb(agent, settings.ucb, state)
     q, _, action_mask, random = agent
@@ -101,7 +103,7 @@ def choose(agent: Agent, settings: Hyperparameters, state: int, step: int) -> in
 
 @jit(inline="always")
 def learn(
-    agent: Agent,
+    agent: AgentArrays,
     settings: Hyperparameters,
     state: int,
     action: int,
@@ -110,7 +112,10 @@ def learn(
     terminated: bool,
     step: int,
 ) -> int:
-    """Q(s, a) ← Q(s, a) + α (r + γ future − Q(s, a)). Returns the next action, if SARSA has had to choose it."""
+    """Applies one update: Q(s, a) ← Q(s, a) + α (r + γ × the next state's value − Q(s, a)).
+
+    Returns the next action if SARSA has chosen it for the update, and otherwise NO_ACTION.
+    """
     q, visits, action_mask, random = agent
     updated = other = 0
     if len(q) == 2:
@@ -126,11 +131,9 @@ def learn(
             value, future_value = choosing[candidate] if legal[candidate] else -np.inf, valuing[candidate]
             best, future = (value if value > best else best), (future_value if value > best else future)
     entry = updated, np.uint64(state), np.uint64(action)
-    alpha = (
-        settings.lr * settings.lr_halving / (settings.lr_halving + visits[entry])
-        if settings.lr_halving
-        else settings.lr
-    )
+    alpha = settings.lr
+    if settings.lr_halving:
+        alpha = settings.lr * settings.lr_halving / (settings.lr_halving + visits[entry])
     visits[entry] += 1
     q[entry] += alpha * (reward + settings.gamma * future - q[entry])
     return next_action
@@ -149,7 +152,7 @@ def draw_start(simulator: Simulator) -> int:
 # references to each array makes a whole run take over twice as long.
 @jit(error_model="numpy", _nrt=False)
 def play(
-    agent: Agent,
+    agent: AgentArrays,
     settings: Hyperparameters,
     simulator: Simulator,
     position: tuple[int, int, int, float],
@@ -158,10 +161,10 @@ def play(
     scores: np.ndarray,
     lengths: np.ndarray,
 ) -> tuple[tuple[int, int, int, float], int]:
-    """Take one step for each slot in `outcomes`, and note there which transition it was.
+    """Acts and learns in the simulator for len(outcomes) steps, and writes each step's transition to `outcomes`.
 
-    `position` is the state, the action already chosen, and the episode's length and score so far. Returns the
-    new one, and how many episodes ended and were written to `scores` and `lengths`.
+    `position` is (state, action already chosen, episode length, episode score). Returns the new position, and the
+    number of finished episodes, whose results are written to `scores` and `lengths`.
     """
     state, action, length, score = position
     episodes = 0
@@ -177,18 +180,14 @@ def play(
         for candidate in range(outcome, last):
             chance -= simulator.probability[candidate]
             outcome += np.uint64(chance >= 0)
-        next_state, reward, terminated = (
-            simulator.next_state[outcome],
-            simulator.reward[outcome],
-            simulator.terminated[outcome],
-        )
+        next_state, reward = simulator.next_state[outcome], simulator.reward[outcome]
+        terminated = simulator.terminated[outcome]
         outcomes[offset] = outcome
 
-        action = (
-            learn(agent, settings, state, action, reward, next_state, terminated, step)
-            if settings.learns
-            else NO_ACTION
-        )
+        if settings.learns:
+            action = learn(agent, settings, state, action, reward, next_state, terminated, step)
+        else:
+            action = NO_ACTION
         state, length, score = next_state, length + 1, score + reward
         if terminated or length == simulator.time_limit:
             scores[episodes], lengths[episodes] = score, length
@@ -199,9 +198,9 @@ def play(
 
 @jit(error_model="numpy")
 def pull_arms(
-    agent: Agent, settings: Hyperparameters, means: np.ndarray, noise: np.ndarray, pulled: np.ndarray
+    agent: AgentArrays, settings: Hyperparameters, means: np.ndarray, noise: np.ndarray, pulled: np.ndarray
 ) -> None:
-    """A bandit whose arm a pays means[a] + noise[t] at step t. Writes each step's arm to `pulled` [T]."""
+    """Plays a bandit whose arm a pays means[a] + noise[t] at step t, and writes each step's arm to `pulled`."""
     for step in range(len(noise)):
         pulled[step] = arm = choose(agent, settings, 0, step)
         learn(agent, settings, 0, arm, means[arm] + noise[step], 0, True, step)

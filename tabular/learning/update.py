@@ -1,4 +1,4 @@
-"""One Q-learning update, to replay by hand. The tests hold the compiled loop to it."""
+"""Provides one Q-learning update in plain NumPy, for working through examples by hand."""
 
 import numpy as np
 
@@ -16,9 +16,17 @@ def q_update(
     gamma: float,
     done: bool = False,
 ) -> float:
-    """Q(s, a) ← Q(s, a) + α (r + γ max Q(s′, ·) − Q(s, a)), in place. Returns the new value.
+    """Applies Q(s, a) ← Q(s, a) + α (r + γ max Q(s′, ·) − Q(s, a)) to a table, in place.
 
-    `done` is for a true ending. A time limit is not one: the future still counts.
+    Args:
+        q: The table of floats [states, actions].
+        state, action, reward, next_state: The step to learn from. States and actions are counted from 0.
+        alpha: The step size α.
+        gamma: The discount γ.
+        done: True if the step ended the episode, so that the next state is worth 0. Leave it False at a time limit.
+
+    Returns:
+        The new value of Q(s, a).
     """
     if q.dtype.kind != "f":
         raise UserError(f"A table of {q.dtype} would round every update. Make it with np.zeros((S, A)).")

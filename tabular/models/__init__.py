@@ -1,1 +1,1 @@
-"""Finite MDPs, and the ways to make one."""
+"""Defines finite Markov decision processes (models), and reads them from arrays, files and Gymnasium."""

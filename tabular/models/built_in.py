@@ -1,4 +1,4 @@
-"""The models that come with qcade, by name."""
+"""Builds the models that come with qcade, such as `mario` and `gambler`."""
 
 import math
 import numbers
@@ -11,7 +11,7 @@ from qcade_core.errors import UserError
 from tabular.display.grid import Grid, Mark
 from tabular.models.from_map import MOVES
 from tabular.models.mdp import MDP
-from tabular.models.transitions import from_rows
+from tabular.models.transitions import from_rows, positions_by_name
 
 Row = tuple[str, str, str, float, float, bool]  # state, action, next state, probability, reward, terminated
 MOST_ARMS = 10_000
@@ -51,7 +51,10 @@ def three_state() -> MDP:
 
 
 def bandit(arms: int | Sequence[float] = 5) -> MDP:
-    """`arms` is each arm's chance of paying 1, or a number of arms, whose chances are then evenly spread."""
+    """Builds a bandit whose arms pay 0 or 1, with one pull in each episode.
+
+    `arms` lists each arm's chance of paying 1. If it is a count instead, the chances are spread evenly from 0 to 1.
+    """
     if isinstance(arms, int) and 1 <= arms <= MOST_ARMS:
         arms = [(arm + 0.5) / arms for arm in range(arms)]
     if not (
@@ -67,7 +70,10 @@ def bandit(arms: int | Sequence[float] = 5) -> MDP:
 
 
 def gambler(heads: float = 0.4, goal: int = 100) -> MDP:
-    """Sutton and Barto (2018), example 4.3. States are capital, actions are stakes, and reaching `goal` pays 1."""
+    """Builds the gambler's problem (Sutton and Barto 2018, example 4.3).
+
+    States are capital and actions are stakes. A stake wins with the chance `heads`, and reaching `goal` pays 1.
+    """
     if not (isinstance(heads, numbers.Real) and 0 <= float(heads) <= 1):
         raise UserError(f"heads must be a chance from 0 to 1, not {heads!r}.")
     if not (isinstance(goal, numbers.Integral) and 2 <= int(goal) <= HIGHEST_GOAL):
@@ -84,16 +90,19 @@ def gambler(heads: float = 0.4, goal: int = 100) -> MDP:
 
 
 def car_rental() -> MDP:
-    """Sutton and Barto (2018), example 4.2. States count the cars at two sites. Actions move cars to the second."""
+    """Builds the car rental problem (Sutton and Barto 2018, example 4.2).
+
+    A state is the number of cars at each of two sites. An action moves cars from the first site to the second.
+    """
     cars, moves = np.arange(MOST_CARS + 1), np.arange(-5, 6)
     (first_next, first_rented), (second_next, second_rented) = _rental_day(3, 3), _rental_day(4, 2)
-    first, second = (
-        np.minimum(count, MOST_CARS)
-        for count in np.broadcast_arrays(cars[:, None, None] - moves, cars[None, :, None] + moves)
-    )  # [21, 21, 11]: the cars in the morning
+    # The cars at each site in the morning, for every state and action: [21, 21, 11]
+    mornings = np.broadcast_arrays(cars[:, None, None] - moves, cars[None, :, None] + moves)
+    first, second = np.minimum(mornings, MOST_CARS)
     states = len(cars) ** 2
     P = first_next[first][..., None] * second_next[second][..., None, :]
     R = 10 * (first_rented[first] + second_rented[second]) - 2 * abs(moves)
+    axes = "cars at the first site", "cars at the second site"
     return MDP(
         P.reshape(states, len(moves), states),
         R.reshape(states, -1),
@@ -102,14 +111,15 @@ def car_rental() -> MDP:
         states=[f"{here},{there}" for here in cars for there in cars],
         actions=moves.tolist(),
         start="10,10",
-        grid=Grid(
-            np.arange(states).reshape(len(cars), -1), {}, ("cars at the first site", "cars at the second site"), True
-        ),
+        grid=Grid(np.arange(states).reshape(len(cars), -1), axes=axes, row_0_below=True),
     )
 
 
 def _rental_day(mean_requests: float, mean_returns: float) -> tuple[np.ndarray, np.ndarray]:
-    """By the cars at a site in the morning: the chances of each number at night [21, 21], and the mean rented [21]."""
+    """Returns one rental site's transition matrix for a day [21, 21], and its mean number of rentals [21].
+
+    Both arrays are indexed by the number of cars at the site in the morning.
+    """
 
     def capped_poisson(mean: float, cap: int) -> np.ndarray:
         head = [math.exp(-mean) * mean**count / math.factorial(count) for count in range(cap)]
@@ -134,8 +144,7 @@ MODELS: dict[str, Callable[..., MDP]] = {
 
 
 def _model(rows: list[Row], gamma: float, **options: Any) -> MDP:
-    states = {name: number for number, name in enumerate(dict.fromkeys(row[0] for row in rows))}
-    actions = {name: number for number, name in enumerate(dict.fromkeys(row[1] for row in rows))}
+    states, actions = positions_by_name(row[0] for row in rows), positions_by_name(row[1] for row in rows)
     numbered = ((states[s], actions[a], states[landing], p, r, end) for s, a, landing, p, r, end in rows)
     transitions, shape = from_rows(numbered, len(actions)), (len(states), len(actions))
     return MDP.from_transitions(transitions, shape, gamma, states=list(states), actions=list(actions), **options)

@@ -1,4 +1,4 @@
-"""Any model as a Gymnasium environment."""
+"""Wraps a model as a Gymnasium environment."""
 
 import dataclasses
 from typing import Any
@@ -18,14 +18,14 @@ def make_env(mdp: FiniteMDP, max_episode_steps: int, render_mode: str | None) ->
 
 
 class LegalActions(gym.spaces.Discrete):
-    """`sample()` keeps to the current state's action mask, so that random play and `check_env` stay legal."""
+    """Extends the `Discrete` action space so that `sample()` draws only actions that are legal in the current state."""
 
     def __init__(self, at_start: np.ndarray) -> None:
         super().__init__(len(at_start))
         self.at_start = self.action_mask = at_start
 
     def seed(self, seed: int | None = None) -> int:
-        # Seeding announces a new episode: `check_env` draws its first action before it resets.
+        # `check_env` seeds this space and draws its first action before it resets, so use the start's mask.
         if seed is not None and self.at_start.any():
             self.action_mask = self.at_start
         return super().seed(seed)
@@ -37,13 +37,16 @@ class LegalActions(gym.spaces.Discrete):
 
 
 class ModelEnv(gym.Env):
+    """Plays a model as a Gymnasium environment. Observations and actions are numbered from 0."""
+
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
 
     def __init__(self, mdp: FiniteMDP, render_mode: str | None = None) -> None:
         if render_mode not in (None, "rgb_array"):
             raise UserError(f'A model cannot render as {render_mode!r}. Use render_mode="rgb_array".')
         start = mdp.known_start()
-        if (stuck := mdp.terminal & (start > 0)).any():
+        stuck = mdp.terminal & (start > 0)
+        if stuck.any():
             raise UserError(
                 f"Episodes may start in {mdp.states[stuck.argmax()]!r}, which has no actions. Change start."
             )

@@ -1,4 +1,4 @@
-"""Pictures of a model being played, for videos."""
+"""Draws the video frames of a model that is being played."""
 
 import math
 
@@ -13,7 +13,10 @@ NARROWEST_LABELLED_CELL = 36
 
 
 def draw_frame(mdp: FiniteMDP, state: int, last_move: tuple[int, float] | None) -> np.ndarray:
-    """The states as cells, with the current one lit, over a line that tells the last action and reward."""
+    """Returns an RGB picture with a cell for each state, in which the current state is highlighted.
+
+    A caption shows `last_move`, which is the last action and its reward.
+    """
     from PIL import Image, ImageColor, ImageDraw, ImageFont
 
     grid = mdp.grid or _square(mdp.n_states)
@@ -27,7 +30,8 @@ def draw_frame(mdp: FiniteMDP, state: int, last_move: tuple[int, float] | None) 
     image = Image.new("RGB", (SIDE, SIDE + CAPTION), PAPER)
     image.paste(Image.fromarray(fills[grid.states]).resize((width, height), Image.Resampling.NEAREST))
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(14)
-    for shown in range(mdp.n_states) if (labelled := cell >= NARROWEST_LABELLED_CELL) else [state]:
+    labelled = cell >= NARROWEST_LABELLED_CELL
+    for shown in range(mdp.n_states) if labelled else [state]:
         top, left = cell * cells[shown]
         side = max(cell, 4)
         draw.rectangle((left, top, left + side, top + side), CURRENT if shown == state else None, PAPER)

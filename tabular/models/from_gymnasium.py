@@ -1,4 +1,4 @@
-"""Models from Gymnasium environments that publish a transition table."""
+"""Reads models from Gymnasium environments that publish a transition table, such as FrozenLake."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +14,12 @@ from tabular.display.grid import Grid, Mark
 from tabular.models.env import ModelEnv
 from tabular.models.finite_mdp import UNKNOWN_START
 from tabular.models.gymnasium_names import action_names
-from tabular.models.transitions import Listing, from_rows, require_within_limits
+from tabular.models.transitions import from_rows, require_within_limits
 
 RESETS_TRIED = 100
-_FAITHFUL_ENVS = (ModelEnv, FrozenLakeEnv, CliffWalkingEnv, TaxiEnv)  # their `step` draws from the table
-_IDLE_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
-_WATCHING_WRAPPERS = (  # these leave the model as it is, but expect to be stepped
+_TABLE_DRIVEN_ENVS = (ModelEnv, FrozenLakeEnv, CliffWalkingEnv, TaxiEnv)  # their `step` draws from the table
+_STANDARD_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_RECORDING_WRAPPERS = (  # these leave the model as it is, but expect to be stepped
     wrappers.RecordEpisodeStatistics,
     wrappers.RecordVideo,
     wrappers.RenderCollection,
@@ -27,8 +27,11 @@ _WATCHING_WRAPPERS = (  # these leave the model as it is, but expect to be stepp
 )
 
 
-def read_table(core: Any, start: Any) -> Listing:
-    """From an unwrapped environment's `P[state][action]`, a list of (probability, next state, reward, done)."""
+def read_transition_table(core: Any, start: Any) -> dict[str, Any]:
+    """Reads an unwrapped environment's table `P`, and returns the arguments for `MDP.from_transitions`.
+
+    `P[state][action]` is a list of (probability, next state, reward, done).
+    """
     _require_table(core)
     spaces = core.observation_space, core.action_space
     states, actions = (range(int(space.start), int(space.start + space.n)) for space in spaces)
@@ -40,21 +43,25 @@ def read_table(core: Any, start: Any) -> Listing:
             f"{_name(core)}'s P[state][action] must list (probability, next state, reward, done): {error!r}."
         ) from None
     names = action_names(core)
-    options = {
+    return {
+        "transitions": transitions,
+        "shape": (len(states), len(actions)),
         "states": states,
         "actions": names if len(set(names)) == len(names) == len(actions) else actions,
         "start": _start(core) if start is None else start,
         "grid": grid_of(core),
     }
-    return Listing(transitions, (len(states), len(actions)), options)
 
 
-def require_table_holds(env: gym.Env) -> None:
-    """Refuses an environment that is known to add to its table. One with a table of its own is taken at its word."""
+def require_table_is_complete(env: gym.Env) -> None:
+    """Raises an error if a wrapper or a subclass may make the environment differ from its transition table.
+
+    An environment class that the user wrote, with a table of its own, is assumed to follow that table.
+    """
     *outer, core = layers(env)
     if not isinstance(core, ModelEnv):
         _require_table(core)
-    harmless = (gym.Wrapper, *_IDLE_WRAPPERS, *_WATCHING_WRAPPERS)
+    harmless = (gym.Wrapper, *_STANDARD_WRAPPERS, *_RECORDING_WRAPPERS)
     causes = [
         f"the wrapper {type(wrapper).__name__}"
         for wrapper in outer
@@ -62,7 +69,7 @@ def require_table_holds(env: gym.Env) -> None:
     ]
     if getattr(core, "fickle_passenger", False):
         causes.append("the fickle passenger")
-    if any(isinstance(core, kind) and not _inherits(core, kind, "step") for kind in _FAITHFUL_ENVS):
+    if any(isinstance(core, kind) and not _inherits(core, kind, "step") for kind in _TABLE_DRIVEN_ENVS):
         causes.append(f"{type(core).__name__}.step")
     if causes:
         raise UserError(
@@ -72,17 +79,20 @@ def require_table_holds(env: gym.Env) -> None:
 
 
 def has_full_table(env: gym.Env) -> bool:
-    """Whether drawing from the table can stand in for stepping. Any code of the user's rules that out."""
+    """Returns whether sampling from the environment's transition table is sure to be the same as stepping it.
+
+    The answer is False if any code of the user's takes part in `step` or `reset`.
+    """
     *outer, core = layers(env)
     return (
-        all(type(wrapper) in _IDLE_WRAPPERS for wrapper in outer)
-        and any(_inherits(core, kind, "step", "reset") for kind in _FAITHFUL_ENVS)
+        all(type(wrapper) in _STANDARD_WRAPPERS for wrapper in outer)
+        and any(_inherits(core, kind, "step", "reset") for kind in _TABLE_DRIVEN_ENVS)
         and not getattr(core, "fickle_passenger", False)
     )
 
 
 def _inherits(env: gym.Env, kind: type, *methods: str) -> bool:
-    """Whether these methods of `env` are the very ones of `kind`."""
+    """Returns whether `env` uses the named `methods` of the class `kind`, without overriding them."""
     return all(getattr(getattr(env, name), "__func__", None) is getattr(kind, name) for name in methods)
 
 
@@ -99,8 +109,8 @@ def _require_table(core: gym.Env) -> None:
 
 
 def _start(core: Any) -> Any:
-    """The published start distribution, or the one state that `reset` always gives, or UNKNOWN_START."""
-    overridden = any(isinstance(core, kind) and not _inherits(core, kind, "reset") for kind in _FAITHFUL_ENVS)
+    """Returns the environment's start distribution, or the one state that `reset` always gives, or UNKNOWN_START."""
+    overridden = any(isinstance(core, kind) and not _inherits(core, kind, "reset") for kind in _TABLE_DRIVEN_ENVS)
     for name in () if overridden else ("initial_state_distrib", "isd"):
         if getattr(core, name, None) is not None:
             return getattr(core, name)
@@ -111,7 +121,7 @@ def _start(core: Any) -> Any:
         core.np_random = random = np.random.default_rng(seed)
         untouched = random.bit_generator.state
         seen.add(int(core.reset()[0]))
-        if len(seen) > 1 or random.bit_generator.state != untouched:  # a draw may hide a rare start
+        if len(seen) > 1 or random.bit_generator.state != untouched:  # a random draw could give other starts
             return UNKNOWN_START
     return str(seen.pop())
 
@@ -125,7 +135,7 @@ def _rows(table: Any, states: range, actions: range) -> Iterator[tuple[int, int,
 
 
 def grid_of(core: gym.Env) -> Grid | None:
-    """The map of an unwrapped environment, where it is known."""
+    """Returns the grid layout of an unwrapped model, FrozenLake or CliffWalking, and None for other environments."""
     shape: tuple[int, ...]
     if isinstance(core, ModelEnv):
         return core.mdp.grid

@@ -1,4 +1,4 @@
-"""Grid worlds from text maps: a row of cells on each line, then definitions such as `G = 1 end` and `slip = 0.2`."""
+"""Reads a grid world from a text map: rows of one-character cells, and definitions such as `G = 1 end`."""
 
 import re
 import unicodedata
@@ -9,7 +9,8 @@ import numpy as np
 from qcade_core.errors import UserError
 from qcade_core.tables.numbers import is_number, parse_number
 from tabular.display.grid import WALL, Grid, Mark
-from tabular.models.transitions import Listing, Transitions
+from tabular.models.finite_mdp import DEFAULT_GAMMA
+from tabular.models.transitions import TransitionList
 
 MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 MOST_CELLS = 4_000_000
@@ -23,13 +24,13 @@ class Cell(NamedTuple):
 
 
 def looks_like_map(text: str) -> bool:
-    """For text without a table's header: whether it is a map, rather than a table that has lost its header."""
+    """Returns whether text that has no CSV header is a map, and not a CSV table whose header is missing."""
     defines = any(_DEFINITION.fullmatch(line) for line in text.splitlines())
     return defines or bool(text.strip() and not re.search(r"[,;|]|\w\w\t", text))
 
 
-def read_map(text: str) -> tuple[Listing, float | None]:
-    """The model, and its γ if the map gives one."""
+def read_map(text: str) -> dict[str, Any]:
+    """Reads the text of a map, and returns the arguments for `MDP.from_transitions`."""
     letters, kinds, settings = _parse(unicodedata.normalize("NFC", text))
     rows, columns = np.nonzero(letters != "#")
     states = np.full(letters.shape, WALL)
@@ -54,18 +55,19 @@ def read_map(text: str) -> tuple[Listing, float | None]:
             pair, chances = acting * len(MOVES) + action, np.full(len(acting), float(chance))
             parts.append((pair, next_state, chances, reward, effect[next_state] == "end"))
 
-    options = {
+    return {
+        "transitions": TransitionList(*map(np.concatenate, zip(*parts, strict=True))),
+        "shape": (len(rows), len(MOVES)),
+        "gamma": settings.get("gamma", DEFAULT_GAMMA),
         "states": [f"{row},{column}" for row, column in zip(rows.tolist(), columns.tolist(), strict=True)],
         "actions": list(MOVES),
         "start": np.bincount(starts, minlength=len(rows)) / len(starts),
         "grid": Grid(states, _marks(letter_of, kinds)),
     }
-    transitions = Transitions(*map(np.concatenate, zip(*parts, strict=True)))
-    return Listing(transitions, (len(rows), len(MOVES)), options), settings.get("gamma")
 
 
 def _parse(text: str) -> tuple[np.ndarray, dict[str, Cell], dict[str, float]]:
-    """The map's characters [rows, columns], what each one means, and the settings."""
+    """Returns the map's characters [rows, columns], the meaning of each character, and settings such as `step`."""
     rows: dict[int, str] = {}
     kinds: dict[str, Cell] = {}
     settings: dict[str, float] = {}
@@ -84,8 +86,10 @@ def _parse(text: str) -> tuple[np.ndarray, dict[str, Cell], dict[str, float]]:
     if all(len(cell) == 1 for _, cell in cells):  # spaces or tabs between the cells
         rows = {number: "".join(row.split()) for number, row in rows.items()}
     elif len(cells) > len(rows):
-        for number, cell in ((number, cell) for number, cell in cells if len(cell) > 1 and is_number(cell)):
-            raise UserError(f"line {number}: a cell is one character. Type {cell} as G, and add a line: G = {cell} end")
+        for number, cell in cells:
+            if len(cell) > 1 and is_number(cell):
+                cure = f"Type {cell} as G, and add a line: G = {cell} end"
+                raise UserError(f"line {number}: a cell is one character. {cure}")
     (first, top), known = next(iter(rows.items())), {*kinds, "#"}
     for number, row in rows.items():
         if strange := next((letter for letter in row if letter not in known), None):
@@ -104,13 +108,14 @@ def _parse(text: str) -> tuple[np.ndarray, dict[str, Cell], dict[str, float]]:
 
 
 def _define(name: str, meaning: str, kinds: dict[str, Cell], settings: dict[str, float]) -> None:
-    """Adds one line's definition to `kinds` or to `settings`."""
+    """Adds one definition line of a map to `kinds` if it defines a cell, or to `settings` if it gives a setting."""
     name = "gamma" if name == "γ" else name if len(name) == 1 else name.lower()
     if name in kinds or name in settings:
         raise UserError(f"{name} is defined twice. Delete one of them.")
     if name in _SETTINGS:
         low, high = _SETTINGS[name]
-        if not low <= (value := _number(meaning, f"{name} = 0.2")) <= high:
+        value = _number(meaning, f"{name} = 0.2")
+        if not low <= value <= high:
             raise UserError(f"{name} must be from {low:g} to {high:g}, not {meaning}.")
         settings[name] = value
     elif len(name) > 1:

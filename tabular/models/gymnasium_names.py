@@ -1,4 +1,4 @@
-"""What Gymnasium's own environments call their actions. They do not say so themselves."""
+"""Supplies names for the actions of Gymnasium's environments, which do not publish any."""
 
 import gymnasium as gym
 
@@ -15,7 +15,10 @@ _ACTIONS = {
 
 
 def action_names(env: gym.Env) -> list[str]:
-    """The names that a model, an emulator or Gymnasium gives, or none. A wrapper may have changed the actions."""
+    """Returns the action names of the unwrapped environment, or an empty list if they are not known.
+
+    A wrapper may have changed the actions, so callers check that the count is right.
+    """
     core = env.unwrapped
     if hasattr(core, "mdp"):
         return list(map(str, getattr(core.mdp, "actions", [])))

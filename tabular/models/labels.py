@@ -1,4 +1,4 @@
-"""The names of a model's states or actions, and the position that each stands for."""
+"""Converts the names of a model's states or actions to positions counted from 0."""
 
 import collections
 import contextlib
@@ -13,12 +13,14 @@ from qcade_core.errors import UserError, did_you_mean
 
 
 class Positions(np.ndarray):
-    """An array known to count from 0, as a solution's policy does, even where the names are numbers too."""
+    """Marks an array as holding positions, so that its numbers are never mistaken for numeric names."""
 
 
 class Labels:
+    """Holds the names of a model's states or actions, and looks up their positions."""
+
     def __init__(self, kind: str, count: int, names: Sequence[Any] | None) -> None:
-        """`kind` is "state" or "action". Without names, each is called by its position."""
+        """Checks and stores the names. `kind` is "state" or "action". The default names are "0", "1" and so on."""
         if isinstance(names, set | frozenset):
             raise UserError(f"A set has no order, so it cannot name the {kind}s. Give a list.")
         self.kind, self.count = kind, count
@@ -37,11 +39,11 @@ class Labels:
 
     @functools.cached_property
     def numbers_are_names(self) -> bool:
-        """Whether some name is a number other than its own position, as in [-1, 0, 1] or [1, 2, 3]."""
+        """True if some name is a number that differs from its position, as in [-1, 0, 1] or [1, 2, 3]."""
         return self._given is not None and any(number != at for number, at in self._by_number.items())
 
     def find(self, key: Any) -> int | None:
-        """The position of a name. A number is a name where `numbers_are_names`, and else a position."""
+        """Returns the position of the name `key`, or None. A number is a position, unless `numbers_are_names`."""
         if isinstance(key, numbers.Integral) and not self.numbers_are_names:
             return int(key) if 0 <= int(key) < self.count else None
         if isinstance(key, numbers.Real) and str(key) not in self._by_name:
@@ -49,8 +51,9 @@ class Labels:
         return self._by_name.get(str(key))
 
     def index(self, key: Any) -> int:
-        """As `find`, but a key that means nothing is an error."""
-        if (position := self.find(key)) is not None:
+        """Returns the position of the name `key` as `find` does, but raises an error if there is no such name."""
+        position = self.find(key)
+        if position is not None:
             return position
         names = self.names[:1000]
         listing = f" It has {', '.join(names[:8])}{', …' if self.count > 8 else '.'}"
@@ -58,7 +61,7 @@ class Labels:
         raise UserError(f"The model has no {self.kind} {key!r}.{hint or listing}")
 
     def indices(self, keys: np.ndarray) -> np.ndarray:
-        """The positions of names or of positions [N]. Numbers that fit both readings, and differ, are refused."""
+        """Converts an array of names or positions to positions. Refuses numbers that could mean either."""
         could_be_positions = keys.dtype.kind in "iu" and bool(((keys >= 0) & (keys < self.count)).all())
         if could_be_positions and (isinstance(keys, Positions) or not self.numbers_are_names):
             return np.asarray(keys)

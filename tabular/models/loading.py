@@ -1,4 +1,4 @@
-"""From a name to a model."""
+"""Loads a built-in model by its name, or a model file by its path."""
 
 import functools
 import inspect
@@ -13,17 +13,24 @@ from tabular.models.mdp import MDP
 LARGEST_FILE = 200_000_000
 
 
-def load_model(name_or_path: str | Path, /, *, format_1: bool = False, **kwargs: Any) -> MDP:
-    """A built-in model or a model file. Every model takes `gamma`, and some built-in ones take more.
+def load_model(name_or_path: str | Path, /, **kwargs: Any) -> MDP:
+    """Loads a built-in model, a CSV file of transitions or a text map.
 
-    `format_1` reads a file as stored runs of that format did.
+    Args:
+        name_or_path: The name of a built-in model, such as "mario", or the path of a file.
+        **kwargs: `gamma` sets the discount of any model. `bandit` also takes `arms`, and `gambler` takes `heads` and
+            `goal`.
+
+    Returns:
+        The model, as an `MDP`.
     """
     name, gamma = str(name_or_path), kwargs.pop("gamma", None)
+    from_old_run = kwargs.pop("format_1", False)  # set in the settings of a run that version 0.2 stored
     known: list[str] = []
     if make := MODELS.get(name.lower()):
         known = list(inspect.signature(make).parameters)
     elif Path(name).suffix or Path(name).is_file():
-        make = functools.partial(_read_file, Path(name), format_1)
+        make = functools.partial(_read_file, Path(name), from_old_run)
     else:
         hint = did_you_mean(name, MODELS) or f" Name a file, or one of {', '.join(MODELS)}."
         raise UserError(f"There is no model called {name!r}.{hint}")
@@ -32,13 +39,13 @@ def load_model(name_or_path: str | Path, /, *, format_1: bool = False, **kwargs:
     return make(**kwargs).with_gamma(gamma)
 
 
-def _read_file(path: Path, format_1: bool) -> MDP:
-    """A table or a map, told apart by content: a run keeps its copy of either as model.csv."""
+def _read_file(path: Path, from_old_run: bool) -> MDP:
+    """Reads a CSV file or a map. The content decides which, because a run stores either kind as model.csv."""
     from tabular.models.from_csv import has_header  # pandas takes a while to import
 
     text = _text_of(path)
-    if format_1 or has_header(text[: 2**20].splitlines()) or not looks_like_map(text):
-        return MDP.from_csv(path, format_1=format_1)
+    if from_old_run or has_header(text[: 2**20].splitlines()) or not looks_like_map(text):
+        return MDP._from_file(path, from_old_run)
     try:
         return MDP.from_map(text)
     except UserError as error:

@@ -1,4 +1,4 @@
-"""A finite Markov decision process, and every way to make one."""
+"""Defines `MDP`, a finite Markov decision process, with a constructor for each form that a model may come in."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,29 +9,31 @@ import numpy as np
 from scipy import sparse
 
 from qcade_core.errors import UserError
+from qcade_core.tables.names import lookalike_notes
 from tabular.display.grid import Grid
-from tabular.display.text import REPR_ROWS, TextTable
+from tabular.display.text import REPR_ROWS, ShownAsTable, TextTable
 from tabular.models import from_gymnasium, from_map, views
 from tabular.models.env import ModelEnv, make_env
-from tabular.models.finite_mdp import FiniteMDP
-from tabular.models.from_arrays import as_numbers, holds_matrices, read_arrays, rows_by_pair
-from tabular.models.step_limit import fitting_step_limit
-from tabular.models.transitions import Listing, Outcomes, Transitions, require_within_limits
-
-DEFAULT_GAMMA = 0.99
+from tabular.models.finite_mdp import DEFAULT_GAMMA, FiniteMDP
+from tabular.models.from_arrays import as_float_array, holds_matrices, read_arrays, rows_by_pair
+from tabular.models.step_limit import default_step_limit
+from tabular.models.transitions import GroupedTransitions, TransitionList, require_within_limits
 
 
-class MDP(FiniteMDP):
-    """A model from arrays.
+class MDP(FiniteMDP, ShownAsTable):
+    """Builds a finite Markov decision process with S states and A actions from arrays.
 
-    P: [S, A, S]; or SciPy sparse, as [S * A, S] with row s * A + a, or as a list of one [S, S] for each action.
-    R: [S], [S, A], or shaped as P. −inf marks an action that a state lacks.
-    done: which transitions end the episode, in any of R's shapes.
-    offered: [S, A], the legal actions. A state with none is terminal.
-    states, actions: names.
-    start: a state, a mapping from states to probabilities, or a distribution [S]. Default: the first state.
-    costs: R is paid rather than earned.
-    grid: (rows, columns), for drawing states that lie row by row.
+    Args:
+        P: The transition probabilities [S, A, S]. A SciPy sparse P is [S * A, S], with the row s * A + a for each state
+            and action, or a list of one [S, S] matrix for each action.
+        R: The rewards, as [S], [S, A] or in the shape of P. A reward of −inf makes the action illegal.
+        gamma: The discount, from 0 to 1.
+        done: True for the transitions that end the episode, in any shape that R may have.
+        offered: [S, A], true for each legal action. A state with no legal action is terminal.
+        states, actions: Lists of names.
+        start: A state, a mapping from states to probabilities, or a distribution [S]. Default: the first state.
+        costs: If true, R holds costs to minimise.
+        grid: (rows, columns), to draw the states row by row in plots.
     """
 
     def __init__(
@@ -52,7 +54,14 @@ class MDP(FiniteMDP):
 
     @classmethod
     def from_action_matrices(cls, P: Any, R: Any, gamma: float = DEFAULT_GAMMA, **options: Any) -> Self:
-        """As pymdptoolbox has it: P is [A, S, S], dense or sparse. R and `done` are [S], [S, A] or [A, S, S]."""
+        """Builds a model from one transition matrix for each action, as pymdptoolbox lays them out.
+
+        Args:
+            P: The transition probabilities [A, S, S], dense or sparse.
+            R: The rewards, as [S], [S, A] or [A, S, S].
+            gamma: The discount.
+            **options: The other keywords of `MDP`. `done` may have any shape that R may have.
+        """
         if holds_matrices(options.get("done")):
             options["done"] = rows_by_pair("done", options["done"])
         return cls(rows_by_pair("P", P), rows_by_pair("R", R) if holds_matrices(R) else R, gamma, **options)
@@ -61,8 +70,16 @@ class MDP(FiniteMDP):
     def from_pairs(
         cls, P: Any, R: Any, gamma: float = DEFAULT_GAMMA, *, s_indices: Any, a_indices: Any, **options: Any
     ) -> Self:
-        """As QuantEcon has it: P is [L, S] and R is [L], for the L legal pairs that the two index arrays list."""
-        P, R = sparse.coo_array(P if sparse.issparse(P) else as_numbers("P", P)), as_numbers("R", R)
+        """Builds a model from a list of its L legal state-action pairs, as QuantEcon lays them out.
+
+        Args:
+            P: [L, S], the next state's probabilities after each pair.
+            R: [L], the reward of each pair.
+            gamma: The discount.
+            s_indices, a_indices: [L], the state and the action of each pair, counted from 0.
+            **options: The other keywords of `MDP`.
+        """
+        P, R = sparse.coo_array(P if sparse.issparse(P) else as_float_array("P", P)), as_float_array("R", R)
         states, actions = np.asarray(s_indices), np.asarray(a_indices)
         fits = P.ndim == 2 and R.size and states.shape == actions.shape == R.shape == P.shape[:1]
         whole = fits and all(index.dtype.kind in "iu" and index.min() >= 0 for index in (states, actions))
@@ -79,81 +96,95 @@ class MDP(FiniteMDP):
     @classmethod
     def from_transitions(
         cls,
-        transitions: Transitions,
+        transitions: TransitionList,
         shape: tuple[int, int],
         gamma: float = DEFAULT_GAMMA,
         *,
         lines: np.ndarray | None = None,
         **options: Any,
     ) -> Self:
-        """An action is legal where it has transitions. `lines` numbers them, for messages."""
+        """Builds a model from a list of transitions. An action is legal in the states where it has transitions.
+
+        `shape` is (states, actions). `lines` gives each transition's line in its file, for error messages.
+        """
         require_within_limits(*shape, len(transitions.pair))
         action_mask = np.zeros(shape, bool)
         action_mask.flat[transitions.pair] = True
         order = np.argsort(transitions.pair, kind="stable")
-        outcomes = Outcomes.grouping(transitions.select(order), *shape)
+        outcomes = GroupedTransitions.from_list(transitions.select(order), *shape)
         mdp = object.__new__(cls)
         FiniteMDP.__init__(mdp, outcomes, action_mask, gamma, lines=None if lines is None else lines[order], **options)
         return mdp
 
     @classmethod
     def from_env(cls, env: gym.Env, gamma: float | None = None, *, start: Any = None, check: bool = True) -> Self:
-        """From the transition table `env.unwrapped.P`, which has no time limit.
+        """Builds a model from a Gymnasium environment's transition table, `env.unwrapped.P`. Ignores any time limit.
 
-        An environment that may depart from its table is refused, unless `check` is false. Without `start`, it is
-        the distribution that the environment publishes, or the state that it always starts in, or else unknown.
+        Args:
+            env: The environment.
+            gamma: The discount. Default: 0.99, or the model's own if `env` was made from a model.
+            start: The start, as for `MDP`. Default: the distribution that the environment publishes, or else the one
+                state that it always starts in, or else unknown.
+            check: If true, refuses an environment whose wrappers or `step` may differ from its table.
         """
         if check:
-            from_gymnasium.require_table_holds(env)
+            from_gymnasium.require_table_is_complete(env)
         core: Any = env.unwrapped
         if not isinstance(core, ModelEnv):
-            return cls._from_listing(from_gymnasium.read_table(core, start), DEFAULT_GAMMA).with_gamma(gamma)
+            return cls.from_transitions(**from_gymnasium.read_transition_table(core, start)).with_gamma(gamma)
         mdp: Any = core.mdp.with_gamma(gamma)
         mdp.start = mdp.start if start is None else mdp._start_distribution(start)
         return mdp
 
     @classmethod
-    def from_csv(cls, path: str | Path, gamma: float = DEFAULT_GAMMA, *, format_1: bool = False) -> Self:
-        """From a file with a row for each transition. `format_1` reads it as stored runs of that format did."""
-        from tabular.models import from_csv  # pandas takes a while to import
+    def from_csv(cls, path: str | Path, gamma: float = DEFAULT_GAMMA) -> Self:
+        """Reads a model with the discount `gamma` from the CSV file at `path`, which has one transition a row."""
+        return cls._from_file(Path(path)).with_gamma(gamma)
 
-        listing = from_csv.read_model(Path(path), format_1)
+    @classmethod
+    def _from_file(cls, path: Path, from_old_run: bool = False) -> Self:
+        from tabular.models.from_csv import read_model  # pandas takes a while to import
+
+        arguments = read_model(path, from_old_run)
         try:
-            return cls._from_listing(listing, gamma)
+            return cls.from_transitions(**arguments)
         except UserError as error:
-            note = from_csv.note_on_lookalikes(listing.options["states"], listing.options["actions"])
-            raise UserError(f"{path}: {error}{note}") from None
+            notes = lookalike_notes(arguments["states"]) + lookalike_notes(arguments["actions"])
+            raise UserError(" ".join([f"{path}: {error}", *notes])) from None
 
     @classmethod
     def from_map(cls, text: str, gamma: float | None = None) -> Self:
-        """A grid world, from the text of a map. Without `gamma`, it has the map's own, or else the default."""
-        listing, own_gamma = from_map.read_map(text)
-        return cls._from_listing(listing, DEFAULT_GAMMA).with_gamma(own_gamma if gamma is None else gamma)
+        """Builds a grid world from the `text` of a map. The discount is `gamma`, else the map's own, else 0.99."""
+        return cls.from_transitions(**from_map.read_map(text)).with_gamma(gamma)
 
     @property
     def step_limit(self) -> int:
-        """The default time limit of its episodes: 100, or more for a model that takes longer to cross."""
-        return fitting_step_limit(self.transitions, self.known_start(), self.n_actions, self.gamma)
+        """The default time limit of an episode: 100 steps, or more for a model that takes longer to cross."""
+        return default_step_limit(self.transitions, self.known_start(), self.n_actions, self.gamma)
 
     def make_env(self, max_episode_steps: int | None = None, render_mode: str | None = None) -> gym.Env:
-        """The model as a Gymnasium environment, by default with `step_limit` as its time limit."""
+        """Returns the model as a Gymnasium environment.
+
+        Args:
+            max_episode_steps: The time limit. Default: `step_limit`.
+            render_mode: None, or "rgb_array" for video frames.
+        """
         return make_env(self, max_episode_steps or self.step_limit, render_mode)
 
     def table(self, state: Any = None, rows: int = REPR_ROWS) -> TextTable:
-        """The first transitions, or those of one state."""
+        """Returns a printable table of up to `rows` transitions, from the whole model or from one `state`."""
         above = f"MDP({self.n_states:,} states, {self.n_actions:,} actions, gamma={self.gamma:g})"
         return views.transitions_table(self, state, rows, above)
 
     def beside(self, true: "MDP", state: Any = None, rows: int = REPR_ROWS) -> TextTable:
-        """A table of this estimate's probabilities and mean rewards, beside those of the `true` model."""
+        """Returns a printable table that compares this model's probabilities and mean rewards with another's.
+
+        Args:
+            true: The other model, which must have as many states and actions.
+            state: The one state to show. Default: all of them.
+            rows: The most rows to show.
+        """
         return views.comparison_table(self, true, state, rows)
 
-    def __repr__(self) -> str:
-        return repr(self.table(rows=10))
-
-    def _repr_html_(self) -> str:
-        return self.table(rows=10)._repr_html_()
-
-    @classmethod
-    def _from_listing(cls, listing: Listing, gamma: float) -> Self:
-        return cls.from_transitions(listing.transitions, listing.shape, gamma, **listing.options)
+    def _overview(self) -> TextTable:
+        return self.table(rows=10)

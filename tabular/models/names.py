@@ -1,4 +1,4 @@
-"""Which names mean a model. Imports nothing heavy, as every command asks."""
+"""Tells whether a name refers to a model. Imports nothing slow, because every command calls it."""
 
 from pathlib import Path
 
@@ -14,10 +14,10 @@ MODEL_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")  # a workbook is refused, wit
 
 
 def is_model_file(name: str | Path) -> bool:
-    """By its suffix alone: a stored run names a file that may be gone."""
+    """Returns whether a name ends as a model file's does. The file need not exist, as a stored run's may be gone."""
     return str(name).lower().endswith(MODEL_SUFFIXES)
 
 
 def is_model(name: str | Path) -> bool:
-    """Whether `load_model` takes it: a built-in model, in any letter case, or a model file."""
+    """Returns whether a name is that of a built-in model, in any letter case, or of a model file."""
     return str(name).lower() in BUILT_IN or is_model_file(name)

@@ -1,4 +1,4 @@
-"""A default time limit for a model's episodes, long enough to hide nothing that an agent could reach."""
+"""Chooses a default time limit for a model's episodes, long enough for an agent to reach every state."""
 
 import math
 
@@ -6,18 +6,19 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from tabular.models.transitions import Transitions
+from tabular.models.transitions import TransitionList
 
 SHORTEST, LONGEST = 100, 100_000_000
 MARGIN = 10
 LONGEST_HORIZON = 10_000  # stands in for 1 / (1 − γ) as γ nears 1
 
 
-def fitting_step_limit(transitions: Transitions, start: np.ndarray, n_actions: int, gamma: float) -> int:
-    """Ten times the longest way from the start to a state, or from there to an ending or to the best reward.
+def default_step_limit(transitions: TransitionList, start: np.ndarray, n_actions: int, gamma: float) -> int:
+    """Returns a time limit that is ten times the model's longest shortest path, or more, as a multiple of 100.
 
-    A move of probability p counts as 1 / p steps. A walk without drift needs the square of its distance, and the
-    best way may be the long one through every state. These allowances stop where the discount leaves nothing to gain.
+    The paths run from the start to each state, and from there to an ending or to the best reward. A move of probability
+    p counts as 1 / p steps. The limit also covers the square of that length, which a random walk needs, and ten steps
+    for each state. Those two allowances stop at 10 / (1 − γ), after which rewards hardly count.
     """
     pair, next_state, probability, reward, terminated = transitions
     horizon, end = 1 / max(1 - gamma, 1 / LONGEST_HORIZON), len(start)

@@ -1,7 +1,7 @@
-"""A model's transitions as parallel arrays, listed or grouped by state-action pair."""
+"""Stores a model's transitions as parallel arrays, either in a flat list or grouped by state-action pair."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,8 +12,8 @@ MOST_PAIRS = 50_000_000
 MOST_TRANSITIONS = 200_000_000
 
 
-class Transitions(NamedTuple):
-    """Two transitions may share a pair and a next state, and differ in reward or ending."""
+class TransitionList(NamedTuple):
+    """Holds transitions as parallel arrays. Two transitions may differ only in their reward or their ending."""
 
     pair: np.ndarray  # state * actions + action
     next_state: np.ndarray
@@ -21,51 +21,46 @@ class Transitions(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
 
-    def select(self, index: np.ndarray) -> "Transitions":
-        return Transitions(*(column[index] for column in self))
+    def select(self, index: np.ndarray) -> "TransitionList":
+        return TransitionList(*(column[index] for column in self))
 
 
-class Listing(NamedTuple):
-    """What a reader gives `MDP.from_transitions`."""
+class GroupedTransitions(NamedTuple):
+    """Holds transitions in a sparse matrix with a row for each state-action pair.
 
-    transitions: Transitions
-    shape: tuple[int, int]  # states, actions
-    options: dict[str, Any]  # names, start and the like
-
-
-class Outcomes(NamedTuple):
-    """Transitions grouped by pair. To save memory, a reward may be held once a pair, and `terminated` not at all."""
+    To save memory, `reward` may hold one number for each pair, and `terminated` is None if nothing ends.
+    """
 
     P: sparse.csr_array  # [S * A, S]; a row may name a next state twice
     reward: np.ndarray  # [S, A], or one for each entry of P
     terminated: np.ndarray | None  # one for each entry of P
 
     @classmethod
-    def grouping(cls, given: Transitions, states: int, actions: int) -> "Outcomes":
-        """`given` must be sorted by pair."""
+    def from_list(cls, given: TransitionList, states: int, actions: int) -> "GroupedTransitions":
+        """Groups a list of transitions, which must already be sorted by pair."""
         offsets = np.append(0, np.bincount(given.pair, minlength=states * actions).cumsum()).astype(np.int32)
         P = sparse.csr_array(
             (given.probability, given.next_state.astype(np.int32), offsets), (states * actions, states)
         )
         return cls(P, given.reward, given.terminated)
 
-    def listed(self) -> Transitions:
+    def to_list(self) -> TransitionList:
         pair = np.arange(self.P.shape[0], dtype=np.int32).repeat(np.diff(self.P.indptr))
         reward = self.reward if self.reward.ndim == 1 else self.reward.ravel()[pair]
         terminated = np.zeros(len(pair), bool) if self.terminated is None else self.terminated
-        return Transitions(pair, self.P.indices, self.P.data, reward, terminated)
+        return TransitionList(pair, self.P.indices, self.P.data, reward, terminated)
 
-    def keeping(self, kept: np.ndarray) -> "Outcomes":
-        """Only the entries of P for which `kept` is true."""
+    def select(self, kept: np.ndarray) -> "GroupedTransitions":
+        """Returns only the transitions that the mask `kept` marks. The mask has a flag for each entry of P."""
         states = self.P.shape[1]
-        return self.grouping(self.listed().select(kept), states, self.P.shape[0] // states)
+        return self.from_list(self.to_list().select(kept), states, self.P.shape[0] // states)
 
     def sum_by_pair(self, each: np.ndarray) -> np.ndarray:
-        """[S * A], from one number for each entry of P."""
+        """Sums one number for each transition into one total for each state-action pair [S * A]."""
         return sparse.csr_array((each, self.P.indices, self.P.indptr), self.P.shape) @ np.ones(self.P.shape[1])
 
     def continuation(self) -> sparse.csr_array:
-        """P without the transitions that end the episode, so a row may sum to less than 1."""
+        """Returns P without the transitions that end the episode, so a row may sum to less than 1."""
         P = self.P
         if self.terminated is not None and self.terminated.any():
             offsets = np.append(0, np.cumsum(~self.terminated)).astype(np.int32)[P.indptr]
@@ -87,8 +82,13 @@ def require_within_limits(states: int, actions: int, transitions: int) -> None:
         )
 
 
-def from_rows(rows: Iterable[tuple[int, int, int, float, float, bool]], actions: int) -> Transitions:
-    """From (state, action, next state, probability, reward, terminated)."""
+def positions_by_name(names: Iterable[str]) -> dict[str, int]:
+    """Numbers the different names from 0, in order of first appearance."""
+    return {name: position for position, name in enumerate(dict.fromkeys(names))}
+
+
+def from_rows(rows: Iterable[tuple[int, int, int, float, float, bool]], actions: int) -> TransitionList:
+    """Builds a `TransitionList` from tuples of (state, action, next state, probability, reward, terminated)."""
     table = np.fromiter(rows, np.dtype("i8, i8, i8, f8, f8, ?"))
     state, action, *rest = (table[f"f{column}"].copy() for column in range(6))
-    return Transitions(state * actions + action, *rest)
+    return TransitionList(state * actions + action, *rest)

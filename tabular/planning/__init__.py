@@ -1,1 +1,1 @@
-"""Exact answers for a known model."""
+"""Computes optimal values and policies of a known model by dynamic programming."""

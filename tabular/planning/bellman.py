@@ -1,4 +1,4 @@
-"""The Bellman backup that every planner is built on, and what one backup proves about the error."""
+"""Computes Bellman backups, and bounds the error of the values that a backup gives."""
 
 import functools
 from typing import NamedTuple
@@ -13,18 +13,20 @@ MOST_STATES_TO_FACTOR = 1_000  # up to here, a direct solve is quick whatever th
 WIDEST_NARROW_BAND = 100
 
 
-class Estimate(NamedTuple):
+class BoundedValues(NamedTuple):
+    """Holds state values, with a bound on how far any of them is from the true value."""
+
     values: np.ndarray
     error_bound: float
     rounding: float  # the part of the bound that no further iteration can remove
 
-    def moved_to(self, values: np.ndarray) -> "Estimate":
-        """Other values, with the bound that this estimate gives them."""
-        return Estimate(values, self.error_bound + float(abs(self.values - values).max()), self.rounding)
+    def moved_to(self, values: np.ndarray) -> "BoundedValues":
+        """Returns other `values`, with the error bound widened by their distance from these values."""
+        return BoundedValues(values, self.error_bound + float(abs(self.values - values).max()), self.rounding)
 
 
 class Bellman:
-    """Q = R + γ P V. A row of `P` [S * A, S] falls short of 1 by the chance that the episode ends."""
+    """Computes the backup Q = R + γ P V. A row of `P` [S * A, S] sums to 1 minus the chance that the episode ends."""
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class Bellman:
             self.rewards[~action_mask.any(axis=1), 0] = 0  # a terminal state gets one action, which ends and pays 0
 
     def q(self, values: np.ndarray) -> np.ndarray:
-        """Q [S, A] from V [S]; −inf for an illegal action."""
+        """Returns Q [S, A] for the state values V [S], with −inf for an illegal action."""
         if not values.any():
             return self.rewards.copy()
         q = (self.P @ (self.gamma * values)).reshape(self.rewards.shape)
@@ -51,35 +53,35 @@ class Bellman:
         return q
 
     def backup(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The new values [S], and the greedy policy [S]."""
-        return best_of(self.q(values))
+        """Returns the state values [S] after one Bellman backup, and the greedy policy [S]."""
+        return max_and_argmax(self.q(values))
 
     def pairs(self, policy: np.ndarray) -> np.ndarray:
-        """The row of P that a policy [S] takes in each state."""
+        """Returns the row of P that belongs to the action of `policy` [S] in each state."""
         return np.arange(self.states) * self.actions + policy
 
     def rows(self, pairs: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-        """P and R for these pairs alone."""
+        """Returns the transition probabilities and the rewards of the given state-action pairs."""
         return self.P[pairs], self.rewards.ravel()[pairs]
 
     @functools.cached_property
     def relative_rounding(self) -> float:
-        """The most that rounding can change one Q-value, as a share of the size of its terms."""
+        """The largest error that floating-point rounding can cause in a Q-value, relative to the size of its terms."""
         return (int(np.diff(self.P.indptr).max()) + 4) * EPSILON
 
     @functools.cached_property
     def contraction(self) -> tuple[float, float]:
-        """The least and the most that an action passes on of a change common to all values."""
+        """The least and the most that any Q-value rises when every state's value rises by 1."""
         if self._never_ends:
             return self.gamma, self.gamma
         kept = (self.P @ np.ones(self.states))[np.isfinite(self.rewards).ravel()]
         return self.gamma * kept.min(), self.gamma * min(kept.max(), 1)
 
-    def estimate(self, before: np.ndarray, after: np.ndarray) -> Estimate:
-        """The middle of the interval that must hold V*, given one backup (Puterman 1994, §6.6.3).
+    def estimate(self, before: np.ndarray, after: np.ndarray) -> BoundedValues:
+        """Returns an estimate of V* with an error bound, from the values `before` and `after` one backup.
 
-        Each later backup moves every value by between the least and the greatest change of the one before,
-        times the contraction. Summing both series brackets V*.
+        Each later backup changes every value by between the least and the greatest change of the previous backup, times
+        the contraction. The sums of those two series enclose V*, and the estimate lies midway (Puterman 1994, §6.6.3).
         """
         change = after - before
         least, most = change.min(), change.max()
@@ -88,11 +90,11 @@ class Bellman:
         values = after + (low + high) / 2
         size = max(abs(values).max(), abs(after).max()) + max(-least, most)
         rounding = self.relative_rounding * size * (1 + tails[1])
-        return Estimate(values, float((high - low) / 2 + rounding), float(rounding))
+        return BoundedValues(values, float((high - low) / 2 + rounding), float(rounding))
 
 
-def best_of(q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each state's best Q-value, and the first action that has it."""
+def max_and_argmax(q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each state's highest Q-value, and the first action that has that value."""
     if len(q) < 1_000 or q.shape[1] > 16:
         return q.max(axis=1), q.argmax(axis=1)
     best, policy = q[:, 0].copy(), np.zeros(len(q), np.int8)
@@ -102,10 +104,11 @@ def best_of(q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return best, policy.astype(np.int64)
 
 
-def is_narrow(P: sparse.csr_array) -> bool:
-    """Whether the states of P [S * A, S] can be lined up so that all moves are short, as in a chain or a queue.
+def is_banded(P: sparse.csr_array) -> bool:
+    """Returns whether the states can be ordered so that every move in P [S * A, S] goes to a nearby state.
 
-    States that many others lead to, such as a restart, are left out: they add little to a factorization.
+    Chains and queues are like this, and their linear systems are quick to factor. The test ignores states that many
+    others lead to, such as a restart, because they add little to a factorization.
     """
     states = P.shape[1]
     graph = sparse.csr_array((P.data, P.indices, P.indptr[:: P.shape[0] // states].copy()), (states, states))
@@ -116,14 +119,14 @@ def is_narrow(P: sparse.csr_array) -> bool:
     return bool(abs(place[sources] - place[targets]).max(initial=0) <= WIDEST_NARROW_BAND)
 
 
-def chain_values(P: sparse.csr_array, rewards: np.ndarray, gamma: float) -> np.ndarray:
-    """Solves V = R + γ P V, to the precision of float64.
+def solve_linear(P: sparse.csr_array, rewards: np.ndarray, gamma: float) -> np.ndarray:
+    """Returns the values V of a fixed policy, by solving V = R + γ P V to the precision of float64.
 
-    The factors of a large, well-connected chain fill in, but there a Krylov method is quick. Where that is
-    slow, the chain is more like a corridor or a grid, and those factor well.
+    A large, well-connected system is tried first with BiCGSTAB, because its LU factors would be dense. Other systems,
+    such as corridors and grids, are factored directly.
     """
     system = sparse.eye_array(len(rewards), format="csr") - gamma * P
-    if len(rewards) > MOST_STATES_TO_FACTOR and not is_narrow(P):
+    if len(rewards) > MOST_STATES_TO_FACTOR and not is_banded(P):
         values = np.zeros(len(rewards))
         for _ in range(3):  # each round solves for what the last one left
             residual = rewards - system @ values

@@ -1,4 +1,4 @@
-"""What planning returns, and how it is shown."""
+"""Defines `Solution` and `Trace`, the results of planning, with their tables and plots."""
 
 import dataclasses
 import functools
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabular.display.text import REPR_ROWS, TextTable, decimals, label, more, number
+from tabular.display.text import REPR_ROWS, ShownAsTable, TextTable, decimals, label, more_rows, number
 from tabular.display.values import Values
 from tabular.models.mdp import MDP
 from tabular.models.views import values_on
@@ -18,12 +18,12 @@ if TYPE_CHECKING:  # Matplotlib loads only once something is drawn
     from tabular.display.animation import Animation
 
 MOST_ACTION_COLUMNS = 12
-TIE_ROUNDING = 1e-13  # of the largest value
+TIE_ROUNDING = 1e-13  # Q-values tie if they differ by less than this share of the largest value
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Solution:
-    """For a model of costs, values are expected costs, and the best is the least."""
+class Solution(ShownAsTable):
+    """Holds the values and the policy that `solve` or `evaluate` found. For a model of costs, values are costs."""
 
     mdp: MDP
     values: np.ndarray  # [S]
@@ -36,32 +36,32 @@ class Solution:
     policies: np.ndarray | None = None  # [H, S] with a horizon; row t is for step t, with H − t steps to go
     probabilities: np.ndarray | None = None  # [S, A], of a policy that was given
     trace: "Trace | None" = None  # if one was asked for
-    traced: bool = False  # it is an entry of a trace
+    traced: bool = False  # this solution is the last entry of a trace
 
     @functools.cached_property
     def q(self) -> np.ndarray:
-        """[S, A]; infinitely bad for an action that is not legal."""
-        mdp, sign = self.mdp, -1 if self.mdp.costs else 1
+        """The Q-values [S, A]. An illegal action has −inf, or +inf in a model of costs."""
+        mdp = self.mdp
         future = (mdp.continuation @ self.values_next).reshape(mdp.action_mask.shape)
-        return np.where(mdp.action_mask, sign * mdp.rewards + mdp.gamma * future, sign * -np.inf)
+        return np.where(mdp.action_mask, mdp.sign * mdp.rewards + mdp.gamma * future, mdp.sign * -np.inf)
 
     @property
     def start_value(self) -> float | None:
-        """The mean value over the start distribution, or None where that is not known."""
+        """The mean value over the start distribution, or None if the start is not known."""
         return None if self.mdp.start is None else float(self.mdp.start @ self.values)
 
     @property
     def chosen(self) -> np.ndarray:
-        """[S, A]: the actions that a given policy uses, or all that tie for best within the error bound."""
+        """A mask [S, A] of the actions that tie for best, or of the actions that an evaluated policy uses."""
         if self.probabilities is not None:
             return self.probabilities > 0
-        q = -self.q if self.mdp.costs else self.q
+        q = self.mdp.sign * self.q
         margin = 2 * self.error_bound if self.converged else TIE_ROUNDING * abs(self.values).max()
         return self.mdp.action_mask & (q >= q.max(axis=1, keepdims=True) - margin)
 
     @property
     def title(self) -> str:
-        """What these values are, in a few words."""
+        """A short caption for the values, such as "optimal, γ = 0.9"."""
         subject = "optimal" if self.probabilities is None else "a policy's values"
         if self.method == "backward-induction":
             return f"{subject}, γ = {self.mdp.gamma:.12g}, {self.iterations:,} to go"
@@ -72,23 +72,30 @@ class Solution:
         return f"{subject}, γ = {self.mdp.gamma:.12g}"
 
     def plot(self, show: str | None = None, *, start: Any = None, title: str | None = None, ax: Any = None) -> "Figure":
-        """A Matplotlib figure. `show` is "v", "q" or "policy"; by default, the panels that suit the model.
+        """Draws the values and the policy.
 
-        On a grid, the policy's path is drawn from `start`, or from the model's one start.
-        With `ax`, one panel is drawn in those axes.
+        Args:
+            show: The one panel to draw: "v", "q" or "policy". Default: the panels that suit the model.
+            start: On a grid, the state from which to draw the policy's path. Default: the model's start, if it has only
+                one.
+            title: A title to replace the default.
+            ax: Matplotlib axes in which to draw one panel.
+
+        Returns:
+            A Matplotlib figure.
         """
         from tabular.display.plots import plot
 
         return plot(self.to_values(title, start), show, ax)
 
     def to_values(self, title: str | None = None, start: Any = None) -> Values:
-        """What a picture shows. The path stops where the action is not settled, and a horizon has none."""
+        """Returns the arrays and names that a plot needs. The path stops at a state whose action is undecided."""
         settled = (self.chosen.sum(axis=1) == 1) | (self.converged and self.probabilities is None)
         policy = np.where(settled & (self.policies is None), self.policy, -1)
         return values_on(self.mdp, title or self.title, self.values, self.q, self.chosen, policy, start)
 
     def table(self, rows: int = REPR_ROWS) -> TextTable:
-        """V, Q and the policy of the first states. A * marks each action that is best."""
+        """Returns a printable table of V, Q and the policy for the first `rows` states. A * marks each best action."""
         mdp, places, chosen = self.mdp, decimals(self.values), self.chosen
         actions = mdp.actions if mdp.n_actions <= MOST_ACTION_COLUMNS else []
         cells = []
@@ -101,16 +108,16 @@ class Solution:
             cells.append([label(mdp.states[state]), value, *q[: len(actions)], choice])
         headings = ["state", "V", *(f"Q({label(action)})" for action in actions), "policy"]
         above = self.title + (". Values are costs: less is better." if mdp.costs else "")
-        return TextTable(headings, cells, range(1, 2 + len(actions)), above, more(mdp.n_states, rows, "states"))
+        return TextTable(headings, cells, range(1, 2 + len(actions)), above, more_rows(mdp.n_states, rows, "states"))
 
     def summary(self) -> str:
-        """Two lines: the value at the start, and the error bound."""
+        """Returns two lines of text, which give the value at the start and the error bound."""
         start = "not known, as the start is random" if self.start_value is None else f"{self.start_value:z.8g}"
         bound = f"Error at most {self.error_bound:.1e}" if np.isfinite(self.error_bound) else "No bound on the error"
         return f"Value at the start: {start}\n{bound} ({self.method}, iterations: {self.iterations:,})"
 
     def steps_table(self, rows: int = REPR_ROWS, columns: int = 8) -> TextTable:
-        """The policy for each step of a horizon. Steps that share one share a column."""
+        """Returns a table of the policy at each step of a finite horizon. Steps with one policy share a column."""
         assert self.policies is not None
         mdp, policies = self.mdp, self.policies[:, :rows]
         firsts = [0, *(np.flatnonzero((policies[1:] != policies[:-1]).any(axis=1)) + 1).tolist()]
@@ -122,20 +129,17 @@ class Solution:
             [label(mdp.states[state]), *(names[action] for action in actions)]
             for state, actions in enumerate(policies[firsts[:columns]].T)
         ]
-        return TextTable(headings, cells, (), "The policy at each step:", more(len(firsts), columns, "policies"))
-
-    def __repr__(self) -> str:
-        return repr(self._overview())
-
-    def _repr_html_(self) -> str:
-        return self._overview()._repr_html_()
+        return TextTable(headings, cells, (), "The policy at each step:", more_rows(len(firsts), columns, "policies"))
 
     def _overview(self) -> TextTable:
         table = self.table()
         return table._replace(below=f"{table.below}\n{self.summary()}")
 
     def _choice(self, state: int, chosen: np.ndarray) -> str:
-        """The policy's own action comes first: at γ = 1, a tied one may never get anywhere."""
+        """Returns the text for a state's best actions, with the policy's own action first.
+
+        The order matters at γ = 1, where an action that ties for best may never lead to an ending.
+        """
         names, first = self.mdp.actions, self.policy[state]
         if first < 0:
             return "(terminal)"
@@ -145,17 +149,22 @@ class Solution:
         return " = ".join(label(names[action]) for action in actions[:6]) + (" = …" if len(actions) > 6 else "")
 
 
-class Trace(list[Solution]):
-    """A solution for each iteration, from the first."""
+class Trace(ShownAsTable, list[Solution]):
+    """Lists one `Solution` for each iteration of a planning method, from the first to the last."""
 
     def plot(self, show: str | None = None) -> "Figure":
-        """The first five iterations and the last, side by side."""
+        """Returns a figure of the first five iterations and the last. `show` picks "v", "q" or "policy"."""
         from tabular.display.plots import plot_several
 
         return plot_several([step.to_values() for step in self.spread(6, first=5)], show)
 
     def animate(self, file: str | Path | None = None, show: str | None = None) -> "Animation":
-        """A GIF of up to 20 iterations, which is also written to `file` if one is given."""
+        """Returns a GIF animation of up to 20 iterations.
+
+        Args:
+            file: A .gif file to write as well.
+            show: The panel to draw: "v", "q" or "policy".
+        """
         from tabular.display.animation import Animation
 
         animation = Animation([step.to_values() for step in self.spread(20, first=12)], show)
@@ -164,24 +173,20 @@ class Trace(list[Solution]):
         return animation
 
     def spread(self, most: int, first: int) -> list[Solution]:
-        """All of them or, if there are over `most`, the `first` few and then ever wider steps up to the last."""
+        """Returns up to `most` iterations: the `first` few, and then ever fewer of the rest, ending with the last."""
         if len(self) <= most:
             return list(self)
         later = np.unique(np.geomspace(first, len(self), most - first + 1)[1:].round().astype(int))
         return [*self[:first], *(self[count - 1] for count in later if count > first)]
 
     def table(self, rows: int = REPR_ROWS, states: int = 12) -> TextTable:
-        """A row of V for each iteration."""
+        """Returns a printable table with a row of state values for each iteration."""
         mdp, places = self[-1].mdp, decimals(self[-1].values)
         cells = [
             [f"{step.iterations:,}", *(number(value, places) for value in step.values[:states])]
             for step in self.spread(rows, first=rows * 2 // 3)
         ]
         headings = ["iteration", *(f"V({label(name)})" for name in mdp.states[:states])]
-        return TextTable(headings, cells, range(len(headings)), below=more(mdp.n_states, states, "states"))
+        return TextTable(headings, cells, range(len(headings)), below=more_rows(mdp.n_states, states, "states"))
 
-    def __repr__(self) -> str:
-        return repr(self.table())
-
-    def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
+    _overview = table

@@ -1,4 +1,4 @@
-"""Exact answers for a known model: the optimum, and the value of a given policy."""
+"""Provides `solve`, which finds a model's optimal policy, and `evaluate`, which finds a given policy's values."""
 
 import dataclasses
 import math
@@ -16,23 +16,20 @@ from tabular.models.mdp import MDP
 from tabular.planning import undiscounted
 from tabular.planning.bellman import Bellman
 from tabular.planning.given_policy import action_probabilities
-from tabular.planning.goal import MAX_ITERATIONS, Goal, Result
 from tabular.planning.methods import METHODS
 from tabular.planning.progress import reporter, to_stderr
 from tabular.planning.solution import Solution, Trace
+from tabular.planning.stopping import MAX_ITERATIONS, Result, StoppingRule
 
 MOST_HORIZON = 100_000
 MOST_POLICY_ENTRIES = 100_000_000  # horizon × states
 MOST_TRACED_ENTRIES = 20_000_000  # iterations × states × actions
 _SHORT_NAMES = {
     "vi": "value-iteration",
-    "value": "value-iteration",
     "iteration": "value-iteration",
     "pi": "policy-iteration",
-    "policy": "policy-iteration",
     "linear": "policy-iteration",
     "mpi": "modified-policy-iteration",
-    "modified": "modified-policy-iteration",
 }
 _EVALUATION_NAMES = {
     "policy-iteration": "linear",
@@ -42,7 +39,7 @@ _EVALUATION_NAMES = {
 
 
 class NotConverged(RuntimeWarning):
-    """The values are not known to be within `tol`."""
+    """Warns that planning stopped before it could prove the values to be within `tol` of the truth."""
 
 
 def solve(
@@ -55,14 +52,21 @@ def solve(
     trace: bool = False,
     progress: Callable[[str], None] | None = to_stderr,
 ) -> Solution:
-    """The optimal values and policy, over `horizon` steps or for ever.
+    """Finds the optimal values and policy of a model.
 
-    The values are within `tol` of the truth, or `converged` is False and a NotConverged warning says why.
-    By default `tol` is 1e-6, or more where the values are too large for float64 to resolve that.
-    With `trace`, the solution keeps every iteration of value iteration (then the default) or policy iteration.
-    `progress` is given a line every few seconds of a long solve.
+    Args:
+        mdp: The model.
+        method: "auto", "value-iteration", "policy-iteration", "modified-policy-iteration" or "gauss-seidel".
+        tol: The largest error to allow in any value. Default: 1e-6, or more if float64 cannot resolve that.
+        horizon: The number of steps to plan for. Default: no limit.
+        max_iterations: The number of iterations after which to give up.
+        trace: If true, the solution's `trace` keeps every iteration of value iteration or policy iteration.
+        progress: A function that is given a line of text every few seconds of a long solve, or None for silence.
+
+    Returns:
+        A `Solution`. If `tol` was not reached, its `converged` is False, and a `NotConverged` warning says why.
     """
-    return _plan(mdp, None, method, Goal(tol, max_iterations, reporter(progress)), horizon, trace)
+    return _plan(mdp, None, method, StoppingRule(tol, max_iterations, reporter(progress)), horizon, trace)
 
 
 def evaluate(
@@ -76,18 +80,28 @@ def evaluate(
     trace: bool = False,
     progress: Callable[[str], None] | None = to_stderr,
 ) -> Solution:
-    """The values of `policy`: one action for all states, one each [S], probabilities [S, A], or a mapping.
+    """Finds the exact values of a given policy on a model.
 
-    `method` may also be "linear" or "iteration". The rest is as for `solve`.
+    Args:
+        mdp: The model.
+        policy: One action for all states, an action for each state [S], probabilities [S, A], or a mapping from states
+            to actions.
+        method: As for `solve`. It may also be "linear", for one linear solve, or "iteration".
+        tol, horizon, max_iterations, trace, progress: As for `solve`.
+
+    Returns:
+        A `Solution` with the policy's values.
     """
-    goal = Goal(tol, max_iterations, reporter(progress))
-    return _plan(mdp, action_probabilities(mdp, policy), method, goal, horizon, trace)
+    rule = StoppingRule(tol, max_iterations, reporter(progress))
+    return _plan(mdp, action_probabilities(mdp, policy), method, rule, horizon, trace)
 
 
-def _plan(mdp: MDP, given: np.ndarray | None, method: str, goal: Goal, horizon: int | None, trace: bool) -> Solution:
-    """`given` is a policy's probabilities [S, A], or None for the optimum."""
-    method = _checked(mdp, method, goal, horizon, trace)
-    report, traced = goal.callback, list[Result]()
+def _plan(
+    mdp: MDP, given: np.ndarray | None, method: str, rule: StoppingRule, horizon: int | None, trace: bool
+) -> Solution:
+    """Finds the values of the policy `given` [S, A], or the optimal values if `given` is None."""
+    method = _checked(mdp, method, rule, horizon, trace)
+    report, traced = rule.callback, list[Result]()
 
     def keep(result: Result) -> None:
         report(result)
@@ -95,19 +109,19 @@ def _plan(mdp: MDP, given: np.ndarray | None, method: str, goal: Goal, horizon: 
         if (len(traced) + 1) * mdp.action_mask.size > MOST_TRACED_ENTRIES:
             raise UserError(f"A trace of this model holds at most {len(traced):,} iterations. Allow no more.")
 
-    goal = goal._replace(callback=keep) if trace else goal
+    rule = rule._replace(callback=keep) if trace else rule
     bellman, policies = _bellman(mdp, given), None
     if horizon is not None:
-        result, policies = _backward_induction(bellman, goal, horizon)
+        result, policies = _backward_induction(bellman, rule, horizon)
     elif mdp.gamma == 1:
         plan = undiscounted.value_iteration if method == "value-iteration" else undiscounted.policy_iteration
-        result = plan(bellman, _may_end(mdp, given), goal, mdp.states)
+        result = plan(bellman, _may_end(mdp, given), rule, mdp.states)
     else:
-        result = METHODS[method](bellman, goal, np.zeros(mdp.n_states))
+        result = METHODS[method](bellman, rule, np.zeros(mdp.n_states))
 
-    converged = result.error_bound <= goal.tolerance(result)
-    if not converged and not (trace and result.iterations >= goal.max_iterations):  # a trace is cut on purpose
-        warnings.warn(_why_not_converged(result, goal), NotConverged, stacklevel=3)
+    converged = result.error_bound <= rule.tolerance(result)
+    if not converged and not (trace and result.iterations >= rule.max_iterations):  # a trace is cut on purpose
+        warnings.warn(_why_not_converged(result, rule), NotConverged, stacklevel=3)
     solution = _solution(mdp, given, result, converged, policies)
     if not trace:
         return solution
@@ -118,7 +132,7 @@ def _plan(mdp: MDP, given: np.ndarray | None, method: str, goal: Goal, horizon: 
 def _solution(
     mdp: MDP, given: np.ndarray | None, result: Result, converged: bool, policies: np.ndarray | None = None
 ) -> Solution:
-    """A method's result in the user's terms: costs as costs, and no action in a terminal state."""
+    """Converts a method's result to a `Solution`, with costs shown as costs and the action −1 in terminal states."""
 
     def reported_values(values: np.ndarray) -> np.ndarray:
         return np.where(mdp.terminal, 0, 0.0 - values if mdp.costs else values)
@@ -153,15 +167,15 @@ def _bellman(mdp: MDP, given: np.ndarray | None) -> Bellman:
 
 
 def _may_end(mdp: MDP, given: np.ndarray | None) -> np.ndarray:
-    """For each row of `_bellman`'s P, whether it may end the episode."""
+    """Returns a flag for each row of the matrix P that `_bellman` builds, true if that row may end the episode."""
     ends: np.ndarray = np.zeros(mdp.action_mask.shape, bool)
     ends.flat[mdp.transitions.pair[mdp.transitions.terminated]] = True
     ends = ends if given is None else np.asarray((ends & (given > 0)).any(axis=1, keepdims=True))
     return (ends | mdp.terminal[:, None]).ravel()
 
 
-def _backward_induction(bellman: Bellman, goal: Goal, horizon: int) -> tuple[Result, np.ndarray]:
-    """Also returns each step's policy [H, S]."""
+def _backward_induction(bellman: Bellman, rule: StoppingRule, horizon: int) -> tuple[Result, np.ndarray]:
+    """Plans for `horizon` steps, from the last to the first. Returns the result and each step's policy [H, S]."""
     values, rounding = np.zeros(bellman.states), 0.0
     policies = np.empty((horizon, bellman.states), np.int32)
     for step in reversed(range(horizon)):
@@ -170,12 +184,12 @@ def _backward_induction(bellman: Bellman, goal: Goal, horizon: int) -> tuple[Res
         rounding = float(bellman.gamma * rounding + bellman.relative_rounding * size)
         result = Result(values, rounding, rounding, policies[step], horizon - step, "backward-induction", values_next)
         if step:
-            goal.callback(result)
+            rule.callback(result)
     return result, policies
 
 
-def _why_not_converged(result: Result, goal: Goal) -> str:
-    if result.iterations >= goal.max_iterations:
+def _why_not_converged(result: Result, rule: StoppingRule) -> str:
+    if result.iterations >= rule.max_iterations:
         other = "" if result.method == "policy-iteration" else ", or try policy iteration"
         cure = f"Allow more iterations{other}."
     elif math.isinf(result.error_bound):
@@ -184,21 +198,21 @@ def _why_not_converged(result: Result, goal: Goal) -> str:
         cure = "float64 can prove no more for this model: raise tol."
     return (
         f"Not converged after {result.iterations:,} iterations: the values may be off by "
-        f"{result.error_bound:.3g}, and tol is {goal.tolerance(result):.3g}. {cure}"
+        f"{result.error_bound:.3g}, and tol is {rule.tolerance(result):.3g}. {cure}"
     )
 
 
-def _checked(mdp: MDP, method: str, goal: Goal, horizon: int | None, trace: bool) -> str:
-    """Returns the method's full name."""
+def _checked(mdp: MDP, method: str, rule: StoppingRule, horizon: int | None, trace: bool) -> str:
+    """Checks the options of `solve` or `evaluate`, and returns the full name of the method to use."""
     name = str(method).lower().replace("_", "-").replace(" ", "-")
     name = _SHORT_NAMES.get(name, name)
     if name not in METHODS:
         hint = did_you_mean(name, METHODS) or f" Choose from {', '.join(METHODS)}."
         raise UserError(f"Unknown method {method!r}.{hint}")
-    if goal.tol is not None and not 0 < goal.tol < math.inf:
-        raise UserError(f"tol must be a number above 0, not {goal.tol}.")
-    if not goal.max_iterations >= 1:
-        raise UserError(f"max_iterations must be at least 1, not {goal.max_iterations}.")
+    if rule.tol is not None and not 0 < rule.tol < math.inf:
+        raise UserError(f"tol must be a number above 0, not {rule.tol}.")
+    if not rule.max_iterations >= 1:
+        raise UserError(f"max_iterations must be at least 1, not {rule.max_iterations}.")
     longest = min(MOST_HORIZON, MOST_POLICY_ENTRIES // mdp.n_states)
     if horizon is not None and not (isinstance(horizon, numbers.Integral) and 1 <= horizon <= longest):
         raise UserError(f"horizon must be a whole number from 1 to {longest:,} for this model, not {horizon}.")

@@ -1,4 +1,4 @@
-"""Gauss-Seidel sweeps, which NumPy cannot express, compiled by Numba."""
+"""Runs in-place (Gauss-Seidel) sweeps over a model. Numba compiles them, because NumPy cannot vectorise them."""
 
 from typing import NamedTuple, Self
 
@@ -10,8 +10,8 @@ from qcade_core.jit import jit
 ONE = np.uint64(1)
 
 
-class Rows(NamedTuple):
-    """A CSR transition matrix, with each row's reward. Unsigned indices spare a test for negative ones."""
+class SparseRows(NamedTuple):
+    """Holds a CSR transition matrix and each row's reward. Indices are unsigned, so Numba skips its sign checks."""
 
     offsets: np.ndarray
     next_states: np.ndarray
@@ -25,7 +25,7 @@ class Rows(NamedTuple):
 
 
 @jit(inline="always")
-def _expected(rows: Rows, row: int | np.uint64, values: np.ndarray) -> float:
+def _expected(rows: SparseRows, row: int | np.uint64, values: np.ndarray) -> float:
     total, at = 0.0, np.uint64(row)
     for entry in range(rows.offsets[at], rows.offsets[at + ONE]):
         total += rows.probabilities[np.uint64(entry)] * values[rows.next_states[np.uint64(entry)]]
@@ -33,8 +33,8 @@ def _expected(rows: Rows, row: int | np.uint64, values: np.ndarray) -> float:
 
 
 @jit()
-def back_up_in_place(rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, backwards: bool) -> None:
-    """A greedy backup of each state in turn, which sees those before it."""
+def back_up_in_place(rows: SparseRows, gamma: float, values: np.ndarray, policy: np.ndarray, backwards: bool) -> None:
+    """Applies a Bellman backup to each state in turn, so that later states use the new values of earlier ones."""
     states = len(values)
     actions = len(rows.rewards) // states
     for turn in range(states):
@@ -48,8 +48,8 @@ def back_up_in_place(rows: Rows, gamma: float, values: np.ndarray, policy: np.nd
 
 
 @jit()
-def _take_rows(rows: Rows, pairs: np.ndarray) -> Rows:
-    """A policy's rows side by side, so that sweeping them reads no others from memory."""
+def _take_rows(rows: SparseRows, pairs: np.ndarray) -> SparseRows:
+    """Copies the rows `pairs` into a compact matrix, so that sweeping over them reads less memory."""
     offsets = np.zeros(len(pairs) + 1, np.uint32)
     for row, pair in enumerate(pairs):
         offsets[row + 1] = offsets[row] + rows.offsets[pair + 1] - rows.offsets[pair]
@@ -60,12 +60,12 @@ def _take_rows(rows: Rows, pairs: np.ndarray) -> Rows:
         while entry < end:
             next_states[filled], probabilities[filled] = rows.next_states[entry], rows.probabilities[entry]
             entry, filled = entry + ONE, filled + ONE
-    return Rows(offsets, next_states, probabilities, rows.rewards[pairs])
+    return SparseRows(offsets, next_states, probabilities, rows.rewards[pairs])
 
 
 @jit(error_model="numpy")
-def sweep_downstream_first(rows: Rows, gamma: float, values: np.ndarray, policy: np.ndarray, sweeps: int) -> None:
-    """Sweeps of a policy in place, in an order that mostly reaches a state after those it leads to."""
+def sweep_downstream_first(rows: SparseRows, gamma: float, values: np.ndarray, policy: np.ndarray, sweeps: int) -> None:
+    """Evaluates `policy` by in-place sweeps, which mostly update a state after the states that it leads to."""
     states = len(values)
     pairs = np.arange(states) * (len(rows.rewards) // states) + policy
     leads_up = np.empty(states, np.bool_)
@@ -77,7 +77,7 @@ def sweep_downstream_first(rows: Rows, gamma: float, values: np.ndarray, policy:
     order = np.concatenate((np.flatnonzero(leads_up)[::-1], np.flatnonzero(~leads_up)))
     chain = _take_rows(rows, pairs[order])
 
-    # Solve for each state's return to itself, so that one which absorbs is right at once.
+    # Solve each state's self-loop exactly, so that an absorbing state is right after one sweep.
     for row, state in enumerate(order):
         entries, staying = range(chain.offsets[row], chain.offsets[row + 1]), 0.0
         for entry in entries:
@@ -92,6 +92,6 @@ def sweep_downstream_first(rows: Rows, gamma: float, values: np.ndarray, policy:
 
 
 @jit()
-def _sweep_in_order(chain: Rows, order: np.ndarray, values: np.ndarray) -> None:
+def _sweep_in_order(chain: SparseRows, order: np.ndarray, values: np.ndarray) -> None:
     for row in range(len(order)):
         values[np.uint64(order[row])] = chain.rewards[row] + _expected(chain, row, values)

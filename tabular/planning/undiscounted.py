@@ -1,8 +1,8 @@
-"""Planning at γ = 1, where a backup does not contract and values may not be finite.
+"""Plans at γ = 1, where backups need not converge and values may be infinite.
 
-States among which an agent can wander for ever, unpaid, are merged into one node that may also stop. Policy
-iteration then starts from a policy that ends, and improving it can only give one that ends too, unless some
-loop pays for ever.
+Each group of states in which an agent can loop for ever with zero reward is merged into one node, which may also choose
+to stop. Policy iteration then starts from a policy that ends the episode. Every improvement ends the episode too,
+unless some loop earns reward for ever.
 """
 
 import collections
@@ -14,28 +14,28 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from qcade_core.errors import UserError
+from tabular.planning.action_graph import ActionGraph, should_reroute
 from tabular.planning.bellman import Bellman
-from tabular.planning.choices import Choices, should_reroute
-from tabular.planning.goal import MAX_ITERATIONS, Goal, Result
+from tabular.planning.stopping import MAX_ITERATIONS, Result, StoppingRule
 
 
 class NoFiniteValue(UserError):
-    """Some state's rewards add up without limit."""
+    """Reports that some state has no finite value at γ = 1, because its rewards add up without limit."""
 
 
 class _Endless(Exception):
-    """Carries a node from which no ending can be reached."""
+    """Signals that a policy never ends the episode from some node. Its argument is that node."""
 
 
-def value_iteration(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequence[str]) -> Result:
-    """The textbook's sweeps from 0. They prove no bound at γ = 1, so each is measured against policy iteration.
+def value_iteration(bellman: Bellman, ends: np.ndarray, rule: StoppingRule, names: Sequence[str]) -> Result:
+    """Runs value iteration from zero at γ = 1, and measures each sweep's error against policy iteration's result.
 
-    Where they settle on other values, as a loop that pays nothing can make them, that result is returned.
+    If the sweeps settle on wrong values, as a zero-reward loop can make them, policy iteration's result is returned.
     """
     try:
-        exact = policy_iteration(bellman, ends, Goal(goal.tol, MAX_ITERATIONS), names)
+        exact = policy_iteration(bellman, ends, StoppingRule(rule.tol, MAX_ITERATIONS), names)
     except NoFiniteValue:
-        if goal.max_iterations >= MAX_ITERATIONS:
+        if rule.max_iterations >= MAX_ITERATIONS:
             raise
         exact = None  # a few sweeps still mean something: the values with so many steps to go
     values, iterations = np.zeros(bellman.states), 0
@@ -46,21 +46,21 @@ def value_iteration(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Seque
         if exact is not None:
             gap = float(max(abs(before - exact.values).max(), abs(values - exact.values).max()))  # bounds Q's too
             result = result._replace(error_bound=exact.error_bound + gap, rounding=exact.rounding)
-            if goal.is_reached(result):
+            if rule.is_reached(result):
                 return result._replace(policy=exact.policy)
             if np.array_equal(before, values) or iterations >= MAX_ITERATIONS:
-                goal.callback(result)
+                rule.callback(result)
                 return exact
-        if goal.should_stop(result):
+        if rule.should_stop(result):
             return result
 
 
-def policy_iteration(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequence[str]) -> Result:
-    """V*, and a policy that earns it: at γ = 1, a greedy one may put off its reward for ever.
+def policy_iteration(bellman: Bellman, ends: np.ndarray, rule: StoppingRule, names: Sequence[str]) -> Result:
+    """Returns V* at γ = 1, with a policy that earns it. A merely greedy policy might delay its reward for ever.
 
-    `ends` [S * A] marks the pairs that may end the episode. `names` are the states', for messages.
+    `ends` [S * A] marks the pairs that may end the episode. `names` are the states' names, for error messages.
     """
-    model, pairs = Choices.of(bellman, ends)
+    model, pairs = ActionGraph.of(bellman, ends)
     idle, node_of = _idle_loops(model, (model.rewards == 0) & ~model.ends)
     merged = _merge(model, idle, node_of)
 
@@ -79,8 +79,10 @@ def policy_iteration(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequ
     try:
         steps = _improve(merged, policy, bellman.relative_rounding)
         for iterations, (values, policy, is_last) in enumerate(steps, 1):  # noqa: B007
-            if not is_last and goal.should_stop(result := unfinished(values, iterations)):
-                return result
+            if not is_last:
+                result = unfinished(values, iterations)
+                if rule.should_stop(result):
+                    return result
     except _Endless as endless:
         raise refusal(endless.args[0], "a loop from there gains on every round, for ever") from None
     error_bound, rounding = _error_bound(merged, policy, values, bellman.relative_rounding)
@@ -95,8 +97,11 @@ def policy_iteration(bellman: Bellman, ends: np.ndarray, goal: Goal, names: Sequ
     return Result(values[node_of], error_bound, rounding, actions, iterations, "policy-iteration")
 
 
-def _idle_loops(model: Choices, unpaid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The unpaid choices that can be repeated for ever (maximal end components), and each state's node."""
+def _idle_loops(model: ActionGraph, unpaid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Finds the loops of zero-reward choices that can go on for ever (maximal end components).
+
+    Returns a mask of the choices in such loops, and a node number for each state, shared by the states of one loop.
+    """
     states, moves, arrivals = model.P.shape[1], model.P.tocoo(), model.P.tocsc()
     idle = unpaid.copy()
     while True:
@@ -106,33 +111,34 @@ def _idle_loops(model: Choices, unpaid: np.ndarray) -> tuple[np.ndarray, np.ndar
         leaks = np.unique(moves.row[used & (node_of[model.node[moves.row]] != node_of[moves.col])]).tolist()
         if not leaks:
             return idle, node_of
-        # Follow each loss to its end now, or a long corridor would need a round for every state.
+        # Propagate each removed choice backwards now, or a long corridor would need a pass for every state.
         left = np.bincount(model.node[idle], minlength=states)
         while leaks:
-            if idle[choice := leaks.pop()]:
+            choice = leaks.pop()
+            if idle[choice]:
                 idle[choice], state = False, model.node[choice]
                 left[state] -= 1
                 if not left[state]:
                     leaks += arrivals.indices[arrivals.indptr[state] : arrivals.indptr[state + 1]].tolist()
 
 
-def _merge(model: Choices, idle: np.ndarray, node_of: np.ndarray) -> Choices:
-    """The choices that are not idle, and after them a choice to stop for each node that has idle ones."""
-    states, nodes, stopping = len(node_of), node_of.max() + 1, np.unique(node_of[model.node[idle]])
+def _merge(model: ActionGraph, idle: np.ndarray, node_of: np.ndarray) -> ActionGraph:
+    """Returns the graph in which each zero-reward loop is one node, with an added choice to stop there."""
+    states, nodes, may_stop = len(node_of), node_of.max() + 1, np.unique(node_of[model.node[idle]])
     into_nodes = sparse.csr_array((np.ones(states), (np.arange(states), node_of)), (states, nodes))
     kept = model.select(np.flatnonzero(~idle))
-    return Choices(
-        np.append(node_of[kept.node], stopping),
-        sparse.vstack([kept.P @ into_nodes, sparse.csr_array((len(stopping), nodes))], format="csr"),
-        np.append(kept.rewards, np.zeros(len(stopping))),
-        np.append(kept.ends, np.ones(len(stopping), bool)),
+    return ActionGraph(
+        np.append(node_of[kept.node], may_stop),
+        sparse.vstack([kept.P @ into_nodes, sparse.csr_array((len(may_stop), nodes))], format="csr"),
+        np.append(kept.rewards, np.zeros(len(may_stop))),
+        np.append(kept.ends, np.ones(len(may_stop), bool)),
     )
 
 
 def _improve(
-    model: Choices, policy: np.ndarray, relative_rounding: float
+    model: ActionGraph, policy: np.ndarray, relative_rounding: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:
-    """Policy iteration, from a policy that ends. Yields each policy's values, the policy, and whether it is best."""
+    """Runs policy iteration from a policy that ends. Yields each policy's values, the policy, and if it is optimal."""
     for iterations in range(1, MAX_ITERATIONS + 1):
         values = model.values(policy, 1)
         q = model.rewards + model.P @ values
@@ -142,7 +148,8 @@ def _improve(
         if not better.any():
             return
         policy = np.where(better, greedy, policy)
-        if (route := model.select(policy).route_to_an_end()).min() < 0:
+        route = model.select(policy).route_to_an_end()
+        if route.min() < 0:
             raise _Endless(int(route.argmin()))
         if should_reroute(len(policy), iterations):
             rerouted = model.rerouted(policy, 1, q, q[policy] - values)
@@ -150,11 +157,12 @@ def _improve(
 
 
 def _error_bound(
-    model: Choices, policy: np.ndarray, values: np.ndarray, relative_rounding: float
+    model: ActionGraph, policy: np.ndarray, values: np.ndarray, relative_rounding: float
 ) -> tuple[float, float]:
-    """The bound, and the part of it that is rounding. Solves again with a tiny toll, then a tiny bonus, on every step.
+    """Returns a bound on the error of `values` at γ = 1, and the part of that bound which is due to rounding.
 
-    Values that this policy's backup raises lie below V*, and values that no backup raises lie above it.
+    Solving again with every reward slightly lowered gives values below V*, and with every reward slightly raised gives
+    values above V*.
     """
     rewards = model.rewards
     noise = relative_rounding * max(abs(values).max(), abs(rewards[policy]).max())

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from qcade_core.config import DataSettings
-from qcade_core.data.reading import read_rows
+from qcade_core.data.reading import read_log
 from qcade_core.errors import UserError
 
 CLEAN = "x,y,action,reward,done\n1.5,10,a,1250.5,0\n2.5,20,b,2,1\n3.5,30,a,3,0\n4.5,40,a,4,0\n"
@@ -39,7 +39,7 @@ def read(tmp_path):
         if isinstance(source, str):
             (tmp_path / "log.csv").write_bytes(source.encode())
             source = tmp_path / "log.csv"
-        return read_rows(source, DataSettings(**settings), needs_rewards)
+        return read_log(source, DataSettings(**settings), needs_rewards)
 
     return read
 

@@ -9,7 +9,7 @@ import qcade
 import tabular
 from qcade_core.errors import UserError
 from tabular.learning.estimated_model import EstimatedModel, Experience
-from tabular.learning.q_learning import Agent, choose_by_ucb
+from tabular.learning.q_learning import AgentArrays, choose_by_ucb
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_the_regret_suffered_counts_exploring(train):
 def test_ucb_tries_each_legal_action_and_then_follows_its_formula():
     q, legal = np.array([[[1.0, 0.5, 9]]]), np.array([[True, True, False]])
     for visits, weight, expected in (([5, 0, 0], 1.0, 1), ([8, 1, 0], 0.5, 0), ([8, 1, 0], 0.52, 1)):
-        agent = Agent(q, np.array([[visits]]), legal, np.zeros(1, np.uint64))
+        agent = AgentArrays(q, np.array([[visits]]), legal, np.zeros(1, np.uint64))
         assert choose_by_ucb(agent, weight, 0) == expected  # they tie at 0.5 / (√ln 10 × (1 − √⅛)) = 0.51
 
 

@@ -13,7 +13,7 @@ from tabular import BUILT_IN, MDP, load_model, q_update, solve
 from tabular.learning.config import TabularConfig, default_preset
 from tabular.learning.learner import make_learner
 from tabular.learning.policy import TablePolicy
-from tabular.learning.q_learning import Agent, Hyperparameters, choose, learn
+from tabular.learning.q_learning import AgentArrays, Hyperparameters, choose, learn
 
 both_loops = pytest.mark.parametrize("compiled", [True, False])
 VARIANTS = [{}, {"double": True}, {"sarsa": True}, {"algo": "model-based", "plan_every": 300}]
@@ -38,7 +38,7 @@ def train(learner, *stops):
 def agent_with(q, offered=None):
     q = np.array(q, float)
     offered = np.ones(q.shape[1:], bool) if offered is None else np.array(offered, bool)
-    return Agent(q, np.zeros(q.shape, np.int64), offered, np.zeros(1, np.uint64))
+    return AgentArrays(q, np.zeros(q.shape, np.int64), offered, np.zeros(1, np.uint64))
 
 
 def rules(gamma=0.9, lr=1.0, halving=0, epsilon=0.0, sarsa=False):

@@ -145,7 +145,7 @@ def test_a_cost_column(read):
         (SHOP.replace("worn,sell,sold", ",sell,sold"), "line 5.*state is empty"),
         (SHOP.replace(",1\n", ",maybe\n"), "line 6.*done is 'maybe'"),
         (SHOP.replace("use,worn", 'use,"worn'), "line 3: a quote opens"),
-        (SHOP.replace("done", "dnoe"), "Did you mean done"),
+        (SHOP.replace("done", "dnoe"), "call it done"),
         (SHOP.replace("reward", "pay"), "no reward column"),
         ("state;action;next_state;probability;reward\na;b;a;1;1.250", "two ways"),
         (SHOP.partition("\n")[2], "no header"),

@@ -95,7 +95,7 @@ def test_other_names_for_done(read, name):
 def test_a_stored_run_reads_its_file_as_it_always_did(read):
     text = f"{HEADER},is_terminal\na,go,b,1,1,false\nb,go,a,1,10,true\n"
     assert solve(read(text, format_1=True)).start_value == pytest.approx(10.9 / (1 - 0.99**2))
-    assert "wron" in read(WEAR.replace("use,worn", "use,wron"), format_1=True).states
+    assert "Worn" in read(WEAR.replace("use,worn", "use,Worn"), format_1=True).states
 
 
 @pytest.mark.parametrize("cells", [("no", "YES"), ("0", "1"), ("", "x")])
@@ -110,26 +110,24 @@ def test_ignored_columns_and_inferred_terminal_states_are_named(read, caplog):
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong", "meant"),
+    ("right", "wrong", "warning"),
     [
-        *[("use,worn", f"use,{slip}", "worn") for slip in ("wron", "Worn", "wor", "wornn", "worm")],
-        ("use,new", "use,nwe", "new"),
-        ("worn,repair", "wron,repair", "worn"),
+        ("use,worn", "use,wron", "lack of rows: 'wron', 'broken'"),
+        ("worn,repair", "wron,repair", "never reached: 'wron'"),
     ],
 )
-def test_a_likely_slip_is_refused_and_the_cure_works(read, right, wrong, meant):
-    text, (slip,) = WEAR.replace(right, wrong), set(wrong.split(",")) - set(right.split(","))
-    with pytest.raises(UserError, match=f"Did you mean '{meant}'.*row with only '{slip}'"):
-        read(text)
-    assert slip in read(f"{text}{slip}\n").states
+def test_a_mistyped_state_is_named_unless_it_is_declared(read, caplog, right, wrong, warning):
+    read(WEAR.replace(right, wrong) + "wron\n")
+    assert "wron" not in caplog.text
+    read(WEAR.replace(right, wrong))
+    assert warning in caplog.text
 
 
-@pytest.mark.parametrize(
-    "names", ["a b c", "s1 s2 s10", "cell-1-1 cell-1-2 cell-1-3", "room-a room-b room-c", "1 0 -1"]
-)
-def test_families_of_names_are_not_slips(read, names):
-    first, second, last = names.split()
-    assert read(f"{HEADER}\n{first},go,{second},1,0\n{second},go,{last},1,0\n").terminal.tolist() == [0, 0, 1]
+@pytest.mark.parametrize(("right", "wrong"), [("use,worn", "use,Worn"), ("worn,repair", "Worn,repair")])
+def test_a_state_in_another_letter_case_is_refused_and_the_cure_works(read, right, wrong):
+    with pytest.raises(UserError, match=r"Did you mean 'worn'.*row with only 'Worn'"):
+        read(WEAR.replace(right, wrong))
+    assert "Worn" in read(WEAR.replace(right, wrong) + "Worn\n").states
 
 
 def test_numbers_that_are_names():

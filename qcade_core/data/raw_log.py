@@ -1,4 +1,4 @@
-"""A log as its file has it: unchecked values, in the one layout that every reader gives."""
+"""Defines `RawLog`, the unchecked form of a log that the reader of every file format returns."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,11 +13,11 @@ from qcade_core.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
-    """R rows, episode after episode. Each holds an observation and what came of acting on it.
+class RawLog:
+    """Holds an unchecked log as R rows, one episode after another. A row has an observation, action and reward.
 
-    An episode's final row holds its last observation. That row has an action only where the log stops without
-    showing what followed.
+    An episode's final row holds its last observation. That row has an action only if the log does not show what
+    followed the action.
     """
 
     path: Path
@@ -30,7 +30,7 @@ class Rows:
     is_final: np.ndarray
     action_masks: np.ndarray | None = None
     spaces: tuple[gym.Space, gym.Space] | None = None  # of observations and actions, where the file says
-    frame_stack: int = 1  # an observation is so many rows, the newest last
+    frame_stack: int = 1  # an observation stacks this many rows, the newest last
     has_rewards: bool = True  # else they are zeros, which only cloning can learn from
     has_gaps: bool = False  # some steps do not begin where the one before led, so whole episodes are not known
     columns: tuple[Column, ...] = ()  # of a table's observation
@@ -55,9 +55,10 @@ class Rows:
         remarks: tuple[str, ...] = (),
         shows_next: np.ndarray | bool = True,
     ) -> Self:
-        """From a row a step. An episode also stops where the next row does not begin at `next_observations`.
+        """Builds a raw log from arrays that have one row for each step, and adds the final row of each episode.
 
-        Those count only where `shows_next`, which may be false at an episode's last step.
+        An episode also stops at a step whose entry in `next_observations` differs from the next step's observation.
+        `shows_next` is false for last steps whose entry in `next_observations` is blank.
         """
         count, stops = len(actions), terminated | truncated
         stops[-1] = True
@@ -103,7 +104,7 @@ class Rows:
         return [column.name for column in self.columns]
 
     def refuse(self, wrong: np.ndarray, fault: Callable[[int], str]) -> None:
-        """Raises for the first row that has anything `wrong` [R, …]."""
+        """Raises an error at the first row that the mask `wrong` [R, …] marks, with the message `fault(row)`."""
         if wrong.any():
             row = int(np.unravel_index(wrong.argmax(), wrong.shape)[0])
             raise UserError(f"{self.path}, {self.place(row)}: {fault(row)}")

@@ -1,4 +1,4 @@
-"""A model as a flat list of legal choices, with policy iteration and shortest routes over it."""
+"""Treats a model as a graph of nodes and actions, to find shortest routes that speed up policy iteration."""
 
 import dataclasses
 from typing import Self
@@ -7,15 +7,18 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from tabular.planning.bellman import Bellman, chain_values
+from tabular.planning.bellman import Bellman, solve_linear
 
 LEAST_CHANCE = 1e-12
-FRONT_SHARE = 0.01  # of the largest gain; smaller ones are too local to head for
+FRONT_SHARE = 0.01  # nodes that gained at least this share of the largest gain are routed to
 
 
 @dataclasses.dataclass(frozen=True)
-class Choices:
-    """C choices, each open to one of N nodes. A policy [N] gives each node one of its choices."""
+class ActionGraph:
+    """Holds a model as a flat list of C choices among N nodes. A choice is one legal action at one node.
+
+    A node is a state, or a group of merged states. A policy [N] holds the number of one choice for each node.
+    """
 
     node: np.ndarray  # [C]
     P: sparse.csr_array  # [C, N]; a row falls short of 1 by the chance that the episode ends
@@ -24,34 +27,37 @@ class Choices:
 
     @classmethod
     def of(cls, bellman: Bellman, ends: np.ndarray | None = None) -> tuple[Self, np.ndarray]:
-        """The legal pairs as choices, and the pair [C] that each one is. `ends` is [S * A]."""
+        """Returns the graph of a model's legal actions, and the state-action pair [C] behind each choice.
+
+        `ends` [S * A] marks the pairs that may end the episode.
+        """
         pairs = np.flatnonzero(np.isfinite(bellman.rewards))
         ending = np.zeros(len(pairs), bool) if ends is None else ends[pairs]
         return cls(pairs // bellman.actions, *bellman.rows(pairs), ending), pairs
 
-    def select(self, index: np.ndarray) -> "Choices":
-        return Choices(self.node[index], self.P[index], self.rewards[index], self.ends[index])
+    def select(self, index: np.ndarray) -> "ActionGraph":
+        return ActionGraph(self.node[index], self.P[index], self.rewards[index], self.ends[index])
 
     def values(self, policy: np.ndarray, gamma: float) -> np.ndarray:
-        return chain_values(self.P[policy], self.rewards[policy], gamma)
+        return solve_linear(self.P[policy], self.rewards[policy], gamma)
 
     def greedy(self, q: np.ndarray) -> np.ndarray:
-        """Each node's first choice with the highest of `q` [C]."""
+        """Returns the policy that takes each node's highest-valued choice, given the values `q` [C]."""
         top = np.full(self.P.shape[1], -np.inf)
         np.maximum.at(top, self.node, q)
         at_top = np.flatnonzero(q == top[self.node])
         return at_top[np.unique(self.node[at_top], return_index=True)[1]]
 
     def route_to_an_end(self) -> np.ndarray:
-        """A policy that ends, with −1 where no ending can be reached."""
+        """Returns a policy that takes a shortest route to an ending, with −1 at nodes that have no such route."""
         return self._route(np.array([self.P.shape[1]]), np.ones(len(self.node)))[0]
 
     def rerouted(self, policy: np.ndarray, gamma: float, q: np.ndarray, gains: np.ndarray) -> np.ndarray:
-        """A policy at least as good as `policy`, which has just been improved by `gains` [N] on the values `q` [C].
+        """Returns a policy at least as good as `policy`, in which nodes head for the nodes that just improved.
 
-        Against a drift, a gain fades within a few states, so plain policy iteration crosses a long model a few
-        states at a time. Here every poorer node tries heading for the nearest front of improved ones, and keeps
-        that choice if it is worth more. Taking the better of two policies in each state loses nothing.
+        `q` [C] holds the choices' values, and `gains` [N] how much the last step of policy iteration improved each
+        node. On a long model, plain policy iteration spreads an improvement by only a few states each iteration. Here
+        each node of lower value tries a shortest route to the nearest improved nodes, and keeps it if it is worth more.
         """
         worth, fronts = q[policy], np.flatnonzero(gains >= FRONT_SHARE * gains.max())
         _, front_of = csgraph.connected_components(self.P[policy[fronts]][:, fronts], directed=False)
@@ -66,9 +72,10 @@ class Choices:
         return np.where(self.values(trial, gamma) > worth, trial, policy)
 
     def _route(self, goals: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each node's first choice on a shortest way to one of `goals`, and that goal; negative where there is none.
+        """Returns each node's first choice on a shortest route to one of `goals`, and the goal that it reaches.
 
-        Node N is the episode's end. A choice has its length [C], and a move of probability p adds 1 / p.
+        Both are negative where there is no route. The goal N means the end of the episode. A choice costs its entry in
+        `lengths` [C], and a move of probability p adds 1 / p.
         """
         choices, nodes = self.P.shape
         moves, ending, first = self.P.tocoo(), np.flatnonzero(self.ends), nodes + 1
@@ -82,6 +89,6 @@ class Choices:
 
 
 def should_reroute(states: int, iterations: int) -> bool:
-    """Only where the model is large, and ever more rarely: at iterations 2, 3, 4, 6, 8, 12, 16, 24…"""
+    """Returns whether policy iteration should try rerouting now: on large models, at iterations 2, 3, 4, 6, 8, 12…"""
     odd_part = iterations // (iterations & -iterations)
     return states > 1_000 and iterations > 1 and odd_part in (1, 3)
