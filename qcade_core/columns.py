@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from qcade_core.errors import UserError, did_you_mean
-from qcade_core.tables.names import as_name, as_typed
+from qcade_core.tables.names import as_clean_name, as_name
 from qcade_core.tables.numbers import parse_number
 
 UNKNOWN = -1  # the code of a blank, in a column of categories that had no blanks in the log
@@ -43,7 +43,7 @@ class Column:
 
     def encode(self, value: Any) -> float:
         """Returns the number that encodes one cell: its value, its category's position, or NaN for a blank number."""
-        name = as_typed(value)
+        name = as_clean_name(value)
         if self.categories:
             return self._position(name)
         try:

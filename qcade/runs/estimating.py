@@ -177,22 +177,22 @@ def _of_rule(rule: Callable[[Any], Any], source: Any, config: RunConfig) -> Esti
             raise UserError(
                 f"The rule was given {len(some):,} rows, and gave {actions.size:,} actions. Give one for each."
             )
-        return PolicyOutput(_positions(actions, spaces))
+        return PolicyOutput(_action_numbers(actions, spaces))
 
     return _estimate(data, config, choose)
 
 
-def _positions(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
+def _action_numbers(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
     """Converts a rule's actions to numbers from 0. An action that the log never took gets an unused number."""
     if spaces.action_sizes:
         return spaces.action_index(actions, (len(actions),))
     names = action_labels(spaces).tolist()
     chosen, which = np.unique(actions.ravel().astype(str), return_inverse=True)
     index = NameIndex(names)
-    return np.array([_position(name.removesuffix(".0"), index, names) for name in chosen.tolist()])[which]
+    return np.array([_action_number(name.removesuffix(".0"), index, names) for name in chosen.tolist()])[which]
 
 
-def _position(name: str, index: NameIndex, names: list[Any]) -> int:
+def _action_number(name: str, index: NameIndex, names: list[Any]) -> int:
     position = index.find(name)
     if position is None:
         position = index.find(_OTHER_SPELLINGS.get(name, name))

@@ -26,7 +26,7 @@ def rows_to_write(table: DataTable, suffix: str) -> pd.DataFrame:
     texts = {heading: cells.mask(cells == "") for heading, cells in table.frame.items() if table.is_text(heading)}
     if table.separator or kind in EXCEL:
         mark, has_dates = table.decimal_mark() or ".", suffix != ".jsonl"
-        texts = {heading: _typed(cells, mark, has_dates) for heading, cells in texts.items()}
+        texts = {heading: _with_inferred_type(cells, mark, has_dates) for heading, cells in texts.items()}
     return pd.DataFrame(dict(table.frame.items()) | texts)
 
 
@@ -45,7 +45,7 @@ def _cells_of_workbook(path: Path, table: DataTable) -> pd.DataFrame | None:
     return None
 
 
-def _typed(cells: pd.Series, decimal_mark: str, has_dates: bool) -> pd.Series:
+def _with_inferred_type(cells: pd.Series, decimal_mark: str, has_dates: bool) -> pd.Series:
     """Converts a column of text to numbers, booleans or dates if every filled cell is of that kind."""
     filled = cells.dropna()
 

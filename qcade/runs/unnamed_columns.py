@@ -31,7 +31,7 @@ def read_unnamed_columns(source: Any) -> RawLog:
     roles, inputs = _roles_and_inputs(table)
     columns: dict[str, Any] = {role: table.cells(heading) for role, heading in roles.items()}
     for together in (("action",), ("state", "next_state")):
-        columns |= _names_or_numbers(table, {role: roles[role] for role in together if role in roles})
+        columns |= _as_old_versions_read(table, {role: roles[role] for role in together if role in roles})
     if "reward" in roles:
         columns["reward"] = table.numbers(roles["reward"])
     if {"done", "truncated"} <= roles.keys():
@@ -72,7 +72,7 @@ def _has_numbers(table: DataTable, heading: str) -> bool:
     return 2 * sum(map(is_number, sample)) > len(sample)
 
 
-def _names_or_numbers(table: DataTable, headings: dict[str, str]) -> dict[str, Any]:
+def _as_old_versions_read(table: DataTable, headings: dict[str, str]) -> dict[str, Any]:
     """Returns the column of each role as old versions read it: 01 is the number 1, and "A" is the same as "a"."""
     cells = {role: table.cells(heading) for role, heading in headings.items()}
     if all(map(is_number, set().union(*cells.values()) - {""})):

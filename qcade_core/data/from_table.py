@@ -86,11 +86,11 @@ def read_table_log(source: Any, settings: DataSettings, needs_rewards: bool) -> 
         columns=columns,
         state_names=seen.state_names,
         action_names=action_names,
-        inputs=lambda: _as_typed(table, inputs, are_words, order[steps], is_next),
+        inputs=lambda: _inputs_as_frame(table, inputs, are_words, order[steps], is_next),
     )
 
 
-def _as_typed(
+def _inputs_as_frame(
     table: DataTable, inputs: list[list[str]], are_words: list[bool], rows: np.ndarray, is_next: np.ndarray
 ) -> pd.DataFrame:
     """Returns the inputs of `rows` as a DataFrame of numbers, text and booleans, to pass to a user's rule.
@@ -99,14 +99,16 @@ def _as_typed(
     """
     columns = {}
     for headings, is_words in zip(inputs, are_words, strict=True):
-        now, *later = (_typed(table, heading, is_words).iloc[rows].reset_index(drop=True) for heading in headings)
+        now, *later = (
+            _typed_column(table, heading, is_words).iloc[rows].reset_index(drop=True) for heading in headings
+        )
         cells = now.mask(is_next, later[0]) if later else now
         is_whole = table.is_text(headings[0]) and not is_words and (cells % 1 == 0).all()
         columns[headings[0]] = cells.astype(np.int64) if is_whole else cells
     return pd.DataFrame(columns)
 
 
-def _typed(table: DataTable, heading: str, is_words: bool) -> pd.Series:
+def _typed_column(table: DataTable, heading: str, is_words: bool) -> pd.Series:
     cells = table.frame[heading]
     if not table.is_text(heading):
         return cells

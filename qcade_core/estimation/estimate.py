@@ -66,5 +66,5 @@ class Estimate:
         verdict = _VERDICTS.get(self.verdict) or f"The log cannot tell, so do not trust this. {' '.join(self.doubts)}"
         return (
             f"Estimated score {span}: {score}, with a 95% interval from {low} to {high}. The log earned {logged}.\n"
-            f"{verdict} It takes the log's action in {self.agreement:.0%} of the steps."
+            f"{verdict} The policy takes the log's action in {self.agreement:.0%} of the steps."
         )

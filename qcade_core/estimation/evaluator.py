@@ -21,12 +21,12 @@ UNFAMILIAR_IN_A_TABLE = 0.002  # with a larger share of unfamiliar choices, simi
 SMALLEST_TABLE_ERROR = 1e-9  # as a share of the score; it allows for rounding
 # An estimate is trusted only within these limits.
 TRUSTED_UNFAMILIAR, TRUSTED_ERROR, TRUSTED_EXTRAPOLATION, TRUSTED_STEPS = 0.05, 0.1, 0.3, 20
-GAPS = "Its steps are not in whole episodes. Put them in order, or name the episode and time columns."
+GAPS = "The log's steps are not in whole episodes. Put them in order, or name the episode and time columns."
 HIDDEN_TIME = (
     "Rewards or endings seem to depend on the step's number, which the policy cannot see. If a column counts the "
     "steps, list it with the other inputs in --features."
 )
-TOO_FEW_STEPS = "Too few of its steps are ones that the policy would take. Log more of them."
+TOO_FEW_STEPS = "The log seldom takes the policy's action. Log more steps."
 
 
 class PolicyOutput(NamedTuple):
@@ -171,7 +171,7 @@ class Evaluator:
     def _doubts(self, judged: Judged) -> tuple[str, ...]:
         fit = judged.fit
         if fit.unfamiliar > TRUSTED_UNFAMILIAR:
-            return (f"It has hardly tried {fit.unfamiliar:.0%} of the policy's choices. Log more varied actions.",)
+            return (f"The log has hardly tried {fit.unfamiliar:.0%} of the policy's choices. Log more varied actions.",)
         if judged.is_unstable:
             return ("The score depends on how it is fitted. Log some episodes of this policy, or of one like it.",)
         return (TOO_FEW_STEPS,) if fit.effective_steps < TRUSTED_STEPS else ()

@@ -42,7 +42,7 @@ class Fit(NamedTuple):
     effective_steps: float  # the effective sample size of the weighted steps
 
 
-def evaluate(features: Features, steps: Steps, starts: np.ndarray, horizon: int, longest: int = 0) -> Fit:
+def fit_values(features: Features, steps: Steps, starts: np.ndarray, horizon: int, longest: int = 0) -> Fit:
     """Estimates a policy's score over `horizon` steps from the rows `starts`, by fitted Q evaluation.
 
     The result's `rewards` cover `horizon` steps, or `longest` steps if that is more.

@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from qcade_core.data.dataset import Dataset
 from qcade_core.estimation.basis import MOST_INPUTS, SmoothBasis, one_hot
-from qcade_core.estimation.fitted_evaluation import Fit, Steps, evaluate
+from qcade_core.estimation.fitted_evaluation import Fit, Steps, fit_values
 
 FEWEST_EPISODES = 20  # with fewer, the log is cut into STRETCHES equal parts, which are treated as episodes
 STRETCHES = 50
@@ -30,7 +30,7 @@ class Fitter:
     def fit_table(self, actions: np.ndarray, agrees: np.ndarray) -> Fit:
         """Fits a policy that takes `actions` [R], with a feature for each state, on the rows that `agrees` marks."""
         features = one_hot(self.log.state_numbers, actions, self.log.times * self.uses_time)
-        return evaluate(features, self._steps(agrees), self.log.first_rows, self._horizon, self._reward_steps)
+        return fit_values(features, self._steps(agrees), self.log.first_rows, self._horizon, self._reward_steps)
 
     def fit_smooth(
         self, actions: np.ndarray, agrees: np.ndarray, values: np.ndarray | None = None, coarse: bool = False
@@ -38,7 +38,7 @@ class Fitter:
         """Fits a policy as `fit_table` does, but on the features of `SmoothBasis`, which generalise across states."""
         steps = self._steps(agrees)
         features = self._basis.features(actions, values, len(steps.rows), coarse)
-        return evaluate(features, steps, self.log.first_rows, self._horizon, self._reward_steps)
+        return fit_values(features, steps, self.log.first_rows, self._horizon, self._reward_steps)
 
     @functools.cached_property
     def baseline(self) -> Fit:
@@ -46,7 +46,7 @@ class Fitter:
         log = self.log
         if len(log.first_rows) < FEWEST_EPISODES:
             return self._fit_logged_policy()
-        return evaluate(one_hot(log.times), self._steps(), log.first_rows, self._horizon)
+        return fit_values(one_hot(log.times), self._steps(), log.first_rows, self._horizon)
 
     def reproduces_the_log(self) -> bool:
         """Returns whether fitting the log's own decisions gives the rewards that the log really earned at each step.

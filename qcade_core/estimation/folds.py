@@ -10,7 +10,7 @@ from qcade_core.policy import QPolicy, masked_argmax
 from qcade_core.seeds import derive_seed
 
 FEWEST_TO_HOLD_OUT = 200  # steps; a smaller log can spare none
-NOTHING_HELD_OUT = "The policy was learned from the very steps that judge it. Judge it on others, with qcade.estimate."
+NOTHING_HELD_OUT = "The policy was learned from the very steps that judge it. Run qcade.estimate on another log."
 
 
 def split_into_folds(data: Dataset, count: int, seed: int) -> np.ndarray:

@@ -16,7 +16,7 @@ def as_name(value: Any) -> str:
     return "" if text in ("None", "nan", "<NA>", "NaT") else text.removesuffix(".0")
 
 
-def as_typed(value: Any) -> str:
+def as_clean_name(value: Any) -> str:
     """Returns a cell's value as text, with Unicode forms and no-break spaces normalised and outer spaces removed."""
     return unicodedata.normalize("NFC", as_name(value)).replace("\xa0", " ").strip()
 

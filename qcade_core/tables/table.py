@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from qcade_core.errors import UserError, did_you_mean
 from qcade_core.tables.messages import first_few
-from qcade_core.tables.names import as_name, as_typed, heading_key
+from qcade_core.tables.names import as_clean_name, as_name, heading_key
 from qcade_core.tables.numbers import AmbiguousNumber, decimal_marks, parse_number
 
 YES = re.compile(r"1([.,]0+)?|true|t|yes|y|x|done", re.IGNORECASE)
@@ -116,7 +116,7 @@ class DataTable:
         A blank cell has the name "".
         """
         codes, values = pd.factorize(self.frame[heading], use_na_sentinel=False)
-        names = list(map(as_typed, values.tolist()))
+        names = list(map(as_clean_name, values.tolist()))
         merged, distinct = pd.factorize(np.array(names, object))
         return merged.astype(np.int32)[codes], distinct.tolist()
 
