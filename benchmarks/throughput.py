@@ -14,9 +14,8 @@ import torch
 from results_file import keep
 
 import qcade
-from dqn.envs.atari import STEP_LIMIT, Cartridge, find_game
+from dqn.envs.atari import STEP_LIMIT, GameRules, find_game
 from dqn.fast.devices import choose_device
-from dqn.fast.path import FastPath
 from dqn.learner import DQNLearner
 from qcade.runs.configuration import plan_run
 from qcade_core.evaluation import evaluate
@@ -101,7 +100,7 @@ def learning_as(run):
     config = policy.config
     settings = {"epsilon_start": config.epsilon_end, "sticky_actions": config.sticky_actions, "lr": config.lr / 10}
     with learning(settings, config.env) as (plan, learner):
-        for network in (learner.agent.online_network, learner.agent.target_network):
+        for network in (learner.trainer.online_network, learner.trainer.target_network):
             network.load_state_dict(policy.network.state_dict())
         yield plan, learner
 
@@ -146,17 +145,17 @@ def sb3(seconds):
 def limits(run, seconds):
     """The default preset, beside each of its parts alone, in steps a second."""
     with learning_as(run) as (plan, learner):
-        config, agent, device = plan.config, learner.agent, choose_device("auto")
-        games = Cartridge(find_game(config.env).rom, config, STEP_LIMIT).emulator(
-            config.num_envs, FastPath.choose(config, plan.task, device).emulator_threads
+        config, trainer = plan.config, learner.trainer
+        games = GameRules(find_game(config.env).rom, config, STEP_LIMIT).emulator(
+            config.num_envs, trainer.fast.emulator_threads
         )
         games.reset(seed=0)
         actions = np.random.default_rng(0).integers
 
         def update():
             for _ in range(4):
-                agent.learn_from(learner.replay)
-            agent.metrics.sums.cpu()  # or a GPU's queue would grow far past the turn
+                learner.update()
+            trainer.require_finite(learner.steps)  # which waits, or a GPU's queue would grow far past the turn
             return 4 * config.update_every
 
         parts = {

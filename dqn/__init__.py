@@ -1,1 +1,1 @@
-"""Deep Q-learning: one loop and one agent, whose variants are settings."""
+"""The learners that train a network: the DQN, offline Q-learning, cloning and the policy gradient."""

@@ -1,13 +1,14 @@
-"""The DQN's settings, in one group for each part that reads them. Imports no torch, so that --help is quick."""
+"""Declares the settings of the learners with networks, in groups. It imports no torch, so that --help is quick."""
 
 import dataclasses
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from qcade_core.config import MOST_STEPS, EpsilonSettings, RunConfig
 from qcade_core.errors import UserError
 from qcade_core.settings import CUSTOM, Settings, When, acts_on, given, setting
 
 FEWEST_STEPS_AN_UPDATE = 1 / 64
+PROCESS_BYTES = 1_200_000_000  # that a run needs beside its replay, rollout or log
 ATARI = acts_on("Atari games", lambda task: task.family == "atari")
 IMAGES = When(
     lambda config, task: bool(task.spaces.images) or config.torso == CUSTOM,
@@ -27,6 +28,10 @@ OUR_TARGET = When(
     "has no effect on your own target_fn or loss_fn. Leave it out.",
 )
 PRIORITIZED = given("--prioritized", lambda config: config.prioritized)
+OUR_WEIGHTS = [
+    PRIORITIZED,
+    When(lambda config, _: not config.sample_fn, "has no effect on your own sample_fn. Leave it out."),
+]
 C51 = given("--returns c51", lambda config: config.returns == "c51")
 MUNCHAUSEN = [given("--munchausen", lambda config: config.munchausen), OUR_TARGET]
 FALLING_RATE = given("--lr-schedule linear or cosine", lambda config: config.lr_schedule != "constant")
@@ -65,6 +70,7 @@ class ExplorationSettings(Settings):
         0, "steps over which optimism falls to 0; 0: it stays", 0, MOST_STEPS,
         when=given("--optimism", lambda config: config.optimism > 0 and config.returns != "scalar"),
     )  # fmt: skip
+    bonus_fn: Literal["custom"] | None = setting(None, "your own exploration bonus")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,14 +95,15 @@ class ReplaySettings(Settings):
     )  # fmt: skip
     prioritized: bool = setting(False, "replay surprising transitions more often")
     priority_alpha: float = setting(0.5, "how strongly priorities count", 0, 1, when=PRIORITIZED)
-    priority_beta: float = setting(0.4, "the importance weights' exponent; 1 is unbiased", 0, 1, when=PRIORITIZED)
+    priority_beta: float = setting(0.4, "the importance weights' exponent; 1 is unbiased", 0, 1, when=OUR_WEIGHTS)
     priority_beta_steps: int = setting(
-        0, "steps over which β rises to 1; 0: it stays", 0, MOST_STEPS, when=PRIORITIZED, replaces="priority_beta_from"
+        0, "steps over which β rises to 1; 0: it stays", 0, MOST_STEPS, when=OUR_WEIGHTS, replaces="priority_beta_from"
     )
     priority_beta_from: int = setting(
         0, "the step at which that rise begins", 0, MOST_STEPS,
-        when=[PRIORITIZED, given("--priority-beta-steps", lambda config: config.priority_beta_steps > 0)],
+        when=[*OUR_WEIGHTS, given("--priority-beta-steps", lambda config: config.priority_beta_steps > 0)],
     )  # fmt: skip
+    sample_fn: Literal["custom"] | None = setting(None, "your own way to sample from replay")
 
     @property
     def longest_window(self) -> int:
@@ -254,29 +261,67 @@ class SpeedSettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class NetworkSettings(HeadSettings, TorsoSettings):
-    pass
+    """The settings that build a Q-network."""
 
 
 @dataclasses.dataclass(frozen=True)
-class DQNConfig(
-    SpeedSettings,
-    OptimizerSettings,
-    UpdateSettings,
-    TargetSettings,
-    NetworkSettings,
-    ReplaySettings,
-    ExplorationSettings,
-    AtariSettings,
-    EpsilonSettings,
-    RunConfig,
-):
+class NetworkRunConfig(SpeedSettings, OptimizerSettings, TorsoSettings, AtariSettings, RunConfig):
+    """The settings that every learner with a network has."""
+
+
+@dataclasses.dataclass(frozen=True)
+class SoftmaxConfig(NetworkRunConfig):
+    """A network that gives probabilities"""
+
+    has_critic = False
+
+    hidden: int = setting(64, "units in the head's hidden layer", 1, 16_384)
+    batch_size: int = setting(256, "steps in an update", 1, 65_536)
+
+
+class WeightCopies(NamedTuple):
+    """Says how the target network and the moving average follow the online network, counted in updates."""
+
+    target_updates: int = 0  # between moves of the target network; 0: there is none
+    target_tau: float = 1  # how far it then moves
+    average_updates: float = 0  # that the average spans; 0: there is none
+
+    @property
+    def has_target(self) -> bool:
+        return self.target_updates > 0
+
+
+@dataclasses.dataclass(frozen=True)
+class QConfig(UpdateSettings, TargetSettings, NetworkSettings, ReplaySettings, NetworkRunConfig):
+    """The settings that the DQN and offline Q-learning share."""
+
+    @property
+    def steps_per_update(self) -> float:
+        return self.update_every
+
+    @property
+    def weight_copies(self) -> WeightCopies:
+        period = 1 if self.target_tau < 1 else max(1, round(self.target_every / self.steps_per_update))
+        return WeightCopies(
+            period if self.has_target else 0, self.target_tau, self.average_steps / self.steps_per_update
+        )
+
     def check(self) -> None:
         super().check()
         if self.double and not self.has_target:
             raise UserError("--double needs a second network. Set --target-every above 0, or use --no-double.")
         if self.scale_rewards and self.returns == "c51" and self.v_min is not None:
             raise UserError("--v-min and --v-max are in the environment's unit of reward. Add --no-scale-rewards.")
-        if self.replay_size < (least := self.num_envs * (self.longest_window + 2)):
+
+
+@dataclasses.dataclass(frozen=True)
+class DQNConfig(QConfig, ExplorationSettings, EpsilonSettings):
+    """All the settings of --algo dqn."""
+
+    def check(self) -> None:
+        super().check()
+        least = self.num_envs * (self.longest_window + 2)
+        if self.replay_size < least:
             raise UserError(
                 f"Replay must hold an n-step window for each environment. Set --replay-size {least} or more."
             )

@@ -1,13 +1,12 @@
-"""What a DQN run gets, and what it needs of a machine, before it begins."""
+"""Chooses a DQN run's default preset, and estimates the resources that it needs."""
 
-from dqn.config import DQNConfig
+from dqn.config import PROCESS_BYTES, DQNConfig
 from dqn.fast.devices import device_type
 from dqn.replay.buffer import replay_bytes
 from qcade_core.learner import Needs
 from qcade_core.spaces import Spaces
 from qcade_core.task import Task
 
-PROCESS_BYTES = 1_200_000_000  # beside replay
 SMALLEST_SCREEN = 32 * 32  # pixels; a smaller image is a grid or a board
 
 
@@ -27,6 +26,6 @@ def _pixels(image: Spaces) -> int:
 
 
 def needs(config: DQNConfig, task: Task) -> Needs:
-    """Replay is counted even where it may end up on a GPU."""
+    """Estimates the run's needs. Replay counts as host memory, even though it may be placed on a GPU."""
     memory = PROCESS_BYTES + replay_bytes(config.replay_size, task, config.num_envs)
     return Needs(memory, network=True, heavy=bool(task.spaces.images))

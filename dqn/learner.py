@@ -1,42 +1,41 @@
-"""The training loop: act, learn while the environments step, remember."""
+"""The DQN's training loop: act, learn while the environments step, and store what happened."""
 
 import contextlib
 import dataclasses
+import functools
 import time
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from dqn.agent import Agent
+from dqn import schedules
 from dqn.config import DQNConfig
-from dqn.custom import choose_loss
 from dqn.envs.frame_stack import FrameStack
 from dqn.envs.vector import Step, make_vector_env
 from dqn.exploration import EpsilonGreedy
-from dqn.fast import devices
-from dqn.fast.path import FastPath
-from dqn.losses import MunchausenSchedule
+from dqn.fast.path import Workload
 from dqn.memory import place_replay
-from dqn.networks.q_network import QNetwork, describe_network
-from dqn.optimizer import Optimizer, learning_rate
+from dqn.networks.network import q_network
 from dqn.policy import NetworkPolicy, mask_table
+from dqn.q_update import QUpdate
 from dqn.replay.buffer import Replay, replay_bytes
-from dqn.soap import in_current_blocks
 from dqn.support import SupportFitter
-from dqn.tensors import load_into, tensors_of, to_arrays
-from qcade_core.learner import Episodes, Log, State, UserCode
+from dqn.trainer import Trainer
+from dqn.user_code import checked_bonus
+from qcade_core.learner import SECONDS_AT_A_TIME, Episodes, Log, State, UserCode
 from qcade_core.machine import gigabytes
 from qcade_core.reward_scale import RewardScale
-from qcade_core.schedules import linear
 from qcade_core.seeds import derive_seed
 from qcade_core.task import Task
 
 FIXED_STATES, CALIBRATION_STATES = 128, 1024
-TRACK_EVERY, TRACK_SHARE = 64, 0.1  # updates; and how far the centring then moves
-SECONDS_AT_A_TIME = 0.25
+TRACK_EVERY = 64  # updates between moves of the inputs' centring
 
 
 class DQNLearner:
+    """Plays ε-greedily in several environments, and trains a Q-network on a replay buffer of their steps."""
+
     def __init__(self, config: DQNConfig, task: Task, code: UserCode | None = None, log: Log = print) -> None:
         self._config, self._task, code = config, task, code or {}
         self.steps, self.warmup_steps = 0, config.warmup_steps
@@ -44,92 +43,103 @@ class DQNLearner:
         self._mid_step = False
         self._fixed_states: np.ndarray | None = None  # from the warm-up, to measure progress on
         self._reward_scale = RewardScale()
-        self._device = device = devices.choose_device(config.device)
-        self._munchausen = MunchausenSchedule(config, device)
-        loss_fn = choose_loss(config, code, self._munchausen)
-        self._fast = fast = FastPath.choose(config, task, device)
-        replay_device = place_replay(config, task, device)
+        self._bonus = checked_bonus(code) if config.bonus_fn else None
+        self._mask_table = mask_table(task)
+        self._exploration_run = schedules.exploration_run(config)
+        self._exploration = EpsilonGreedy(config.num_envs, task.spaces.actions, derive_seed(config.seed, "exploration"))
+        replay_device = place_replay(config, task)
+        build = functools.partial(q_network, config, task.spaces, code.get("torso"))
+        workload = Workload(config.num_envs, config.batch_size / config.update_every)
         with contextlib.ExitStack() as opened:
-            opened.enter_context(devices.seeded(derive_seed(config.seed, "torch"), device))
-            network = QNetwork(config, task.spaces, code.get("torso"))
-            optimizer = Optimizer(config, network.to(device), device)
-            self.agent = Agent(config, network, optimizer, fast.wrap_loss(loss_fn), fast.forward, config.optimism)
-            self.replay = Replay(config, task, config.num_envs, config.gamma, replay_device)
-            self._stack = FrameStack(task, config.num_envs, device)
-            fast.capture(self.agent, self.replay, self._stack)
-
-            seed = derive_seed(config.seed, "exploration")
-            self._exploration = EpsilonGreedy(config.num_envs, task.spaces.actions, config.exploration_run, seed)
-            self._support = SupportFitter(config, self.agent, self.replay, log) if config.returns == "c51" else None
-            self._mask_table = mask_table(task)
-            self._envs = make_vector_env(task, config.num_envs, fast.emulator_threads, config.seed)
+            self.trainer = trainer = Trainer(config, task, code, build, workload, config.weight_copies)
+            opened.callback(trainer.close)
+            capture_writes = trainer.capture if replay_device == trainer.device else None
+            self.replay = Replay(config, task, config.num_envs, replay_device, capture_writes)
+            self.update = QUpdate(config, trainer, self.replay, code)
+            self._support = SupportFitter(config, trainer, self.replay, log) if config.returns == "c51" else None
+            self._stack = FrameStack(task, config.num_envs, trainer.device)
+            self._push_frames = trainer.capture(self._stack.push, changes=[self._stack.observations])
+            self._act = trainer.capture(self._values_to_act_on)
+            optimism = torch.tensor(config.optimism, device=trainer.device)
+            self._optimism = self.update.schedules.follow(schedules.optimism(config), optimism)
+            self._envs = make_vector_env(task, config.num_envs, trainer.fast.emulator_threads, config.seed)
             opened.callback(self._envs.close)
             self._begin_episodes(clock=0)
-            opened.enter_context(devices.tuned_torch(fast.torch_threads))
             self._opened = opened.pop_all()
 
     def advance(self, until: int) -> Episodes:
         deadline = time.monotonic() + SECONDS_AT_A_TIME
         finished: list[Episodes] = []
         while not finished or (self.steps < until and time.monotonic() < deadline):
-            self._fade_exploration()
             if self.steps >= self.warmup_steps and self._fixed_states is None:
                 self._end_warm_up()
-            actions = self._exploration.choose(self.action_values, self._action_masks, self.epsilon)
+            longest_run = int(self._exploration_run(self.steps))
+            actions = self._exploration.choose(self.action_values, self._action_masks, self.epsilon, longest_run)
             steps = self.steps + int((~self._envs.done).sum())
             self._mid_step = True
             self._envs.send(actions)
+            self.update.set_step(steps)
             if self.steps:  # else replay is empty
                 self._run_due_updates(steps)
             step = self._envs.recv()
             self._remember(actions, step)
             self.steps, self._mid_step = steps, False
             finished.append(step.finished)
-        self.agent.metrics.require_finite(self.steps)
+        self.trainer.require_finite(self.steps)
         return Episodes.concatenate(finished)
 
     def action_values(self) -> np.ndarray:
-        """[environments, A], for the current observations."""
-        return self.agent.action_values(self._stack.observations).cpu().numpy()
+        """Returns the values [environments, A] that the greedy actions are chosen by, for the current observations."""
+        return self._act(self._stack.observations).cpu().numpy()
 
-    def _fade_exploration(self) -> None:
-        config = self._config
-        if config.optimism_steps and self.agent.optimism is not None:
-            self.agent.optimism.fill_(linear(config.optimism, 0, config.optimism_steps, self.steps))
-        if 0 < config.exploration_run_steps <= self.steps:
-            self._exploration.hold_for(1)
+    @torch.no_grad()
+    def _values_to_act_on(self, observations: Tensor) -> Tensor:
+        """Returns Q plus optimism × the return's standard deviation. Optimism falls to 0 in the last environment."""
+        prediction = self.trainer.online_network(observations)
+        if not self._config.optimism:
+            return prediction.q
+        optimism = self._optimism * torch.linspace(1, 0, len(observations), device=observations.device)
+        return prediction.q + optimism[:, None] * prediction.distribution().std()
 
     def _run_due_updates(self, step: int) -> None:
-        config, agent = self._config, self.agent
+        config, trainer = self._config, self.trainer
         due = int((step - config.warmup_steps - self._refill_steps) / config.update_every)
         if self._support and due > 0:
             self._support.check()
-        if due > agent.updates:
-            agent.optimizer.set_step(step)
-            self.replay.set_schedules(step)
-            self._munchausen.set_step(step)
-        while agent.updates < due:
-            agent.learn_from(self.replay)
-            agent.finish_update()
-            if config.track_inputs and config.centre_inputs and agent.updates % TRACK_EVERY == 0:
-                observations = self.replay.spread_observations(CALIBRATION_STATES).to(self._device)
-                agent.online_network.inputs.track(observations, TRACK_SHARE)
+        while trainer.updates < due:
+            self.update()
+            if config.track_inputs and config.centre_inputs and trainer.updates % TRACK_EVERY == 0:
+                observations = self.replay.spread_observations(CALIBRATION_STATES).to(trainer.device)
+                trainer.online_network.inputs.track(observations)
 
     def _remember(self, actions: np.ndarray, step: Step) -> None:
-        rewards = self._in_own_unit(step.rewards) if self._config.scale_rewards else step.rewards
+        before = self._stack.observations.clone() if self._bonus else None
+        self._push_frames(torch.from_numpy(step.frames), torch.from_numpy(step.is_transition))
+        rewards = step.rewards if before is None else step.rewards + self._bonuses(before, actions, step.is_transition)
+        if self._config.scale_rewards:
+            rewards = self._in_own_unit(rewards)
         self.replay.add(actions, rewards, step.terminated, step.is_transition, step.frames, step.action_masks)
-        self._stack.push(torch.from_numpy(step.frames), torch.from_numpy(step.is_transition))
         self._action_masks = step.action_masks
         if self._mask_table is not None and step.action_masks is not None:
             live = ~self._envs.done
             self._mask_table[self._task.spaces.state_index(step.frames[live])] = step.action_masks[live]
 
+    def _bonuses(self, before: Tensor, actions: np.ndarray, is_transition: np.ndarray) -> np.ndarray:
+        """Returns the user's exploration bonus for each environment, and 0 where the step only reset it."""
+        bonuses = np.zeros(len(actions))
+        if self._bonus and is_transition.any():
+            rows = torch.from_numpy(np.flatnonzero(is_transition)).to(before.device)
+            taken = torch.from_numpy(actions).to(before.device)
+            bonuses[is_transition] = self._bonus(before[rows], taken[rows], self._stack.observations[rows])
+        return bonuses
+
     def _in_own_unit(self, rewards: np.ndarray) -> np.ndarray:
-        """Where these rewards change the unit, replay and what has been learned change with it."""
-        if (factor := self._reward_scale.update(rewards)) != 1:
+        """Divides rewards by the fitted unit. If they change that unit, replay and the networks are rescaled too."""
+        factor = self._reward_scale.update(rewards)
+        if factor != 1:
             self.replay.rescale_rewards(factor)
             if self.updates or self._config.init_from:
-                for network in self._networks():
+                for network in self.trainer.networks:
                     network.head.rescale(factor)
         return rewards / self._reward_scale.divisor
 
@@ -138,18 +148,15 @@ class DQNLearner:
         if self._config.centre_inputs and not self._config.init_from:
             images = self._task.spaces.images
             observations = self.replay.spread_observations(FIXED_STATES if images else CALIBRATION_STATES)
-            for network in self._networks():
-                network.inputs.calibrate(observations.to(self._device))
-
-    def _networks(self) -> set[QNetwork]:
-        return {self.agent.online_network, self.agent.target_network, self.agent.ema_network}
+            for network in self.trainer.networks:
+                network.inputs.calibrate(observations.to(self.trainer.device))
 
     def _begin_episodes(self, clock: int) -> None:
         self._remember(np.zeros(self._config.num_envs, int), self._envs.reset(clock))
 
     @property
     def updates(self) -> int:
-        return self.agent.updates
+        return self.trainer.updates
 
     @property
     def epsilon(self) -> float:
@@ -158,56 +165,45 @@ class DQNLearner:
         return self._config.epsilon(max(0, self.steps - self.warmup_steps))
 
     def metrics(self) -> dict[str, float]:
-        train = self.agent.metrics.pop()
-        if train:
-            train |= {"n_updates": self.updates, "learning_rate": learning_rate(self._config, self.steps)}
-        if "mean_q" in train:
-            train["mean_q"] *= self._reward_scale.divisor
+        metrics = {"rollout/exploration_rate": self.epsilon}
+        metrics |= self.trainer.metrics(self.steps, self._reward_scale.divisor)
         if self._fixed_states is not None:
-            train["held_out_q"] = float(self.policy().q_batch(self._fixed_states).max(1).mean())
-        return {"rollout/exploration_rate": self.epsilon} | {f"train/{name}": value for name, value in train.items()}
+            metrics["train/held_out_q"] = float(self.policy().q_batch(self._fixed_states).max(1).mean())
+        return metrics
 
     def policy(self) -> NetworkPolicy:
-        network, unit = self.agent.ema_network, self._reward_scale.unit
-        return NetworkPolicy(self._task.spaces, network, self._mask_table, unit, self._config.sparse_pixels)
+        return NetworkPolicy(
+            self._task.spaces, self.trainer.policy_network(), self._mask_table, self._reward_scale.unit
+        )
 
     def describe(self) -> dict[str, str]:
         config = self._config
-        replay = gigabytes(replay_bytes(config.replay_size, self._task, config.num_envs))
-        return {
-            "Network": describe_network(config, self.agent.online_network),
-            "Device": self._fast.description,
-            "Memory": f"{replay} on {self.replay.device.type} for a replay of {config.replay_size:,} steps",
-        }
+        size = gigabytes(replay_bytes(config.replay_size, self._task, config.num_envs))
+        memory = f"{size} on {self.replay.device.type} for a replay of {config.replay_size:,} steps"
+        return self.trainer.describe() | {"Memory": memory}
 
     def state(self) -> State:
-        return {
+        return self.trainer.state() | {
             "steps": self.steps,
-            "updates": self.updates,
             "refill_steps": self._refill_steps,
             "mid_step": self._mid_step,
-            "agent": to_arrays(self.agent.tensors() | {"totals": self.agent.metrics.sums}),
-            "metric_names": self.agent.metrics.names,
             "replay": self.replay.state(),
             "explorer": self._exploration.state(),
             "envs": self._envs.state(),
             "masks": self._action_masks,
             "held_out": self._fixed_states,
             "reward_scale": dataclasses.asdict(self._reward_scale),
-            "random": devices.random_state(self._device),
         }
 
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
-        config, agent = self._config, self.agent
-        self.steps, agent.updates, self._refill_steps = state["steps"], state["updates"], state.get("refill_steps", 0)
+        config = self._config
+        self.steps, self._refill_steps = state["steps"], state.get("refill_steps", 0)
         self._action_masks, self._fixed_states = state["masks"], state["held_out"]
         self._mask_table = policy["offered"].copy() if "offered" in policy else self._mask_table
         self._reward_scale = RewardScale(**state.get("reward_scale", {}))
-        load_into(tensors_of(agent.ema_network), policy)
-        load_into(agent.tensors(), in_current_blocks(state["agent"]))
-        agent.metrics.restore(state["agent"]["totals"], state.get("metric_names"))
+        self.trainer.restore(state, policy)
+        self.update.set_step(self.steps)
         self._exploration.restore(state["explorer"])
-        devices.restore_random_state(state["random"], self._device, derive_seed(config.seed, "torch", self.steps))
         replay_is_whole = self.replay.restore(state["replay"])
         if not replay_is_whole:  # updates on a few transitions would wreck the weights
             wanted = min(self.steps, config.replay_size, max(config.warmup_steps, 2 * config.num_envs))
@@ -219,11 +215,10 @@ class DQNLearner:
         return False
 
     def start_from(self, policy: dict[str, np.ndarray]) -> None:
-        for network in self._networks():
-            load_into(tensors_of(network), policy)
+        self.trainer.start_from(policy)
         self._reward_scale.unit = float(policy.get("reward_unit", 1)) if self._config.scale_rewards else 0
         if "reward_unit" in policy and not self._config.scale_rewards:
-            for network in self._networks():
+            for network in self.trainer.networks:
                 network.head.rescale(float(policy["reward_unit"]))
 
     def close(self) -> None:

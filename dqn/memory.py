@@ -1,4 +1,4 @@
-"""Whether a run fits in memory, and where its replay goes. Checked before anything large is allocated."""
+"""Checks that a run fits in memory, and chooses where its replay goes, before anything large is allocated."""
 
 import gc
 import math
@@ -6,7 +6,8 @@ import math
 import torch
 
 from dqn.config import DQNConfig
-from dqn.networks.q_network import blueprint
+from dqn.fast import devices
+from dqn.networks.network import q_network
 from dqn.replay.buffer import replay_bytes
 from qcade_core.errors import UserError
 from qcade_core.machine import available_memory, gigabytes
@@ -18,8 +19,12 @@ CUDA_RESERVE = 2.5e9  # for activations, graphs and cuDNN
 HOST_SHARE = 0.9
 
 
-def place_replay(config: DQNConfig, task: Task, device: torch.device) -> torch.device:
-    """A CUDA device if replay fits there beside the networks, else the CPU, whose memory MPS shares."""
+def place_replay(config: DQNConfig, task: Task) -> torch.device:
+    """Returns the device for replay: CUDA if it fits there beside the networks, and otherwise the CPU.
+
+    Raises UserError if the networks or replay do not fit anywhere.
+    """
+    device = devices.choose_device(config.device)
     replay, training = replay_bytes(config.replay_size, task, config.num_envs), _training_bytes(config, task.spaces)
     cuda = device.type == "cuda"
     if cuda:  # an earlier run in this process may still hold its replay
@@ -43,10 +48,11 @@ def place_replay(config: DQNConfig, task: Task, device: torch.device) -> torch.d
 
 
 def _training_bytes(config: DQNConfig, spaces: Spaces) -> int:
-    """Roughly: networks, gradients and optimiser, and a batch's inputs and outputs."""
+    """Estimates the bytes that the networks, their gradients, the optimiser and one batch need."""
     if spaces.actions > MOST_ACTIONS:
         raise UserError(f"{spaces.actions:,} actions are too many for a Q-network; the limit is {MOST_ACTIONS:,}.")
-    tensors = {} if config.torso == CUSTOM else blueprint(config, spaces).state_dict()
+    with torch.device("meta"):  # which allocates nothing
+        tensors = {} if config.torso == CUSTOM else q_network(config, spaces).state_dict()
     inputs = sum(sum(part.sizes) or math.prod(part.shape) for part in spaces.parts or (spaces,))
     pairs = config.quantiles**2 if config.returns in ("qr", "iqn") else 0
     return 6 * sum(tensor.nbytes for tensor in tensors.values()) + 16 * config.batch_size * (inputs + pairs)

@@ -1,4 +1,4 @@
-"""Means of named figures over many updates. They are summed on the device, so that no update waits for the host."""
+"""Averages metrics over many updates. They are summed on the device, so that no update waits for the host."""
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ class MetricMeans:
 
     @torch.no_grad()
     def add(self, metrics: dict[str, Tensor]) -> None:
-        """Takes scalars, with the same names each time."""
+        """Adds one update's metrics to the sums. Every call must use the same names."""
         if len(metrics) > MOST_METRICS:
             raise UserError(f"A loss may log at most {MOST_METRICS} metrics, not {len(metrics)}. Log fewer.")
         self.names = list(metrics)
@@ -31,7 +31,7 @@ class MetricMeans:
             )
 
     def pop(self) -> dict[str, float]:
-        """The means since the last call; empty if nothing was added."""
+        """Returns the means since the last call, and starts again. The result is empty if nothing was added."""
         count, *sums = self.sums.tolist()
         self.sums.zero_()
         return {name: total / count for name, total in zip(self.names, sums, strict=False)} if count else {}

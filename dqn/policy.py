@@ -1,15 +1,17 @@
-"""A Q-network as a policy: in float32, without noise."""
+"""Wraps a trained network as a policy, and loads one from a checkpoint."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from dqn.config import DQNConfig
+from dqn.config import NetworkRunConfig, QConfig
 from dqn.fast.devices import choose_device, tuned_torch
-from dqn.fast.path import evaluate_network
-from dqn.networks.q_network import QNetwork, blueprint
+from dqn.fast.path import has_sparse_torso, use_sparse_torso
+from dqn.networks.network import Network, q_network
 from dqn.tensors import load_into, require_fit, tensors_of, to_arrays
 from qcade_core.errors import UserError
 from qcade_core.learner import UserCode
@@ -23,23 +25,22 @@ LARGEST_MASK_TABLE = 10**8
 
 
 class NetworkPolicy(QPolicy):
-    def __init__(
-        self,
-        spaces: Spaces,
-        network: QNetwork,
-        action_masks: np.ndarray | None,
-        reward_unit: float = 0,
-        sparse: bool = False,
-    ) -> None:
-        """`action_masks` [states, actions] is what the masks of a discrete environment have shown. The row of a
-        state that was never seen is all false.
+    """Takes the action for which a network in evaluation mode gives the highest Q-value or logit."""
 
-        The network's values are in multiples of `reward_unit`; 0: in the environment's own unit.
-        `sparse` allows the kernels of --sparse-pixels.
+    def __init__(
+        self, spaces: Spaces, network: Network, action_masks: np.ndarray | None, reward_unit: float = 0
+    ) -> None:
+        """Wraps a network.
+
+        Args:
+            spaces: The observations and actions.
+            network: A network in evaluation mode.
+            action_masks: The legal actions [states, actions] seen in training, for discrete observations. The row of
+                a state that was never seen is all false.
+            reward_unit: Multiplies the network's outputs, to give them in the environment's unit. 0 stands for 1.
         """
         super().__init__(spaces)
         self.network, self.action_masks, self.reward_unit = network, action_masks, reward_unit
-        self._sparse = sparse
         # The environments need cores too, and a small network gains nothing from more.
         large = spaces.kind == "image" and network.head.hidden.weight.numel() > 10**6
         self._threads = max(1, min(torch.get_num_threads(), usable_cores() // 2)) if large else 1
@@ -48,12 +49,8 @@ class NetworkPolicy(QPolicy):
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
         raw = torch.from_numpy(np.array(observations, self.spaces.dtype))
         with tuned_torch(self._threads, fixed_shapes=False):
-            q = (
-                evaluate_network(self.network, raw.to(self.network.head.hidden.weight.device), self._sparse)
-                .q.cpu()
-                .numpy()
-            )
-        q = q * (self.reward_unit or 1)
+            scores, *_ = self.network(raw.to(self.network.head.hidden.weight.device))  # Q-values, or logits
+        q = scores.cpu().numpy() * (self.reward_unit or 1)
         if self.action_masks is None or self.mask_use == "varying":
             return q
         legal = self.action_masks[self.spaces.state_index(observations)]
@@ -70,14 +67,14 @@ class NetworkPolicy(QPolicy):
 
 
 def mask_table(task: Task) -> np.ndarray | None:
-    """A `NetworkPolicy`'s `action_masks` before anything is seen, where the task has masks and few enough states."""
+    """Returns an empty table [states, actions] of legal actions, or None without masks or with too many states."""
     shape = (task.spaces.states, task.spaces.actions)
     fits = task.spaces.kind == "discrete" and math.prod(shape) <= LARGEST_MASK_TABLE
     return np.zeros(shape, bool) if task.has_action_masks and fits and task.frame_stack == 1 else None
 
 
 def logged_masks(task: Task) -> np.ndarray | None:
-    """A `NetworkPolicy`'s `action_masks`, as the task's log shows them."""
+    """Returns the table [states, actions] of the legal actions that the task's log shows, or None."""
     data = task.dataset
     table = mask_table(dataclasses.replace(task, has_action_masks=data.action_masks is not None))
     if table is not None:
@@ -86,14 +83,25 @@ def logged_masks(task: Task) -> np.ndarray | None:
     return table
 
 
-def load_policy(config: DQNConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> NetworkPolicy:
+def load_policy(config: QConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> NetworkPolicy:
+    return stored_policy(config, spaces, arrays, functools.partial(q_network, config, spaces, code.get("torso")))
+
+
+def stored_policy(
+    config: NetworkRunConfig, spaces: Spaces, arrays: dict[str, np.ndarray], build_network: Callable[[], Network]
+) -> NetworkPolicy:
+    """Builds a network, loads a checkpoint's arrays into it, and returns it as a policy."""
     if config.torso != CUSTOM:
-        require_fit(tensors_of(blueprint(config, spaces)), arrays)  # before anything of the stated size is allocated
+        with torch.device("meta"):  # so that shapes are checked before anything of the stated size is allocated
+            require_fit(tensors_of(build_network()), arrays)
     action_masks = arrays.get("offered")
     if action_masks is not None and action_masks.shape != (spaces.states, spaces.actions):
         raise UserError("The checkpoint's action masks do not fit its spaces. Restore it from a copy.")
     with torch.random.fork_rng([]):
-        network = QNetwork(config, spaces, code.get("torso"))
+        network = build_network()
     load_into(tensors_of(network), arrays)
-    network.to(choose_device(config.device)).eval().requires_grad_(False)
-    return NetworkPolicy(spaces, network, action_masks, float(arrays.get("reward_unit", 0)), config.sparse_pixels)
+    device = choose_device(config.device)
+    if has_sparse_torso(config, spaces, device):
+        use_sparse_torso(network, spaces)
+    network.to(device).eval().requires_grad_(False)
+    return NetworkPolicy(spaces, network, action_masks, float(arrays.get("reward_unit", 0)))

@@ -1,4 +1,4 @@
-"""The bases in which SOAP runs Adam (Vyas et al. 2025, one-sided, as in their §7.1).
+"""Keeps the rotated bases in which the SOAP optimiser runs Adam (Vyas et al. 2025, one-sided, as in their §7.1).
 
 Adam gives each weight its own step size, which does not help where a layer's inputs rise and fall together, as ReLU
 features do. Along the eigenvectors of the gradient's covariance they are uncorrelated, so that a faint direction is
@@ -7,10 +7,9 @@ learned as quickly as a strong one. Shapes: O outputs, and N blocks of S inputs.
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -23,7 +22,7 @@ NEGLIGIBLE = 1e-20  # a dead unit's averages would decay into subnormal numbers,
 
 
 def block_shape(inputs: int) -> tuple[int, int]:
-    """N and S. Where no fair size divides the inputs, as at a prime width, the last block is filled with zeros."""
+    """Returns the number of blocks and their size. If no good size divides `inputs`, zeros fill the last block."""
     size = max(size for size in range(1, LARGEST_BLOCK + 1) if inputs % size == 0)
     if size >= SMALLEST_BLOCK:
         return inputs // size, size
@@ -32,7 +31,7 @@ def block_shape(inputs: int) -> tuple[int, int]:
 
 
 class Eigenbasis:
-    """Of one weight [O, inputs, …]. Adam reads `gradient` and writes `step`, both [N, O, S]."""
+    """Holds SOAP's basis for one weight [O, inputs, …]. Adam reads `gradient` and writes `step`, both [N, O, S]."""
 
     def __init__(self, weight: Tensor) -> None:
         self._inputs = weight[0].numel()
@@ -44,9 +43,15 @@ class Eigenbasis:
         self.step = torch.zeros_like(self.gradient)
         self._pending: tuple[int, Callable[[], tuple[Tensor, Tensor] | None]] | None = None  # when, and which turn
 
+    def reset(self) -> None:
+        """Forgets the covariance, and goes back to the unrotated basis."""
+        self.vectors.copy_(torch.eye(self.vectors.shape[1]))
+        self.covariance.zero_()
+        self._pending = None
+
     def rotate(self, gradient: Tensor) -> None:
-        """Fills `gradient`, and clears `step`. Channels go last, so that a block holds those of a few pixels."""
-        rows = gradient.movedim(1, -1).flatten(1)
+        """Rotates the weight's gradient into the basis, stores it as `self.gradient`, and clears `self.step`."""
+        rows = gradient.movedim(1, -1).flatten(1)  # channels last, so that a block holds those of a few pixels
         if self._padding:
             rows = F.pad(rows, (0, self._padding))
         torch.bmm(rows.unflatten(1, (len(self.vectors), -1)).transpose(0, 1), self.vectors, out=self.gradient)
@@ -58,7 +63,7 @@ class Eigenbasis:
         channels_last += rows[:, : self._inputs].view(channels_last.shape)
 
     def follow(self, updates: int, mean: Tensor, square: Tensor) -> None:
-        """Where it is due, turns to the newest gradients, and takes Adam's two averages along.
+        """Updates the gradients' covariance and, when due, rotates the basis and Adam's averages to its eigenvectors.
 
         The eigenvectors are found on the CPU. A GPU would idle meanwhile, so it trains on in the old basis, and turns
         a fixed number of updates later. A resume in between skips that turn, which is harmless: any basis is sound.
@@ -89,7 +94,7 @@ class Eigenbasis:
 
 
 def _eigenvectors(covariance: Tensor) -> tuple[Tensor, Tensor] | None:
-    """Variances [N, S] and their directions [N, S, S]; None where the search fails, and the old basis must stay."""
+    """Returns the eigenvalues [N, S] and eigenvectors [N, S, S], or None if the solver does not converge."""
     try:  # in float32 it fails to converge where many units are dead
         variances, vectors = torch.linalg.eigh(covariance.double())
     except torch.linalg.LinAlgError:
@@ -101,21 +106,3 @@ def _eigenvectors(covariance: Tensor) -> tuple[Tensor, Tensor] | None:
 def _background() -> ThreadPoolExecutor:
     # Asking for torch's thread limit applies it to the new thread, which would otherwise take the emulator's cores.
     return ThreadPoolExecutor(1, initializer=torch.get_num_threads)
-
-
-def in_current_blocks(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A checkpoint's tensors. Up to qcade 0.3, blocks could be tiny: their averages move to a fresh, wider basis."""
-    arrays = dict(stored)
-    for key, vectors in stored.items():
-        if not key.startswith("optimizer.basis.") or vectors.shape[1] >= SMALLEST_BLOCK or len(vectors) == 1:
-            continue
-        name, inputs = key.removeprefix("optimizer.basis."), len(vectors) * vectors.shape[1]
-        blocks, size = block_shape(inputs)
-        for kind, back in ("mean", vectors.mT), ("square", vectors.mT**2):
-            rows = np.hstack(list(stored[f"optimizer.{kind}.{name}"] @ back))  # [O, inputs]
-            arrays[f"optimizer.{kind}.{name}"] = np.stack(
-                np.hsplit(np.pad(rows, [(0, 0), (0, blocks * size - inputs)]), blocks)
-            )
-        arrays[key] = np.tile(np.eye(size, dtype=np.float32), (blocks, 1, 1))
-        arrays[f"optimizer.covariance.{name}"] = np.zeros_like(arrays[key])
-    return arrays

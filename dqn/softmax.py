@@ -1,13 +1,14 @@
-"""A network whose outputs are the logits of a policy, as cloning and the policy gradient learn it."""
+"""Wraps a network that outputs logits as a policy. Cloning and the policy gradient learn such policies."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from dqn import policy
-from dqn.policy import NetworkPolicy
-from dqn.shared_config import SoftmaxConfig
+from dqn.config import SoftmaxConfig
+from dqn.networks.policy_heads import actor_network
+from dqn.policy import NetworkPolicy, stored_policy
 from qcade_core.learner import UserCode
 from qcade_core.mask_history import MaskUse
 from qcade_core.policy import NOT_GIVEN, Policy
@@ -15,7 +16,7 @@ from qcade_core.spaces import Spaces
 
 
 class SoftmaxPolicy(Policy):
-    """`act` takes the likeliest legal action or, if `draws`, a random one by its probability."""
+    """Takes the likeliest legal action or, if `draws` is true, samples an action by its probability."""
 
     can_draw = True
 
@@ -24,12 +25,20 @@ class SoftmaxPolicy(Policy):
         self.logits, self.network = logits, logits.network
 
     def probability_batch(self, observations: np.ndarray, action_masks: np.ndarray | None = None) -> np.ndarray:
-        """π [B, A] for encoded observations [B, …]; 0 for an illegal action."""
+        """Returns the action probabilities [B, A] for encoded observations [B, …]. An illegal action gets 0."""
         logits = self.logits.q_batch(observations).astype(np.float64)
         return softmax(logits if action_masks is None else np.where(action_masks, logits, -np.inf), axis=1)
 
     def probabilities(self, observation: Any, mask: Any = NOT_GIVEN) -> np.ndarray:
-        """π [A], for an observation and a mask as `act` takes them."""
+        """Gives the probability of each action.
+
+        Args:
+            observation: One observation, as `act` takes it.
+            mask: The legal actions, as `act` takes them.
+
+        Returns:
+            An array with one probability for each action.
+        """
         return self.probability_batch(self._observation_batch(observation), self._mask_batch(observation, mask))[0]
 
     def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
@@ -51,4 +60,5 @@ class SoftmaxPolicy(Policy):
 
 
 def load_policy(config: SoftmaxConfig, spaces: Spaces, arrays: dict[str, np.ndarray], code: UserCode) -> SoftmaxPolicy:
-    return SoftmaxPolicy(policy.load_policy(config.as_dqn(), spaces, arrays, code))
+    build = functools.partial(actor_network, config, spaces, code.get("torso"))
+    return SoftmaxPolicy(stored_policy(config, spaces, arrays, build))

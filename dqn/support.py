@@ -1,14 +1,14 @@
-"""Keeps C51's support around the returns that the task really pays."""
+"""Fits and widens C51's support, so that it covers the returns seen in replay."""
 
 import math
 
 import numpy as np
 import torch
 
-from dqn.agent import Agent
-from dqn.config import DQNConfig
+from dqn.config import QConfig
 from dqn.networks.heads import CategoricalHead
 from dqn.replay.buffer import CONTINUED, NO_ACTION, Replay
+from dqn.trainer import Trainer
 from qcade_core.learner import Log
 
 CHECK_EVERY_ROWS = 250
@@ -17,9 +17,9 @@ MARGIN = 0.25  # of the range, since a better policy will earn more than any see
 
 
 def return_range(rewards: np.ndarray, step_types: np.ndarray, gamma: float) -> tuple[float, float]:
-    """The least and greatest discounted return in [time, env] of replay.
+    """Returns the least and the greatest discounted return in these steps [time, env] of replay.
 
-    Where the record breaks off, at a time limit or at the newest row, an average future stands in.
+    Where an episode is cut off, by a time limit or at the newest row, an average return is assumed for its remainder.
     """
     acted, continued = step_types != NO_ACTION, step_types == CONTINUED
     if not acted.any():
@@ -33,15 +33,14 @@ def return_range(rewards: np.ndarray, step_types: np.ndarray, gamma: float) -> t
 
 
 class SupportFitter:
-    def __init__(self, config: DQNConfig, agent: Agent, replay: Replay, log: Log) -> None:
-        self._config, self._agent, self._replay, self._log = config, agent, replay, log
-        networks = dict.fromkeys([agent.online_network, agent.target_network, agent.ema_network])  # each once
-        self._heads = [network.head for network in networks if isinstance(network.head, CategoricalHead)]
+    def __init__(self, config: QConfig, trainer: Trainer, replay: Replay, log: Log) -> None:
+        self._config, self._trainer, self._replay, self._log = config, trainer, replay, log
+        self._heads: list[CategoricalHead] = [network.head for network in trainer.networks]
         self._warned = False
 
     def check(self) -> None:
         """Fits the support before the first update, and later widens it now and then."""
-        config, replay, first = self._config, self._replay, self._agent.updates == 0
+        config, replay, first = self._config, self._replay, self._trainer.updates == 0
         if not first and replay.rows_written % CHECK_EVERY_ROWS:
             return
         untrained = first and not config.init_from
@@ -73,7 +72,7 @@ class SupportFitter:
             )
 
     def _obey_the_settings(self) -> None:
-        """A policy from another run brings its own support, and this run may ask for another."""
+        """Moves the support of a policy loaded by --init-from to the --v-min and --v-max of this run."""
         low, high = self._config.v_min, self._config.v_max
         if low is None or high is None:
             return

@@ -1,4 +1,4 @@
-"""Moves values between NumPy and tensors in place, since a captured graph holds on to their addresses."""
+"""Copies values between NumPy arrays and tensors. Tensors are filled in place, as a CUDA graph requires."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from qcade_core.errors import UserError
 
 
 def stored_name(name: str) -> str:
-    """Checkpoints hold a head's tensors at the top level."""
+    """Returns a tensor's name in a checkpoint, which leaves out the prefix "head."."""
     return name.removeprefix("head.")
 
 

@@ -83,7 +83,7 @@ ALGORITHMS = {
     "offline-q": Algorithm(
         OfflineQConfig,
         make_learner=_later("dqn.offline.learner:OfflineQLearner"),
-        load_policy=_later("dqn.offline.learner:load_policy"),
+        load_policy=_later("dqn.policy:load_policy"),
         default_preset=_later("dqn.offline.config:default_preset"),
         needs=_later("dqn.offline.config:needs"),
         learns_from=("data",),

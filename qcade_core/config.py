@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, Literal
 
 from qcade_core.errors import UserError, did_you_mean
-from qcade_core.schedules import linear
+from qcade_core.schedules import Schedule
 from qcade_core.settings import Settings, acts_on, given, setting
 from qcade_core.task import Task
 
@@ -132,8 +132,9 @@ class EpsilonSettings(Settings):
     epsilon_end: float = setting(0.05, "the share of exploring steps in the end", 0, 1)
     epsilon_steps: int = setting(10_000, "steps over which ε falls in a straight line", 0, MOST_STEPS)
 
-    def epsilon(self, step: int) -> float:
-        return linear(self.epsilon_start, self.epsilon_end, self.epsilon_steps, step)
+    @property
+    def epsilon(self) -> Schedule:
+        return Schedule(self.epsilon_start, self.epsilon_end, self.epsilon_steps)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,6 +9,8 @@ import numpy as np
 from qcade_core.errors import UserError
 from qcade_core.policy import Policy
 
+SECONDS_AT_A_TIME = 0.25  # that `Learner.advance` trains for, so that signals and the progress bar are not kept waiting
+
 State = dict[str, Any]
 """Nested dicts whose leaves are JSON values, NumPy arrays or `checkpoints.Pieces`. Keys hold no "/"."""
 
@@ -82,6 +84,13 @@ class WarmStartable(Protocol):
 
     def start_from(self, policy: dict[str, np.ndarray]) -> None:
         """Takes another run's `Policy.arrays()`, before the first step."""
+
+
+@runtime_checkable
+class NetworkLearner(Protocol):
+    """A learner whose networks and optimiser a callback can reach."""
+
+    trainer: Any  # a `dqn.trainer.Trainer`
 
 
 class Findings(NamedTuple):

@@ -151,7 +151,7 @@ class Session:
                 scalars["time/fps"] = self._unlogged_steps / self._unlogged_seconds
             self._unlogged_steps, self._unlogged_seconds = 0, 0.0
             try:
-                if self.callback and not callbacks.call(self.callback, step, scalars, self._policy):
+                if self.callback and not callbacks.call(self.callback, self._event(scalars), scalars):
                     self._stopped = True
                     scalars |= self._evaluate_and_keep_best()
             finally:
@@ -161,6 +161,10 @@ class Session:
                 self._log_clip()
         if evaluation_is_due and not self._is_done():
             self._save_last()
+
+    def _event(self, scalars: dict[str, float]) -> callbacks.Event:
+        step, previous_step = self.learner.steps, max(self.state.logged_step, 0)
+        return callbacks.Event(step, previous_step, self.config.log_every, dict(scalars), self.learner, self._policy)
 
     def _log_clip(self) -> None:
         if self._is_done() or time.monotonic() - self._clip_at >= SECONDS_BETWEEN_CLIPS:

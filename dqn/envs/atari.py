@@ -57,30 +57,30 @@ def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, 
     if game.sticky_actions is not None:
         rules = dataclasses.replace(rules, sticky_actions=game.sticky_actions)
     stack = frame_stack or FRAME_STACK
-    cartridge = Cartridge(game.rom, rules, max_episode_steps or STEP_LIMIT)
+    game_rules = GameRules(game.rom, rules, max_episode_steps or STEP_LIMIT)
     protocol = [
         f"sticky actions {rules.sticky_actions:g}" if rules.sticky_actions else "no sticky actions",
         f"up to {rules.noop_max} no-ops",
-        f"whole games of at most {cartridge.step_limit:,} steps",
+        f"whole games of at most {game_rules.step_limit:,} steps",
     ]
     if rules.full_action_space:
         protocol.append("all 18 actions")
 
     def make(render_mode: str | None = None) -> gym.Env:
-        return gym.wrappers.FrameStackObservation(AtariGame(cartridge, render_mode), stack)
+        return gym.wrappers.FrameStackObservation(AtariGame(game_rules, render_mode), stack)
 
     return Task(
         game.title,
         ", ".join(protocol),
-        Spaces("image", (stack, rules.frame_size, rules.frame_size), "uint8", len(cartridge.actions), frames=stack),
+        Spaces("image", (stack, rules.frame_size, rules.frame_size), "uint8", len(game_rules.actions), frames=stack),
         make,
         settings={"frame_stack": stack},
         family="atari",
-        make_vector=functools.partial(AtariVectorEnv, cartridge),
+        make_vector=functools.partial(AtariVectorEnv, game_rules),
         releases_gil=True,
         send=lambda env, action: env.unwrapped.send(action),
         side_by_side=SIDE_BY_SIDE,
-        step_limit=cartridge.step_limit,
+        step_limit=game_rules.step_limit,
         frame_skip=FRAME_SKIP,
         preprocessing=(
             f"Repeat each action for {FRAME_SKIP} frames, take the pixel-wise maximum of the last two in grayscale, "
@@ -93,7 +93,7 @@ def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, 
 
 
 @dataclasses.dataclass(frozen=True)
-class Cartridge:
+class GameRules:
     """A game under fixed rules."""
 
     rom: str
@@ -130,9 +130,9 @@ class Cartridge:
 class AtariVectorEnv:
     """A `VectorEnv` for training. ALE's threads emulate between `send` and `recv`, while the caller learns."""
 
-    def __init__(self, cartridge: Cartridge, count: int, threads: int, seed: int) -> None:
-        self._rules, self._count, self._seed = cartridge.rules, count, seed
-        self._emulator = cartridge.emulator(count, threads)
+    def __init__(self, game_rules: GameRules, count: int, threads: int, seed: int) -> None:
+        self._rules, self._count, self._seed = game_rules.rules, count, seed
+        self._emulator = game_rules.emulator(count, threads)
 
     def reset(self, clock: int) -> Step:
         count = self._count
@@ -175,15 +175,15 @@ class AtariGame(gym.Env):
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 60 // FRAME_SKIP}  # type: ignore[misc]
 
-    def __init__(self, cartridge: Cartridge, render_mode: str | None = None) -> None:
+    def __init__(self, game_rules: GameRules, render_mode: str | None = None) -> None:
         if render_mode not in (None, "rgb_array"):
             raise UserError('Atari games render as "rgb_array" only. To watch one: qcade eval RUN --video game.mp4')
-        self._cartridge, self.render_mode = cartridge, render_mode
-        self._emulators = [cartridge.emulator(1, 1)]
+        self._game_rules, self.render_mode = game_rules, render_mode
+        self._emulators = [game_rules.emulator(1, 1)]
         if render_mode:  # the vector environment cannot render, but a twin in colour keeps in lockstep with it
-            self._emulators.append(cartridge.emulator(1, 1, colour=True))
+            self._emulators.append(game_rules.emulator(1, 1, colour=True))
         self.action_space = self._emulators[0].single_action_space
-        self.observation_space = gym.spaces.Box(0, 255, (cartridge.rules.frame_size,) * 2, np.uint8)
+        self.observation_space = gym.spaces.Box(0, 255, (game_rules.rules.frame_size,) * 2, np.uint8)
         self._screen: np.ndarray | None = None
         self._is_stepping = False
 
@@ -215,7 +215,7 @@ class AtariGame(gym.Env):
         return self._screen if self.render_mode else None
 
     def get_action_meanings(self) -> list[str]:
-        return [action.name.lower() for action in self._cartridge.actions]
+        return [action.name.lower() for action in self._game_rules.actions]
 
     def close(self) -> None:
         self._emulators.clear()  # their threads live until they are deleted

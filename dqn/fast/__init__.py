@@ -1,1 +1,1 @@
-"""Quicker ways to the same values. They wrap the algorithm, which does not know of them."""
+"""Quicker ways to compute the same values: modules with their own kernels, CUDA graphs, bfloat16 and threads."""

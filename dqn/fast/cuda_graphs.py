@@ -1,4 +1,4 @@
-"""CUDA graphs, which turn a function's hundreds of kernel launches into one, and a second stream for the target."""
+"""Speeds up CUDA: a graph replays a function's many kernel launches as one, and a second stream runs the target."""
 
 import contextlib
 import functools
@@ -9,35 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dqn.agent import Agent
-from dqn.envs.frame_stack import FrameStack
-from dqn.losses import Loss, LossFunction, Network
+from dqn.losses import Loss, LossFunction, QFunction
 from dqn.networks.heads import Prediction
-from dqn.replay.buffer import Batch, Replay
+from dqn.replay.buffer import Batch
 
 WARM_UP_CALLS = 3
 
 
-def capture(agent: Agent, replay: Replay, stack: FrameStack, device: torch.device, graphs: bool) -> None:
-    """Replaces acting, learning and storing by `OnDevice` wrappers of the very same methods."""
-    changing = [*agent.tensors().values(), agent.metrics.sums, *replay.priorities.tensors().values()]
-    on_device: Callable[..., Any] = functools.partial(OnDevice, device=device, graph=graphs)
-    stack.push = on_device(stack.push, state=[stack.observations])  # type: ignore[method-assign]
-    agent.action_values = on_device(agent.action_values, state=[])  # type: ignore[method-assign]
-    if replay.device == device:
-        replay.write = on_device(replay.write, state=[])  # type: ignore[method-assign]  # writing twice does no harm
-        update = on_device(functools.partial(agent.learn_from, replay), state=changing)
-        agent.learn_from = lambda replay: update()  # type: ignore[method-assign]
-    else:  # replay is on the host, and each batch is uploaded
-        learn = agent.learn
-        uploaded = on_device(lambda *parts: learn(Batch(*parts)), state=changing)
-        agent.learn = lambda batch: uploaded(*batch)  # type: ignore[method-assign]
-
-
 def with_target_stream(loss_fn: LossFunction) -> LossFunction:
-    """Runs the target network on the next observations beside the online pass: small kernels leave a GPU idle."""
+    """Wraps a loss so that the target network runs at the same time as the online one, on a second CUDA stream."""
 
-    def wrapped(batch: Batch, online: Network, target: Network) -> Loss:
+    def wrapped(batch: Batch, online: QFunction, target: QFunction) -> Loss:
         main, side = torch.cuda.current_stream(), _side_stream(torch.cuda.current_device())
         side.wait_stream(main)
         with torch.cuda.stream(side):
@@ -54,7 +36,7 @@ def with_target_stream(loss_fn: LossFunction) -> LossFunction:
 
 @contextlib.contextmanager
 def restoring(tensors: Iterable[Tensor], device: torch.device) -> Iterator[None]:
-    """Puts these tensors and the random generators back afterwards."""
+    """Restores the values of these tensors, and torch's random generators, on exit."""
     saved = [(tensor.detach(), tensor.detach().clone()) for tensor in tensors]
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         yield
@@ -68,35 +50,35 @@ def _side_stream(device: int) -> torch.cuda.Stream:
 
 
 class OnDevice:
-    """Calls `function` with its arguments on `device`: as a graph, if asked, from the first call on.
+    """Calls `function` with its tensor arguments moved to `device`. While `use_graph` is true, it runs as a CUDA graph.
 
-    The function must keep its shapes, read nothing back to the host, and change only the tensors of `state`.
-    A graph's result is overwritten by the next call.
+    For a graph, the function must keep its shapes, read nothing back to the host, and change only the tensors of
+    `state`. Its other arguments must not change between calls. A graph's result is overwritten by the next call.
     """
 
     def __init__(
-        self, function: Callable[..., Any], device: torch.device, graph: bool, state: Iterable[Tensor]
+        self, function: Callable[..., Any], device: torch.device, use_graph: bool, state: Iterable[Tensor]
     ) -> None:
         self._function, self._device, self.state = function, device, list(state)
-        self._graphed = graph
+        self.use_graph = use_graph
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self, *arguments: Tensor | None) -> Any:
-        if not self._graphed:
+    def __call__(self, *arguments: Any) -> Any:
+        if not self.use_graph:
             return self._function(*self._moved(arguments))
         if self._graph is None:
             self._graph = self._capture(arguments)
         for place, argument in zip(self._arguments, arguments, strict=True):
-            if place is not None and argument is not None:
+            if isinstance(argument, Tensor):
                 place.copy_(argument.pin_memory() if argument.is_cpu else argument, non_blocking=True)
         self._graph.replay()
         return self._result
 
-    def _moved(self, arguments: tuple[Tensor | None, ...]) -> list[Tensor | None]:
-        return [None if argument is None else argument.to(self._device) for argument in arguments]
+    def _moved(self, arguments: tuple[Any, ...]) -> list[Any]:
+        return [argument.to(self._device) if isinstance(argument, Tensor) else argument for argument in arguments]
 
-    def _capture(self, arguments: tuple[Tensor | None, ...]) -> torch.cuda.CUDAGraph:
-        self._arguments = [None if moved is None else moved.clone() for moved in self._moved(arguments)]
+    def _capture(self, arguments: tuple[Any, ...]) -> torch.cuda.CUDAGraph:
+        self._arguments = [moved.clone() if isinstance(moved, Tensor) else moved for moved in self._moved(arguments)]
         side = torch.cuda.Stream()
         with restoring(self.state, self._device):  # cuDNN and the allocator settle in the first calls
             side.wait_stream(torch.cuda.current_stream())

@@ -1,4 +1,4 @@
-"""The device that trains, and torch's global state: its generators and its threads."""
+"""Chooses the device that trains, and sets torch's number of threads."""
 
 import contextlib
 import re
@@ -7,13 +7,11 @@ from collections.abc import Iterator
 
 import torch
 
-from dqn.tensors import to_arrays
 from qcade_core.errors import UserError
-from qcade_core.learner import State
 
 
 def device_type(name: str) -> str:
-    """`auto` is CUDA where torch supports the card, and otherwise the CPU. MPS is untested, so it must be asked for.
+    """Resolves `auto` to CUDA where torch supports the card, and otherwise to the CPU. MPS must be asked for by name.
 
     This opens no CUDA context, which would take memory, or the whole of a card that admits one process at a time.
     """
@@ -23,7 +21,7 @@ def device_type(name: str) -> str:
 
 
 def choose_device(name: str) -> torch.device:
-    """The device to train on, opened. One that is missing, full or busy is an error."""
+    """Opens and returns the device to train on. Raises UserError if it is missing, full or busy."""
     kind = device_type(name)
     if (kind == "cuda" and not _supports_the_card()) or (kind == "mps" and not torch.backends.mps.is_available()):
         hint = unused_gpu() or "Use --device auto, or install a torch built for it."
@@ -34,7 +32,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def unused_gpu() -> str:
-    """Why `auto` passes over a GPU that this machine seems to have, or nothing."""
+    """Returns a sentence on why `auto` does not use this machine's GPU, or "" if there is nothing to explain."""
     if torch.cuda.is_available():
         if _supports_the_card():
             return ""
@@ -47,7 +45,7 @@ def unused_gpu() -> str:
 
 
 def _supports_the_card() -> bool:
-    """torch calls a card available even where it has no kernels for it.
+    """Returns whether this build of torch has kernels for the GPU, which `torch.cuda.is_available` does not check.
 
     Kernels for sm_86 run on 8.6 and later 8.x cards. Those for compute_86 are compiled for any later card.
     """
@@ -74,40 +72,8 @@ def _open_the_card() -> None:
 
 
 @contextlib.contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds the generators of the CPU and this device. The caller gets its own states back."""
-    before = random_state(device)
-    _seed(seed, device)
-    try:
-        yield
-    finally:
-        restore_random_state(before, device, seed)
-
-
-def random_state(device: torch.device) -> State:
-    states = {"cpu": torch.get_rng_state()}
-    if device.type != "cpu":
-        states[device.type] = torch.get_device_module(device).get_rng_state()
-    return to_arrays(states)
-
-
-def restore_random_state(state: State, device: torch.device, seed: int) -> None:
-    """`seed` serves a device that the state does not know."""
-    _seed(seed, device)
-    torch.set_rng_state(torch.tensor(state["cpu"]))
-    if device.type != "cpu" and device.type in state:
-        torch.get_device_module(device).set_rng_state(torch.tensor(state[device.type]))
-
-
-def _seed(seed: int, device: torch.device) -> None:
-    torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed every other device too
-    if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)
-
-
-@contextlib.contextmanager
 def tuned_torch(threads: int, *, fixed_shapes: bool = True) -> Iterator[None]:
-    """These switches are global, so a caller gets its own back."""
+    """Sets torch's thread count and cuDNN's benchmark mode, and puts the earlier values back on exit."""
     before = torch.get_num_threads(), torch.backends.cudnn.benchmark
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = fixed_shapes  # each new shape costs a search

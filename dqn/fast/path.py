@@ -1,122 +1,112 @@
-"""Chooses the shortcuts that suit a run, and wraps its parts in them. They change results only by rounding."""
+"""Chooses the kernels, precision and threads that suit a run. These choices change results only by rounding."""
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from dqn.agent import Agent
-from dqn.config import DQNConfig
-from dqn.envs.frame_stack import FrameStack
-from dqn.fast import cuda_graphs, space_to_depth
+from dqn.config import NetworkRunConfig
 from dqn.fast.devices import unused_gpu
-from dqn.losses import LossFunction
-from dqn.networks.heads import Prediction
-from dqn.networks.layers import PooledConv2d
-from dqn.networks.preprocessing import Preprocessing
-from dqn.networks.q_network import QNetwork
-from dqn.replay.buffer import Replay
+from dqn.fast.first_layer import DeferredPixels, FirstConv2d, starts_with_cells
+from dqn.fast.space_to_depth import CellConv2d
+from dqn.networks.network import Network
+from dqn.networks.pixels import Pixels
 from qcade_core.machine import usable_cores
-from qcade_core.settings import CUSTOM
+from qcade_core.spaces import Spaces
 from qcade_core.task import Task
 
 MOST_TORCH_THREADS = 8
 HEAVY_LEARNING = 150_000  # pixels learned from for each step; past this, the emulator needs no core of its own
 SMALL_IMAGE = 5_000  # values; under this, threads cost more than they save
-SMALL_BATCH = 4  # observations; under this, a CPU spends longer on converting weights than it saves
 
-FirstLayer = Callable[[nn.Module, Preprocessing, Tensor], Tensor | None]
-"""Stands for `layer(preprocessing(observations))`. Returns None where that is quicker as it stands."""
+
+class Workload(NamedTuple):
+    """How much a learner plays and how much it learns, which decides how the cores are shared."""
+
+    envs: int = 0  # none, for a learner from a log
+    samples_per_step: float = 0
 
 
 @dataclasses.dataclass(frozen=True)
 class FastPath:
-    device: torch.device
-    dtype: torch.dtype = torch.float32  # of the torso and the head's hidden layer
-    first_layer: FirstLayer | None = None
-    torso: Callable[[QNetwork, Tensor], Tensor] | None = None  # stands for the preprocessing and the whole torso
-    graphs: bool = False
-    target_stream: bool = False
-    torch_threads: int = 1
-    emulator_threads: int = 1
-    description: str = ""
+    """The speed settings of one run."""
+
+    dtype: torch.dtype  # of the torso and the head's hidden layer
+    first_layer: type[FirstConv2d] | None  # replaces the torso's first convolution
+    sparse_threads: int  # for the sparse torso; 0 where it is not used
+    graphs: bool
+    target_stream: bool
+    torch_threads: int
+    emulator_threads: int
+    description: str
 
     @classmethod
-    def choose(cls, config: DQNConfig, task: Task, device: torch.device) -> Self:
+    def choose(
+        cls, config: NetworkRunConfig, task: Task, device: torch.device, workload: Workload, has_user_code: bool
+    ) -> Self:
         _keep_freed_memory()
-        cuda = device.type == "cuda"
-        sparse = (
-            device.type == "cpu" and config.sparse_pixels and task.spaces.kind == "image" and config.torso == "pooled"
-        )
+        cuda, sparse = device.type == "cuda", has_sparse_torso(config, task.spaces, device)
         dtype = _choose_dtype(config.precision, task, device, sparse)
-        threads, emulator_threads = _split_threads(config, task, device)
+        has_emulator = task.releases_gil and workload.envs > 0
+        threads, emulator_threads = _split_threads(config, task.spaces, device, workload, has_emulator)
         description = (
             f"{torch.cuda.get_device_name() if cuda else device.type}, {str(dtype).removeprefix('torch.')}; "
             f"threads: {threads} for the network"
         )
-        if task.releases_gil:
+        if has_emulator:
             description += f", {emulator_threads} for the emulator"
-        if config.device == "auto" and (reason := unused_gpu()):
-            description += f". {reason}"
-        # A graph replays kernels without running Python, so it would freeze a user's counters, branches and hooks.
-        built_in = CUSTOM not in (config.torso, config.loss_fn, config.target_fn)
+        if config.device == "auto" and unused_gpu():
+            description += f". {unused_gpu()}"
         return cls(
-            device,
             dtype,
             _choose_first_layer(config, task, device, dtype),
-            _sparse_torso(threads) if sparse else None,
-            graphs=cuda and built_in and config.cuda_graphs,
-            target_stream=cuda and built_in and config.has_target,
+            sparse_threads=threads if sparse else 0,
+            # A graph replays kernels without running Python, so it would freeze a user's counters, branches and hooks.
+            graphs=cuda and not has_user_code and config.cuda_graphs,
+            target_stream=cuda and not has_user_code,
             torch_threads=1 if sparse else threads,  # the head is too small to share out
             emulator_threads=emulator_threads,
             description=description,
         )
 
-    def forward(self, network: QNetwork, observations: Tensor) -> Prediction:
-        """`network(observations, stochastic=True)`, more quickly."""
-        few = self.device.type == "cpu" and len(observations) < SMALL_BATCH
-        no_shortcut = self.first_layer is None and self.dtype == torch.float32
-        if self.torso is None and (few or no_shortcut):
-            return network(observations, stochastic=True)
-        features = self.torso(network, observations) if self.torso else self._features(network, observations)
-        with self._autocast():
-            hidden, fractions = network.head.embed(features, stochastic=True)
-        return network.head.predict(features, hidden.float(), fractions, stochastic=True)
-
-    def wrap_loss(self, loss_fn: LossFunction) -> LossFunction:
-        return cuda_graphs.with_target_stream(loss_fn) if self.target_stream else loss_fn
-
-    def capture(self, agent: Agent, replay: Replay, stack: FrameStack) -> None:
-        """Off the CPU, wraps the methods that take tensors from the host or launch many kernels."""
-        if self.graphs or self.device.type != "cpu" or replay.device != self.device:
-            cuda_graphs.capture(agent, replay, stack, self.device, self.graphs)
-
-    def _features(self, network: QNetwork, observations: Tensor) -> Tensor:
-        first, *later = network.torso
-        features = self.first_layer(first, network.inputs, observations) if self.first_layer else None
-        with self._autocast():
-            if features is None:
-                features = first(network.inputs(observations, self.dtype))
-            for layer in later:
-                features = layer(features)
-        return features
-
-    def _autocast(self) -> contextlib.AbstractContextManager[object]:
-        if self.dtype == torch.float32:
-            return contextlib.nullcontext()
-        return torch.autocast(self.device.type, self.dtype, cache_enabled=False)
+    def speed_up(self, network: Network, spaces: Spaces) -> None:
+        """Puts the quick modules into a new network, under the same parameter names, and sets its precision."""
+        network.dtype = self.dtype
+        if self.sparse_threads:
+            use_sparse_torso(network, spaces, self.sparse_threads)
+        if self.first_layer:
+            first: Any = network.torso[0]
+            network.torso[0] = self.first_layer(first)
+            _replace_pixels(network, DeferredPixels, spaces)
 
 
-def evaluate_network(network: QNetwork, observations: Tensor, sparse: bool) -> Prediction:
-    """`network(observations)`. With `sparse`, a pooled torso takes the CPU's kernels, unless hooks watch the layers."""
-    fits = sparse and observations.is_cpu and len(observations) and isinstance(network.torso[0], PooledConv2d)
-    if not fits or any(module._forward_hooks or module._forward_pre_hooks for module in network.modules()):
-        return network(observations)
-    return network.head(_sparse_torso(threads=1)(network, observations))
+def has_sparse_torso(config: NetworkRunConfig, spaces: Spaces, device: torch.device) -> bool:
+    return device.type == "cpu" and config.sparse_pixels and spaces.kind == "image" and config.torso == "pooled"
+
+
+def use_sparse_torso(network: Network, spaces: Spaces, threads: int = 1) -> None:
+    """Replaces a pooled torso and its preprocessing by the modules that skip zeros on a CPU."""
+    from dqn.fast.sparse_torso import SparsePixels, SparseTorso  # Numba takes a while to import
+
+    torso = SparseTorso(*network.torso)
+    torso.threads, torso.input_shape = threads, network.inputs.shape
+    network.torso = torso.train(network.torso.training)
+    _replace_pixels(network, SparsePixels, spaces)
+
+
+def use_plain_torso(network: Network, spaces: Spaces) -> None:
+    """Undoes `use_sparse_torso`, for an exporter that can follow only torch's own operations."""
+    network.torso = nn.Sequential(*network.torso)
+    if isinstance(network.inputs, Pixels):
+        _replace_pixels(network, Pixels, spaces)
+
+
+def _replace_pixels(network: Network, kind: type[Pixels], spaces: Spaces) -> None:
+    inputs = kind(spaces, bool(network.inputs.motion))
+    inputs.load_state_dict(network.inputs.state_dict(), assign=True)
+    network.inputs = inputs
 
 
 def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool) -> torch.dtype:
@@ -132,41 +122,39 @@ def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool
     return torch.bfloat16 if native else torch.float32
 
 
-def _choose_first_layer(config: DQNConfig, task: Task, device: torch.device, dtype: torch.dtype) -> FirstLayer | None:
-    if task.family != "atari" or config.motion or not space_to_depth.fits(config, task.spaces.shape):
+def _choose_first_layer(
+    config: NetworkRunConfig, task: Task, device: torch.device, dtype: torch.dtype
+) -> type[FirstConv2d] | None:
+    if task.family != "atari" or config.motion or not starts_with_cells(config, task.spaces.shape):
         return None
     if device.type == "cuda" and dtype == torch.bfloat16:
-        return space_to_depth.first_convolution
+        return CellConv2d
     if device.type == "cpu" and config.sparse_pixels:
-        from dqn.fast import sparse_convolution  # Numba takes a while to import
+        from dqn.fast.sparse_convolution import SparseConv2d  # Numba takes a while to import
 
-        return sparse_convolution.first_convolution
+        return SparseConv2d
     return None
 
 
-def _sparse_torso(threads: int) -> Callable[[QNetwork, Tensor], Tensor]:
-    from dqn.fast.sparse_torso import SparseTorso  # Numba takes a while to import
-
-    return SparseTorso(threads)
-
-
-def _split_threads(config: DQNConfig, task: Task, device: torch.device) -> tuple[int, int]:
-    """Threads for the network and for the emulator. torch's threads slow tenfold when they must share a core."""
-    cores, pixels = config.cores or usable_cores(), math.prod(task.spaces.shape)
-    if device.type != "cpu" or task.spaces.kind != "image" or pixels < SMALL_IMAGE:
+def _split_threads(
+    config: NetworkRunConfig, spaces: Spaces, device: torch.device, workload: Workload, has_emulator: bool
+) -> tuple[int, int]:
+    """Returns the numbers of threads for the network and the emulator. torch slows tenfold if they share a core."""
+    cores, pixels = config.cores or usable_cores(), math.prod(spaces.shape)
+    if device.type != "cpu" or spaces.kind != "image" or pixels < SMALL_IMAGE:
         wanted = 1
-    elif task.releases_gil and config.batch_size / config.update_every * pixels < HEAVY_LEARNING:
-        wanted = min(cores - min(cores // 2, config.num_envs), MOST_TORCH_THREADS)
+    elif has_emulator and workload.samples_per_step * pixels < HEAVY_LEARNING:
+        wanted = min(cores - min(cores // 2, workload.envs), MOST_TORCH_THREADS)
     else:
         wanted = min(cores, MOST_TORCH_THREADS)
     for_torch = config.torch_threads or wanted
     busy = 0 if device.type == "cuda" else for_torch  # with CUDA, torch's thread sleeps while the emulator runs
-    return for_torch, max(1, min(config.num_envs, cores - busy))
+    return for_torch, max(1, min(workload.envs, cores - busy))
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each update's buffers back to the system, and pays page faults to get them again.
+    """Makes glibc keep freed buffers for reuse, so that each update does not pay page faults for them.
 
-    Freeing one large block raises the size up to which it keeps them (see M_MMAP_THRESHOLD in mallopt(3)).
+    Freeing one large block raises the size up to which glibc keeps them (see M_MMAP_THRESHOLD in mallopt(3)).
     """
     torch.empty(31 * 2**20, dtype=torch.uint8)

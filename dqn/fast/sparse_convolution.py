@@ -1,4 +1,4 @@
-"""The first convolution on a CPU, computed only where pixels differ from a reference frame.
+"""Computes the first convolution on a CPU only where pixels differ from a reference frame.
 
 A convolution is linear, so conv(frame) = conv(reference) + conv(frame − reference), and in most games the
 difference is zero nearly everywhere. The kernel is 8×8 with stride 4, so the image falls into 4×4 cells, each
@@ -9,27 +9,40 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from dqn.fast.space_to_depth import CELL
-from dqn.networks.preprocessing import Preprocessing
+from dqn.fast.first_layer import CELL, FirstConv2d, RawPixels
+from dqn.networks.network import SMALL_BATCH
 from qcade_core.jit import jit
 
 BREAK_EVEN = 0.25  # with this share of its pixels changed, a batch is as quick by one thread of torch's convolution
 Changes = tuple[np.ndarray, np.ndarray, np.ndarray]  # each cell's first change; each change's table row and size
 
 
-def first_convolution(layer: nn.Module, inputs: Preprocessing, observations: Tensor) -> Tensor | None:
-    """`layer(inputs(observations))` for bytes [B, C, H, W], or None where that is quicker as it stands."""
-    frames = observations.numpy()
-    a, b, c = frames[0], frames[len(frames) // 2], frames[-1]
-    reference = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))  # a median loses what moves
-    if np.count_nonzero(frames != reference) * torch.get_num_threads() > BREAK_EVEN * frames.size:
+class SparseConv2d(FirstConv2d):
+    """Centres raw frames [B, C, H, W] and convolves them, doing work only where they differ from one another."""
+
+    def forward(self, input: RawPixels) -> Tensor:  # type: ignore[override]
+        frames = input.frames.numpy()
+        reference = _reference_frame(frames)
+        if reference is None:
+            return super().forward(input.centred())
+        with torch.autocast("cpu", enabled=False):
+            base = super().forward(RawPixels(torch.from_numpy(reference), input.preprocessing).centred())
+        weight = self.weight * input.preprocessing.scale
+        by_cell = weight.view(*weight.shape[:2], 2, CELL, 2, CELL).permute(1, 3, 5, 2, 4, 0)
+        table = by_cell.reshape(-1, 4 * len(weight))
+        return _AddChanges.apply(base, table, _find_changes(frames, reference), len(frames))
+
+
+def _reference_frame(frames: np.ndarray) -> np.ndarray | None:
+    """Returns the median of three of the frames, or None where torch's own convolution would be quicker."""
+    if len(frames) < SMALL_BATCH:
         return None
-    base = layer(inputs(torch.from_numpy(reference), torch.float32))
-    weight = layer.get_parameter("weight") * inputs.get_buffer("scale")
-    by_cell = weight.view(*weight.shape[:2], 2, CELL, 2, CELL).permute(1, 3, 5, 2, 4, 0)
-    return _AddChanges.apply(base, by_cell.reshape(-1, 4 * len(weight)), _find_changes(frames, reference), len(frames))
+    a, b, c = frames[0], frames[len(frames) // 2], frames[-1]
+    reference = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+    is_busy = np.count_nonzero(frames != reference) * torch.get_num_threads() > BREAK_EVEN * frames.size
+    return None if is_busy else reference
 
 
 class _AddChanges(torch.autograd.Function):
@@ -93,7 +106,7 @@ def _spread(starts: np.ndarray, rows: np.ndarray, sizes: np.ndarray, table: np.n
 
 @jit(fastmath={"contract"})
 def _collect(starts: np.ndarray, rows: np.ndarray, sizes: np.ndarray, outputs: np.ndarray, table: np.ndarray) -> None:
-    """The transpose of `_spread`: from the outputs' gradient to the table's."""
+    """Adds up the gradient of the weight table from the gradient of the outputs. It is the transpose of `_spread`."""
     count, height, width, depth = outputs.shape
     sums = np.empty(4 * depth, np.float32)
     for cell, (frame, y, x) in enumerate(np.ndindex(count, height + 1, width + 1)):

@@ -1,7 +1,9 @@
-"""The pooled torso on a CPU, through `sparse_kernels`: the same features and gradients as torch's layers give."""
+"""Runs the pooled torso on a CPU through `sparse_kernels`, with the same features and gradients as torch gives."""
 
 import functools
+import itertools
 import math
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -9,53 +11,84 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from dqn.fast import sparse_kernels
 from dqn.fast.sparse_kernels import BLOCK
 from dqn.networks.layers import PooledConv2d
 from dqn.networks.pixels import BACKGROUND_SHARE, Pixels
-from dqn.networks.q_network import QNetwork
 
 LEAST_SHARE = 16  # images; fewer are not worth handing to a thread
 
 
 class Stage(NamedTuple):
-    """A `PooledConv2d` as arrays."""
+    """The weights and settings of one `PooledConv2d`, as the kernels take them."""
 
     weight: np.ndarray  # [O, K, K, C]
     threshold: np.ndarray
     stride: int
     pool: int
 
+    @classmethod
+    def of(cls, layer: PooledConv2d) -> "Stage":
+        weight = layer.weight.detach().numpy().transpose(0, 2, 3, 1)  # as it is stored, so nothing is copied
+        return cls(np.ascontiguousarray(weight), layer.threshold.detach().numpy(), layer.stride[0], layer.pool)
 
-class SparseTorso:
-    """Stands for `network.torso(network.inputs(observations))`. Each thread takes a share of the batch."""
 
-    def __init__(self, threads: int) -> None:
-        self._threads, self._helpers = threads, ThreadPoolExecutor(max(1, threads - 1))
+class SparsePixels(Pixels):
+    """Computes what `Pixels` does, always in float32, with one kernel for the motion in a stack of four frames."""
 
-    def __call__(self, network: QNetwork, observations: Tensor) -> Tensor:
-        inputs, later, stages, tensors = network.inputs, list(network.torso), [], []
-        assert isinstance(inputs, Pixels)
-        while isinstance(layer := later[0], PooledConv2d):
-            tensors += [layer.weight, layer.threshold]
-            weight, threshold = (tensor.detach().numpy() for tensor in tensors[-2:])
-            weight = np.ascontiguousarray(weight.transpose(0, 2, 3, 1))  # as it is stored, so nothing is copied
-            stages.append(Stage(weight, threshold, layer.stride[0], layer.pool))
-            del later[0]
-        features = _Stages.apply(self._each_share, _images(inputs, observations), stages, *tensors)
-        for layer in later:
+    def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        channels, height, width = self.shape
+        is_atari_stack = observations.dtype == torch.uint8 and observations.shape[1:] == (4, height, width)
+        if not (self.motion and is_atari_stack and observations.is_cpu and len(observations)):
+            return super().forward(observations)
+        count = len(observations)
+        frames, images = observations.numpy().reshape(count, channels, -1), _empty(count, height * width * channels)
+        background = self.background.numpy()[..., -1].flatten()
+        sparse_kernels.motion(frames, background, np.float32(self.scale.item()), np.float32(BACKGROUND_SHARE), images)
+        return torch.from_numpy(images.reshape(count, height, width, channels)).permute(0, 3, 1, 2)
+
+
+class SparseTorso(nn.Sequential):
+    """Runs its leading `PooledConv2d` layers through the sparse kernels, and the layers after them as usual.
+
+    It calls every layer as usual where the kernels would hide something: a layer's hooks, or the input's gradient.
+    """
+
+    threads = 1  # each takes a share of the batch
+    input_shape: tuple[int, ...] = ()  # the kernels check no bounds, so they get only the images they were built for
+
+    def forward(self, input: Tensor) -> Tensor:
+        layers = list(self)
+        pooled: list[Any] = list(itertools.takewhile(lambda layer: type(layer) is PooledConv2d, layers))
+        fits = input.is_cpu and input.dtype == torch.float32 and input.shape[1:] == self.input_shape and len(input)
+        if not fits or not pooled or input.requires_grad or any(map(_has_hooks, pooled)):
+            return super().forward(input)
+        tensors = [tensor for layer in pooled for tensor in (layer.weight, layer.threshold)]
+        images = input.permute(0, 2, 3, 1).contiguous().numpy()
+        features = _Stages.apply(self._each_share, images, list(map(Stage.of, pooled)), *tensors)
+        for layer in layers[len(pooled) :]:
             features = layer(features)
         return features
 
     def _each_share(self, function: Callable[[slice], Any], count: int) -> list[Any]:
-        parts = min(self._threads, count // LEAST_SHARE)
+        parts = min(self.threads, count // LEAST_SHARE)
         if parts < 2:
             return [function(slice(None))]
         first, *others = (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts))
-        results = self._helpers.map(function, others)
+        results = _thread_pool(self.threads - 1, os.getpid()).map(function, others)
         return [function(first), *results]
+
+
+def _has_hooks(layer: nn.Module) -> bool:
+    return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
+
+
+@functools.cache
+def _thread_pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Returns one pool for each size and process. A forked process cannot use the threads of its parent."""
+    return ThreadPoolExecutor(threads)
 
 
 class _Stages(torch.autograd.Function):
@@ -109,21 +142,12 @@ class _Stages(torch.autograd.Function):
         return None, None, None, *map(torch.from_numpy, [first[:, :channels], *later])
 
 
-def _images(inputs: Pixels, observations: Tensor) -> np.ndarray:
-    """`inputs(observations)` as [B, H, W, C]."""
-    channels, height, width = inputs.shape
-    if not (inputs.motion and observations.dtype == torch.uint8 and observations.shape[1:] == (4, height, width)):
-        return inputs(observations).permute(0, 2, 3, 1).contiguous().numpy()
-    count = len(observations)
-    frames, images = observations.numpy().reshape(count, channels, -1), _empty(count, height * width * channels)
-    background = inputs.background.numpy()[..., -1].flatten()
-    sparse_kernels.motion(frames, background, np.float32(inputs.scale.item()), np.float32(BACKGROUND_SHARE), images)
-    return images.reshape(count, height, width, channels)
-
-
 @functools.cache
 def _table_order(shape: tuple[int, ...], stride: int) -> np.ndarray:
-    """Where each entry of a table lies in a weight. The kernel is mirrored, since inputs are spread over outputs."""
+    """Returns the indices that reorder a layer's flat weights into the table that the forward kernel reads.
+
+    The convolution's kernel is mirrored, because each input is spread over the outputs around it.
+    """
     _, size, _, channels = shape
     places = np.arange(math.prod(shape), dtype=np.uint32).reshape(-1, BLOCK, size, size, channels)[:, :, ::-1, ::-1]
     if stride == 1:

@@ -1,1 +1,1 @@
-"""The Q-network and its parts: preprocessing, a torso and a head."""
+"""The network and its parts: preprocessing, a torso and a head."""

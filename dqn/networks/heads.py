@@ -1,4 +1,4 @@
-"""Heads: from the torso's features to each action's return, with the loss that fits it. `HEADS` names them.
+"""Heads map the torso's features to each action's predicted return, and define the loss for that prediction.
 
 Shapes: B samples, F features, A actions, K points in a prediction, M points in a target.
 """
@@ -21,7 +21,7 @@ IQN_POLICY_FRACTIONS = 32  # evenly spaced, so that evaluation is repeatable
 
 
 class Distribution(NamedTuple):
-    """Returns as weighted points along the last axis. One point of weight 1 is a plain number."""
+    """A distribution of returns: points and their probabilities, along the last axis."""
 
     points: Tensor
     probabilities: Tensor
@@ -34,7 +34,7 @@ class Distribution(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """What a network returns."""
+    """What a Q-network returns for a batch of observations."""
 
     q: Tensor  # [B, A], the mean returns
     outputs: Tensor  # [B, A, K]: values, logits or quantiles
@@ -43,17 +43,17 @@ class Prediction(NamedTuple):
     head: "Head"
 
     def distribution(self) -> Distribution:
-        """[B, A, K]."""
+        """Returns the predicted distribution of each action's return, as points and probabilities [B, A, K]."""
         return self.head.distribution(self.outputs)
 
 
 def take_actions(values: Tensor, actions: Tensor) -> Tensor:
-    """values[b, actions[b]]: [B, A, K] → [B, K]."""
+    """Picks each sample's own action from `values` [B, A, K], and returns [B, K]."""
     return values.take_along_dim(actions[:, None, None], 1)[:, 0]
 
 
 def dueling(values: Tensor, advantages: Tensor) -> Tensor:
-    """[B, 1, K] and [B, A, K] → [B, A, K] (Wang et al. 2016, equation 9)."""
+    """Adds state values [B, 1, K] to centred advantages [B, A, K] (Wang et al. 2016, equation 9)."""
     return values + advantages - advantages.mean(1, keepdim=True)
 
 
@@ -61,50 +61,74 @@ def huber(errors: Tensor, kappa: float) -> Tensor:
     return F.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=kappa)
 
 
-class Head(nn.Module, abc.ABC):
-    """One hidden layer, then `points` outputs for each action. A subclass says what they mean, and their loss."""
+class DenseHead(nn.Module):
+    """One hidden layer, and an output layer with `points` numbers for each action.
 
-    def __init__(self, settings: HeadSettings, features: int, actions: int, layer_norm: bool, points: int) -> None:
+    With `has_value`, the hidden layer has a second half that predicts the state's value, as in a dueling network.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        hidden: int,
+        actions: int,
+        layer_norm: bool,
+        *,
+        has_value: bool,
+        points: int = 1,
+        noise: float | None = None,
+    ) -> None:
         super().__init__()
-        sigma = settings.noisy_sigma if settings.noisy else None
-        units = 2 * settings.hidden if settings.dueling else settings.hidden
+        units = 2 * hidden if has_value else hidden
         self.points = points
-        self.hidden = Dense(features, units, sigma)
+        self.hidden = Dense(features, units, noise)
         self.norm = nn.LayerNorm(units) if layer_norm else nn.Identity()
-        self.actions = Dense(settings.hidden, actions * points, sigma)
-        self.value = Dense(settings.hidden, points, sigma) if settings.dueling else None
+        self.actions = Dense(hidden, actions * points, noise)
+        self.value = Dense(hidden, points, noise) if has_value else None
 
-    def forward(self, features: Tensor, stochastic: bool = False) -> Prediction:
-        """`stochastic` draws the noisy layers' noise, and IQN's fractions."""
-        return self.predict(features, *self.embed(features, stochastic), stochastic)
-
-    def embed(self, features: Tensor, stochastic: bool) -> tuple[Tensor, Tensor | None]:
-        """The hidden layer [B, H] before its activation, and the fractions, if this head has any."""
-        return self.hidden(features, stochastic), None
-
-    def predict(self, features: Tensor, hidden: Tensor, fractions: Tensor | None, stochastic: bool) -> Prediction:
+    def output_layers(self, hidden: Tensor) -> Tensor:
+        """Maps the hidden layer's pre-activations to outputs [B, A, K], always in float32."""
+        if hidden.dtype != torch.float32:  # bfloat16 is too coarse for the small differences between actions
+            with torch.autocast(hidden.device.type, enabled=False):
+                return self.output_layers(hidden.float())
         hidden = self.norm(hidden).relu()
         if self.value is None:
-            outputs = self.by_action(self.actions(hidden, stochastic))
-        else:
-            for_value, for_actions = hidden.chunk(2, -1)
-            values = self.by_action(self.value(for_value, stochastic))
-            outputs = dueling(values, self.by_action(self.actions(for_actions, stochastic)))
-        return Prediction(self.mean(outputs), outputs, fractions, features, self)
+            return self.by_action(self.actions(hidden))
+        for_value, for_actions = hidden.chunk(2, -1)
+        return dueling(self.by_action(self.value(for_value)), self.by_action(self.actions(for_actions)))
 
     def by_action(self, outputs: Tensor) -> Tensor:
-        """An output layer's result as [B, A, K]."""
+        """Reshapes an output layer's result to [B, A, K]."""
         return outputs.unflatten(1, (-1, self.points))
 
+
+class Head(DenseHead, abc.ABC):
+    """Predicts each action's return. A subclass says what its outputs mean, and defines their loss."""
+
+    def __init__(self, settings: HeadSettings, features: int, actions: int, layer_norm: bool, points: int) -> None:
+        noise = settings.noisy_sigma if settings.noisy else None
+        super().__init__(
+            features, settings.hidden, actions, layer_norm, has_value=settings.dueling, points=points, noise=noise
+        )
+
+    def forward(self, features: Tensor) -> Prediction:
+        hidden, fractions = self.embed(features)
+        outputs = self.output_layers(hidden)
+        return Prediction(self.mean(outputs), outputs, fractions, features.float(), self)
+
+    def embed(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Returns the hidden layer's pre-activations [B, H], and the quantiles' fractions if this head has any."""
+        return self.hidden(features), None
+
     def mean(self, outputs: Tensor) -> Tensor:
-        """Q [B, A]. Unless a subclass says otherwise, the outputs are equally likely returns."""
+        """Returns Q [B, A]. Unless a subclass overrides this, each output is an equally likely return."""
         return outputs.mean(2)
 
     def distribution(self, outputs: Tensor) -> Distribution:
         return Distribution(outputs, torch.full_like(outputs, 1 / outputs.shape[2]))
 
     def mixture(self, outputs: Tensor, policy: Tensor, bonus: Tensor) -> Distribution:
-        """[B, M]: the return of an action drawn from `policy` [B, A], plus that action's `bonus` [B, A]."""
+        """Returns the distribution [B, M] of return plus `bonus` [B, A], for an action drawn from `policy` [B, A]."""
         points, probabilities = self.distribution(outputs)
         return Distribution((points + bonus[..., None]).flatten(1), (probabilities * policy[..., None]).flatten(1))
 
@@ -117,11 +141,11 @@ class Head(nn.Module, abc.ABC):
 
     @abc.abstractmethod
     def loss(self, prediction: Prediction, actions: Tensor, target: Distribution) -> tuple[Tensor, Tensor]:
-        """For the actions taken [B] and a target [B, M]: the losses [B], and the errors [B] that set priorities."""
+        """Compares the actions taken with a target [B, M]. Returns losses [B], and errors [B] to set priorities."""
 
 
 class ScalarHead(Head):
-    """The mean return. The squared loss is Mnih et al. 2013, equation 2, halved; Huber's is as in Mnih et al. 2015."""
+    """Predicts the mean return, by half the squared error (Mnih et al. 2013) or Huber's loss (Mnih et al. 2015)."""
 
     def __init__(self, settings: HeadSettings, features: int, actions: int, layer_norm: bool) -> None:
         super().__init__(settings, features, actions, layer_norm, points=1)
@@ -136,7 +160,7 @@ class ScalarHead(Head):
 
 
 class CategoricalHead(Head):
-    """C51: logits over an evenly spaced support (Bellemare et al. 2017, algorithm 1)."""
+    """Predicts probabilities of evenly spaced returns, as C51 does (Bellemare et al. 2017, algorithm 1)."""
 
     support: Tensor  # [K]
 
@@ -175,7 +199,7 @@ class CategoricalHead(Head):
         self.support.copy_(new)
 
     def project(self, target: Distribution) -> Tensor:
-        """[B, K]: each point's mass, shared between the two atoms around it."""
+        """Projects a target onto the support [B, K]: each point's mass is shared between the two atoms around it."""
         last = len(self.support) - 1
         places = ((target.points - self.support[0]) / (self.support[-1] - self.support[0]) * last).clamp(0, last)
         below = places.nan_to_num().floor().clamp(max=last - 1).long()  # NaN must reach the loss, not an index
@@ -189,20 +213,20 @@ class CategoricalHead(Head):
 
 
 class QuantileHead(Head):
-    """QR-DQN: evenly spaced quantiles, with the loss of Dabney, Ostrovski et al. 2018, equation 3.
+    """Predicts evenly spaced quantiles of the return, as QR-DQN does (Dabney, Ostrovski et al. 2018, equation 3).
 
-    κ = 0 is the plain quantile loss.
+    With κ = 0, its loss is the plain quantile loss.
     """
 
     def __init__(self, settings: HeadSettings, features: int, actions: int, layer_norm: bool, points: int = 0) -> None:
         super().__init__(settings, features, actions, layer_norm, points or settings.quantiles)
         self.kappa = settings.kappa
 
-    def embed(self, features: Tensor, stochastic: bool) -> tuple[Tensor, Tensor | None]:
-        return self.hidden(features, stochastic), _midpoints(self.points, features.device)
+    def embed(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
+        return self.hidden(features), _midpoints(self.points, features.device)
 
     def mixture(self, outputs: Tensor, policy: Tensor, bonus: Tensor) -> Distribution:
-        """The loss pays for each pair of points, so each quantile comes from one sampled action."""
+        """Draws one action from `policy` for each quantile. Keeping every action would multiply the loss's cost."""
         points, probabilities = self.distribution(outputs)
         cumulative = policy.cumsum(1)  # `torch.multinomial` would raise on NaN, which must reach the loss
         draws = torch.rand(len(policy), points.shape[2], device=policy.device) * cumulative[:, -1:]
@@ -219,22 +243,22 @@ class QuantileHead(Head):
 
 
 class ImplicitQuantileHead(QuantileHead):
-    """IQN: the quantile at any fraction τ, which enters through cosines (Dabney, Ostrovski et al. 2018, equation 4)."""
+    """Predicts the return's quantile at any fraction τ, as IQN does (Dabney, Ostrovski et al. 2018, equation 4)."""
 
     def __init__(self, settings: HeadSettings, features: int, actions: int, layer_norm: bool) -> None:
         cosines = nn.Linear(COSINES, features)
         super().__init__(settings, features, actions, layer_norm, points=1)
         self.cosines, self.samples = cosines, settings.quantiles
 
-    def embed(self, features: Tensor, stochastic: bool) -> tuple[Tensor, Tensor | None]:
-        """The hidden layer is [B, K, H]."""
+    def embed(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Chooses K fractions, and returns the hidden layer's pre-activations [B, K, H] with those fractions."""
         device = features.device
-        if stochastic:
+        if self.training:
             fractions = torch.rand(len(features), self.samples, device=device)
         else:
             fractions = _midpoints(IQN_POLICY_FRACTIONS, device)
         angles = math.pi * torch.arange(COSINES, device=device) * fractions[..., None]
-        return self.hidden(features[:, None] * self.cosines(angles.cos()).relu(), stochastic), fractions
+        return self.hidden(features[:, None] * self.cosines(angles.cos()).relu()), fractions
 
     def by_action(self, outputs: Tensor) -> Tensor:
         return outputs.transpose(1, 2)

@@ -1,23 +1,33 @@
-"""Layers that torch lacks."""
+"""Layers that torch does not provide: noisy, pooled and spectrally normalised ones."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+FIRST_THRESHOLD = 0.01
+
 
 class Dense(nn.Linear):
-    """A linear layer; with `sigma`, a noisy one with factorised Gaussian noise (Fortunato et al. 2018, §3)."""
+    """A linear layer. With `sigma`, it adds factorised Gaussian noise in training mode (Fortunato et al. 2018, §3)."""
+
+    _sigma: float | None = None
 
     def __init__(self, inputs: int, outputs: int, sigma: float | None = None) -> None:
         super().__init__(inputs, outputs)
-        self._noisy = sigma is not None
+        self._sigma = sigma
         if sigma is not None:
             self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma / inputs**0.5))
             self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma / inputs**0.5))
 
-    def forward(self, input: Tensor, stochastic: bool = False) -> Tensor:
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if self._sigma is not None:
+            for scale in (self.weight_sigma, self.bias_sigma):
+                nn.init.constant_(scale, self._sigma / self.in_features**0.5)
+
+    def forward(self, input: Tensor) -> Tensor:
         mean = F.linear(input, self.weight, self.bias)
-        if not (self._noisy and stochastic):
+        if self._sigma is None or not self.training:
             return mean
         # Scaling inputs and outputs equals perturbing the weights, and gives each row noise of its own.
         rows = (input.shape[0], *[1] * (input.ndim - 2))
@@ -31,16 +41,22 @@ def _noise(like: Tensor, *shape: int) -> Tensor:
 
 
 class PooledConv2d(nn.Conv2d):
-    """ReLU(max-pool(convolution) − |threshold|). A threshold, unlike a bias, leaves empty parts of an image at zero.
+    """Computes ReLU(max-pool(convolution) − |threshold|), with a learned threshold for each channel and no bias.
 
-    A stride must learn a small object anew at each offset, where pooling shares one filter among them.
+    Without a bias, the empty parts of an image stay at zero. Pooling lets one filter find a small object at any
+    offset, where a stride would need a filter for each offset.
     """
 
     def __init__(self, inputs: int, outputs: int, stride: int, pool: int) -> None:
         super().__init__(inputs, outputs, 2 + stride, stride, padding=1, bias=False)
         self.pool = pool
-        self.threshold = nn.Parameter(torch.full((outputs,), 0.01))
+        self.threshold = nn.Parameter(torch.full((outputs,), FIRST_THRESHOLD))
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
         self.weight.data *= 1.5  # with no biases, torch's scale would let the signal fade from stage to stage
+        if hasattr(self, "threshold"):  # torch's constructor calls this before there is one
+            nn.init.constant_(self.threshold, FIRST_THRESHOLD)
 
     def forward(self, input: Tensor) -> Tensor:
         sums = super().forward(input)
@@ -50,7 +66,7 @@ class PooledConv2d(nn.Conv2d):
 
 
 class AdaptiveMaxPool2d(nn.AdaptiveMaxPool2d):
-    """MPS uses other windows where the sides don't divide, so a network trained there would differ elsewhere."""
+    """Pools as torch's layer does, but on the CPU for Apple's GPU, which would choose different windows."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.cpu()).to(input.device) if input.is_mps else super().forward(input)

@@ -1,4 +1,4 @@
-"""Dict and Tuple observations: each part gets the preprocessing of its kind, and each image a torso of its own."""
+"""Reads Dict and Tuple observations: each part is preprocessed by its kind, and each image gets its own torso."""
 
 import dataclasses
 import itertools
@@ -14,7 +14,7 @@ from qcade_core.spaces import Spaces, width
 
 
 class Parts(Preprocessing):
-    """Gives a list: each image, and then all the other parts end to end, if there are any."""
+    """Preprocesses each part, and returns a list: every image, then the other parts joined into one vector."""
 
     def __init__(self, spaces: Spaces, make: Callable[[Spaces], Preprocessing]) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Parts(Preprocessing):
         self.shape = self.shapes[0]
 
     def split(self, observations: Tensor) -> list[Tensor]:
-        """The reverse of `Spaces.encode`: [B, …] for each part, in its own dtype."""
+        """Splits encoded observations into one tensor [B, …] for each part, in that part's own dtype."""
         parts = []
         for part, (start, end) in zip(self._stacked, itertools.pairwise(self._ends), strict=True):
             numbers, dtype = observations[..., start:end], getattr(torch, part.dtype)
@@ -40,12 +40,12 @@ class Parts(Preprocessing):
         for encoder, part in zip(self._each(), self.split(observations), strict=True):
             encoder.calibrate(part)
 
-    def track(self, observations: Tensor, share: float) -> None:
+    def track(self, observations: Tensor) -> None:
         for encoder, part in zip(self._each(), self.split(observations), strict=True):
-            encoder.track(part, share)
+            encoder.track(part)
 
     def forward(self, observations: Tensor | list[Tensor], dtype: torch.dtype = torch.float32) -> list[Tensor]:
-        """Takes whole observations, or their parts."""
+        """Preprocesses encoded observations, or a list of parts that are already split."""
         parts = self.split(observations) if isinstance(observations, Tensor) else observations
         inputs = [encoder(part, dtype) for encoder, part in zip(self._each(), parts, strict=True)]
         flat = [each for each in inputs if each.ndim == 2]
@@ -62,7 +62,7 @@ class Branches(nn.ModuleList):
 
 
 def make_branches(settings: TorsoSettings, parts: Parts, custom: TorsoFactory | None) -> tuple[nn.Sequential, int]:
-    """A user's torso takes the images, where there are any."""
+    """Builds a torso for each input. Where there are images, a user's own torso is used for the images alone."""
     has_images, built_in = len(parts.shapes[0]) > 1, dataclasses.replace(settings, torso="auto", spectral_norm=False)
     torsos, features = zip(
         *(

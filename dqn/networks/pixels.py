@@ -1,4 +1,4 @@
-"""From raw images to a torso's input."""
+"""Turns raw images into a torso's input."""
 
 import torch
 from torch import Tensor
@@ -10,9 +10,9 @@ BACKGROUND_SHARE = 0.5  # what stands still counts for less than what moves
 
 
 class Pixels(Preprocessing):
-    """Gives (frame − background) × scale as [B, C, H, W], stored channels-last.
+    """Computes (frame − background) × scale as [B, C, H, W], stored channels-last.
 
-    With `motion`, each of the stacked frames but the newest gives way to the next frame's difference from it.
+    With `motion`, a stack of frames becomes the differences between successive frames, followed by the newest frame.
     """
 
     background: Tensor
@@ -32,7 +32,7 @@ class Pixels(Preprocessing):
         self.register_buffer("scale", torch.tensor(1 / 255 if spaces.dtype == "uint8" else 1.0))
 
     def calibrate(self, observations: Tensor) -> None:
-        """What moves is small, and stands out only once the still background is gone."""
+        """Sets the background to each pixel's median, so that small moving objects stand out, and fits the scale."""
         pixels = self._by_pixel(observations).float()
         self.background.copy_(pixels.median(0).values)
         span = float(pixels.max() - pixels.min())
@@ -54,7 +54,8 @@ class Pixels(Preprocessing):
         return pixels.mul_(self.scale).to(dtype).permute(0, 3, 1, 2)
 
     def _by_pixel(self, observations: Tensor) -> Tensor:
-        """[B, H, W, C], with the oldest frame's channels first. Joining is quicker than a permuted copy."""
+        """Rearranges observations as [B, H, W, C], with the oldest frame's channels first."""
+        # Stacking and concatenating are quicker than a permuted copy.
         if not self._channels_last:
             return torch.stack(observations.reshape(-1, *self.shape).unbind(1), -1)
         frames = observations.reshape(-1, *self._raw_shape)

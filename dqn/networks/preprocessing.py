@@ -1,4 +1,4 @@
-"""From raw observations to a torso's input. It is part of the network, so acting, learning and export agree."""
+"""Turns raw observations into a torso's input. This is part of the network, so acting, learning and export agree."""
 
 import math
 
@@ -7,19 +7,21 @@ from torch import Tensor, nn
 
 from qcade_core.spaces import Spaces
 
+TRACK_SHARE = 0.1  # how far `track` moves the centring
+
 
 class Preprocessing(nn.Module):
     shape: tuple[int, ...]  # of one input, as the torso gets it
 
     def calibrate(self, observations: Tensor) -> None:
-        """Fit the centring to observations from random play."""
+        """Fits the centring and scaling of the inputs to observations from random play."""
 
-    def track(self, observations: Tensor, share: float) -> None:
-        """Move the centring by this share towards that of later observations."""
+    def track(self, observations: Tensor) -> None:
+        """Moves the centring and scaling a little way toward those of newer observations."""
 
 
 class Vectors(Preprocessing):
-    """Gives (x − mean) / spread, flattened."""
+    """Flattens each observation and standardises it: (x − mean) / spread."""
 
     mean: Tensor
     spread: Tensor
@@ -35,21 +37,21 @@ class Vectors(Preprocessing):
         self.mean.copy_(mean)
         self.spread.copy_(torch.where(spread > 0, spread, torch.where(mean == 0, 1, mean.abs())))
 
-    def track(self, observations: Tensor, share: float) -> None:
-        """Good play leaves the range of random play. A feature that is constant here keeps its spread."""
+    def track(self, observations: Tensor) -> None:
+        """Moves the mean and spread toward those of newer observations. A constant feature keeps its spread."""
         spread, mean = torch.std_mean(observations.reshape(-1, *self.shape), 0, correction=0)
-        self.mean.lerp_(mean, share)
-        self.spread.lerp_(torch.where(spread > 0, spread, self.spread), share)
+        self.mean.lerp_(mean, TRACK_SHARE)
+        self.spread.lerp_(torch.where(spread > 0, spread, self.spread), TRACK_SHARE)
 
     def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         return (observations.reshape(-1, *self.shape) - self.mean) / self.spread
 
 
 class Columns(Preprocessing):
-    """For a log's rows. Gives its numbers as `Vectors` does, a flag for each blank, and one-hot categories.
+    """Encodes the rows of a table: standardised numbers, a flag for each blank cell, and one-hot categories.
 
-    A number that takes only a few values is one-hot too, so that the network can tell each from its neighbours. A value
-    between two of them counts partly as each.
+    A numeric column with only a few distinct values is also one-hot encoded, so that the network can tell neighbouring
+    values apart. A new value between two of them counts partly as each.
     """
 
     numeric: Tensor
@@ -82,9 +84,9 @@ class Columns(Preprocessing):
         if len(self.numeric):
             self.numbers.calibrate(self._filled_numbers(observations))
 
-    def track(self, observations: Tensor, share: float) -> None:
+    def track(self, observations: Tensor) -> None:
         if len(self.numeric):
-            self.numbers.track(self._filled_numbers(observations), share)
+            self.numbers.track(self._filled_numbers(observations))
 
     def _filled_numbers(self, observations: Tensor) -> Tensor:
         numbers = observations.reshape(-1, self._width)[:, self.numeric]
@@ -104,7 +106,7 @@ class Columns(Preprocessing):
 
 
 class OneHot(Preprocessing):
-    """Gives each part of a discrete observation as a one-hot vector, end to end."""
+    """Encodes each number of a discrete observation as a one-hot vector, and joins the vectors."""
 
     offsets: Tensor
 

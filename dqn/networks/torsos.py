@@ -1,4 +1,4 @@
-"""Torsos: from a batch of inputs to a batch of features."""
+"""Builds torsos, the layers that map a batch of preprocessed inputs to a batch of features."""
 
 import inspect
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from qcade_core.learner import missing_code
 from qcade_core.settings import CUSTOM
 
 TorsoFactory = Callable[..., nn.Module]
-"""Called with the shape of one input, (channels, height, width) or (features,), if it takes an argument."""
+"""A function that builds a torso. It may take the shape of one input: (channels, height, width) or (features,)."""
 
 CONVOLUTIONS = {  # channels, kernel, stride
     "fine": [(16, 3, 1)],
@@ -46,7 +46,7 @@ class FlattenPixels(nn.Module):
 
 
 class Contiguous(nn.Module):
-    """Users' code may call `.view`, which channels-last input would break."""
+    """Copies the input to contiguous float32, because a user's torso may call `.view` on it."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
@@ -63,7 +63,7 @@ def torso_name(settings: TorsoSettings, shape: tuple[int, ...]) -> str:
 def make_torso(
     settings: TorsoSettings, shape: tuple[int, ...], custom: TorsoFactory | None
 ) -> tuple[nn.Sequential, int]:
-    """The torso, and how many features it gives."""
+    """Builds the torso, and returns it with the number of features that it gives."""
     name = torso_name(settings, shape)
     if name == CUSTOM:
         return _custom(custom, shape)

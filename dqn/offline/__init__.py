@@ -1,1 +1,1 @@
-"""Learning from a log, with no environment: cloning, conservative Q-learning, and its value estimate."""
+"""Learners that use a log and no environment: behaviour cloning and conservative Q-learning."""

@@ -1,4 +1,4 @@
-"""Many copies of a small network as one, so that they train side by side at little more than the cost of one.
+"""Stacks several copies of a small network into one module, a committee, so that they train in the same pass.
 
 A batch of M × B rows holds B rows for each of the M members in turn.
 """
@@ -10,12 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dqn.networks.q_network import QNetwork
+from dqn.networks.network import Network
 
 NO_FOLD = -1
 
 
 class Member(NamedTuple):
+    """The settings in which one network of a committee differs from the others."""
+
     alpha: float  # the weight of the conservative term
     n_step: int
     held_out: int  # the fold that it does not learn from, or NO_FOLD
@@ -32,18 +34,27 @@ class _Stacked(nn.Module):
 
 
 class StackedLinear(_Stacked):
-    def forward(self, x: Tensor, stochastic: bool = False) -> Tensor:
+    def reset_parameters(self) -> None:
+        bound = self.weight.shape[-1] ** -0.5  # as nn.Linear draws them
+        for weight in self.parameters():
+            nn.init.uniform_(weight, -bound, bound)
+
+    def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias[:, None], self.by_member(x), self.weight.mT).view(*x.shape[:-1], -1)
 
 
 class StackedLayerNorm(_Stacked):
+    def reset_parameters(self) -> None:
+        nn.init.ones_(self.weight)
+        nn.init.zeros_(self.bias)
+
     def forward(self, x: Tensor) -> Tensor:
         normalised = self.by_member(F.layer_norm(x, x.shape[-1:]))
         return torch.addcmul(self.bias[:, None], normalised, self.weight[:, None]).view(x.shape)
 
 
-def committee_of(network: QNetwork, members: int) -> QNetwork:
-    """So many copies of a network whose only weights are those of dense layers and layer norms."""
+def committee_of(network: Network, members: int) -> Network:
+    """Returns `members` copies of the network as one module. Its only weights must be linear layers and layer norms."""
     if members == 1:
         return network
     committee = copy.deepcopy(network)
@@ -55,8 +66,8 @@ def committee_of(network: QNetwork, members: int) -> QNetwork:
     return committee
 
 
-def copy_member(committee: QNetwork, member: int, network: QNetwork) -> None:
-    """Gives a plain network the weights of one member."""
+def copy_member(committee: Network, member: int, network: Network) -> None:
+    """Copies the weights of one member of the committee into an ordinary network."""
     stacked = committee.state_dict()
     for name, tensor in network.state_dict().items():
         tensor.copy_(stacked[name][member] if stacked[name].ndim > tensor.ndim else stacked[name])

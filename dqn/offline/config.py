@@ -1,10 +1,8 @@
-"""The settings of cloning and of offline Q-learning. Imports no torch."""
+"""Declares the settings of cloning and of offline Q-learning, without importing torch."""
 
 import dataclasses
-from typing import Any
 
-from dqn.config import FEWEST_STEPS_AN_UPDATE, DQNConfig, HeadSettings, ReplaySettings, TargetSettings, UpdateSettings
-from dqn.shared_config import PROCESS_BYTES, NetworkRunConfig, SoftmaxConfig
+from dqn.config import PROCESS_BYTES, NetworkRunConfig, QConfig, SoftmaxConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
 from qcade_core.settings import flag, setting
@@ -22,12 +20,9 @@ class CloningConfig(SoftmaxConfig):
         idle = _without_effect("cloning", "gamma", "track_inputs", "clip_rewards", "life_ends_return")
         return super().inactive_settings(task) | idle
 
-    def as_dqn(self, **more: Any) -> DQNConfig:
-        return super().as_dqn(update_every=FEWEST_STEPS_AN_UPDATE, **more)  # no emulator needs a core
-
 
 @dataclasses.dataclass(frozen=True)
-class OfflineQConfig(UpdateSettings, TargetSettings, HeadSettings, ReplaySettings, NetworkRunConfig):
+class OfflineQConfig(QConfig):
     """Offline Q-learning"""
 
     cql_alpha: tuple[float, ...] = setting(
@@ -45,15 +40,14 @@ class OfflineQConfig(UpdateSettings, TargetSettings, HeadSettings, ReplaySetting
         super().check()
         if self.folds == 1:
             raise UserError("With --folds 1, the whole log would be held out. Give 2 or more, or 0.")
-        self.as_dqn()
 
     def inactive_settings(self, task: Task) -> dict[str, str]:
         idle = _without_effect("offline-q", "replay_size", "track_inputs", "life_ends_return", "update_every")
         return super().inactive_settings(task) | idle
 
-    def as_dqn(self, **more: Any) -> DQNConfig:
-        """A step is one sample drawn."""
-        return super().as_dqn(update_every=self.batch_size, **more)
+    @property
+    def steps_per_update(self) -> float:
+        return self.batch_size  # a step is one sample drawn
 
 
 def default_preset(config: NetworkRunConfig, task: Task) -> str:

@@ -1,8 +1,10 @@
-"""Where a log's observations repeat, its Bellman equation can be solved exactly, and the network need only fit that.
+"""Solves a log's Bellman equation exactly where its observations repeat, so that the network need only fit the result.
 
 Bootstrapping from the network itself would carry its errors along, which over a long horizon outweigh the differences
 between actions.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +16,22 @@ ENOUGH_TRIES = 30
 TOLERANCE = 1e-5  # in units of reward
 
 
-def even_shares(data: Dataset) -> np.ndarray:
-    """[R]: how often to draw each row, so that a rare state is fitted as well as a common one.
+class ExactTargets(NamedTuple):
+    """The Q-values that solve a log of R rows, for K members of a committee."""
+
+    values: np.ndarray  # [K, R], for each row's observation and action
+    shares: np.ndarray  # [R], how often to draw each row
+
+
+def exact_targets(data: Dataset, rewards: np.ndarray, gamma: float, learned_rows: list[np.ndarray]) -> ExactTargets:
+    """Solves the log once for each member. Each array of `learned_rows` marks the rows that one member learns from."""
+    _, states = np.unique(data.keys, return_inverse=True)
+    values = [_solve(data, states, rewards, gamma, rows) for rows in learned_rows]
+    return ExactTargets(np.stack(values), _even_shares(data))
+
+
+def _even_shares(data: Dataset) -> np.ndarray:
+    """Returns how often to draw each row, so that a rare state is fitted as well as a common one.
 
     An action with few tries stays rare, so that the conservative term still counts against it.
     """
@@ -26,9 +42,8 @@ def even_shares(data: Dataset) -> np.ndarray:
     return shares
 
 
-def solve_log(data: Dataset, rewards: np.ndarray, gamma: float, rows: np.ndarray) -> np.ndarray:
-    """[R]: Q* of each row's observation and action, by value iteration on the steps that `rows` [R] marks."""
-    _, states = np.unique(data.keys, return_inverse=True)
+def _solve(data: Dataset, states: np.ndarray, rewards: np.ndarray, gamma: float, rows: np.ndarray) -> np.ndarray:
+    """Returns Q* of each row's state and action, by value iteration on the steps that `rows` marks."""
     steps = np.flatnonzero(data.is_transition & rows)
     targets = np.zeros(len(states), np.float32)
     if not len(steps):

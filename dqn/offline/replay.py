@@ -1,4 +1,4 @@
-"""A log as the DQN's replay, so that n-step returns and priorities work on it as they do online."""
+"""Presents a log as a replay buffer, so that n-step returns and priorities work on it as they do online."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dqn.config import DQNConfig
+from dqn.config import QConfig
 from dqn.offline.committee import Member
-from dqn.offline.exact_targets import even_shares
-from dqn.replay.buffer import CONTINUED, NO_ACTION, TERMINATED, Batch, Replay
+from dqn.offline.exact_targets import ExactTargets
+from dqn.replay.buffer import CONTINUED, NO_ACTION, TERMINATED, Batch, Replay, Sampling, SlotChooser
 from qcade_core.data.dataset import Dataset
 from qcade_core.task import Task
 
@@ -19,15 +19,13 @@ SLOTS_AT_A_TIME = 2**14  # each slot reads its whole block of priorities
 
 
 class LoggedReplay(Replay):
-    """One environment's ring, which is full from the start. It stays on the host, and shares the log's frames."""
+    """A replay buffer that holds a whole log from the start. It stays on the CPU, and does not copy the frames."""
 
-    def __init__(self, config: DQNConfig, task: Task, data: Dataset, rewards: np.ndarray) -> None:
-        """`rewards` are the log's, as the learner sees them."""
+    def __init__(self, config: QConfig, task: Task, data: Dataset, rewards: np.ndarray) -> None:
+        """Fills the buffer. `rewards` are the log's rewards after any clipping and scaling."""
         rows = len(rewards)
         settings = dataclasses.replace(config, replay_size=max(rows, config.longest_window + 2))
-        super().__init__(
-            settings, dataclasses.replace(task, has_action_masks=False), 1, config.gamma, torch.device("cpu")
-        )
+        super().__init__(settings, dataclasses.replace(task, has_action_masks=False), 1, torch.device("cpu"))
         self._frames = torch.from_numpy(data.frames.reshape(rows, -1))
         self._masks = None if data.action_masks is None else torch.from_numpy(data.action_masks)
         step_types = np.where(data.is_transition, np.where(data.terminated, TERMINATED, CONTINUED), NO_ACTION)
@@ -44,35 +42,41 @@ class LoggedReplay(Replay):
 
 
 class CommitteeReplay(LoggedReplay):
-    """Gives a batch for each member of a committee in turn, in which that member's held-out fold has no weight."""
+    """Samples one batch for each member of a committee, and gives weight 0 to rows in that member's held-out fold."""
 
     def __init__(
         self,
-        config: DQNConfig,
+        config: QConfig,
         task: Task,
         data: Dataset,
         rewards: np.ndarray,
         members: Sequence[Member],
         folds: np.ndarray,
-        exact_targets: np.ndarray | None = None,
+        exact: ExactTargets | None = None,
     ) -> None:
-        """`folds` [R] is each row's fold. `exact_targets` [K, R] replace the returns of the first K members."""
+        """Fills the buffer. `folds` gives each row's fold, and `exact` may replace the first members' TD targets."""
         super().__init__(config, task, data, rewards)
         longer = [member for member in members if member.n_step != config.n_step]
         self._longer = None
         if longer:
             settings = dataclasses.replace(config, n_step=longer[0].n_step, early_n_step=0)
-            self._longer = LoggedReplay(settings, task, data, rewards)
+            self._longer = (
+                LoggedReplay(settings, task, data, rewards),
+                Sampling.final(settings, config.gamma, self.device),
+            )
         self._sources = torch.tensor([member in longer for member in members]).long()
         self._folds, self._held_out = torch.from_numpy(folds), torch.tensor([member.held_out for member in members])
-        self._exact_targets = None if exact_targets is None else torch.from_numpy(exact_targets)
-        if exact_targets is not None:
-            shares = torch.from_numpy(even_shares(data))
+        self._exact_targets = None if exact is None else torch.from_numpy(exact.values)
+        if exact is not None:
+            shares = torch.from_numpy(exact.shares)
             for slots in torch.arange(len(shares)).split(SLOTS_AT_A_TIME):
                 self.priorities.set_shares(slots, shares[slots])
 
-    def sample(self) -> tuple[Tensor, Batch]:
-        drawn = [super().sample(), *([self._longer.sample()] if self._longer is not None else [])]
+    def sample(self, sampling: Sampling, choose: SlotChooser | None = None) -> tuple[Tensor, Batch]:
+        drawn = [super().sample(sampling, choose)]
+        if self._longer:
+            replay, longer_sampling = self._longer
+            drawn.append(replay.sample(longer_sampling))
 
         def for_members(parts: Sequence[Any]) -> Any:
             return None if parts[0] is None else torch.stack(list(parts))[self._sources].flatten(0, 1)

@@ -1,13 +1,11 @@
-"""The policy gradient's settings. Imports no torch."""
+"""Declares the policy gradient's settings, without importing torch."""
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
-from dqn.config import DQNConfig
-from dqn.shared_config import PROCESS_BYTES, SoftmaxConfig
+from dqn.config import PROCESS_BYTES, SoftmaxConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
 from qcade_core.settings import setting
@@ -17,6 +15,8 @@ from qcade_core.task import Task
 @dataclasses.dataclass(frozen=True)
 class PolicyGradientConfig(SoftmaxConfig):
     """The policy gradient"""
+
+    has_critic = True
 
     num_envs: int = setting(16, "environments stepped side by side", 1, 1024)
     rollout_steps: int = setting(32, "steps of each environment between rounds of updates", 1, 100_000)
@@ -30,10 +30,6 @@ class PolicyGradientConfig(SoftmaxConfig):
         super().check()
         if self.num_envs * self.rollout_steps < 2:
             raise UserError("Advantages are standardised over a rollout, which needs two steps. Raise --rollout-steps.")
-
-    def as_dqn(self, **more: Any) -> DQNConfig:
-        """A dueling head is an actor and a critic: its outputs' mean is V(s), and a softmax ignores their mean."""
-        return super().as_dqn(dueling=True, update_every=max(1, self.batch_size / self.epochs), **more)
 
 
 def default_preset(config: PolicyGradientConfig, task: Task) -> str:

@@ -1,4 +1,4 @@
-"""The policy gradient's mathematics, as pure functions. Shapes: T times, E environments, B samples, A actions."""
+"""Computes advantages and the policy gradient's loss. Shapes: T times, E environments, B samples, A actions."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from dqn.losses import legal
+from dqn.networks.policy_heads import PolicyOutput
+from dqn.trainer import BatchLoss
 
 
 class Samples(NamedTuple):
@@ -21,7 +23,7 @@ class Samples(NamedTuple):
 def generalised_advantages(
     rewards: np.ndarray, discounts: np.ndarray, values: np.ndarray, is_transition: np.ndarray, gae_lambda: float
 ) -> np.ndarray:
-    """A_t = δ_t + γλ A_t+1, with δ_t = r_t + γ V(s_t+1) − V(s_t) (Schulman et al. 2016, equation 16). Returns [T, E].
+    """Computes GAE [T, E]: A_t = δ_t + γλ A_t+1, with δ_t = r_t + γ V(s_t+1) − V(s_t) (Schulman et al. 2016, eq. 16).
 
     `values` is [T + 1, E]. `discounts` is γ, or 0 after a true ending. The step after a time limit is no transition:
     it holds the final observation, whose value stands in for the rest.
@@ -33,13 +35,8 @@ def generalised_advantages(
     return advantages[:-1]
 
 
-def actor_and_critic(outputs: Tensor, action_masks: Tensor) -> tuple[Tensor, Tensor]:
-    """log π(· | s) [B, A] and V(s) [B], from a dueling head's outputs [B, A]."""
-    return legal(outputs, action_masks).log_softmax(1), outputs.mean(1)
-
-
 def surrogate(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """min(ρ A, clip(ρ, 1 − ε, 1 + ε) A), to be maximised (Schulman et al. 2017, equation 7).
+    """Computes PPO's objective, min(ρ A, clip(ρ, 1 − ε, 1 + ε) A) (Schulman et al. 2017, equation 7).
 
     At ρ = π / π_old = 1, its gradient is REINFORCE's, A ∇ log π (Williams 1992).
     """
@@ -50,17 +47,14 @@ def surrogate(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
 
 
 def policy_gradient_loss(
-    samples: Samples, outputs: Tensor, clip: float, value_weight: float, entropy_weight: float
-) -> dict[str, Tensor]:
-    """The "loss" to minimise (Schulman et al. 2017, equation 9), and its parts."""
-    log_policy, values = actor_and_critic(outputs, samples.action_masks)
+    samples: Samples, output: PolicyOutput, clip: float, value_weight: float, entropy_weight: float
+) -> BatchLoss:
+    """Computes the loss to minimise (Schulman et al. 2017, equation 9), with its parts as metrics."""
+    assert output.values is not None
+    log_policy = legal(output.logits, samples.action_masks).log_softmax(1)
     log_ratios = log_policy.gather(1, samples.actions[:, None])[:, 0] - samples.log_probabilities
     objective = surrogate(log_ratios, samples.advantages, clip).mean()
-    value_loss = (values - samples.returns).square().mean()
+    value_loss = (output.values - samples.returns).square().mean()
     entropy = -(log_policy.exp() * log_policy).sum(1).mean()
-    return {
-        "loss": -objective + value_weight * value_loss - entropy_weight * entropy,
-        "value_loss": value_loss,
-        "entropy": entropy,
-        "approx_kl": log_ratios.detach().square().mean() / 2,
-    }
+    metrics = {"value_loss": value_loss, "entropy": entropy, "approx_kl": log_ratios.detach().square().mean() / 2}
+    return BatchLoss(-objective + value_weight * value_loss - entropy_weight * entropy, metrics)

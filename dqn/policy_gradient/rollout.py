@@ -1,4 +1,4 @@
-"""The steps that the current policy has taken, until they are learned from."""
+"""Stores the steps that the current policy has taken, until they are learned from."""
 
 import math
 
@@ -11,7 +11,7 @@ from qcade_core.spaces import Spaces
 
 
 class Rollout:
-    """Arrays [time, env, …]. Values are in units of the typical return, so that any unit of reward learns alike."""
+    """Holds one rollout as arrays [time, env, …]. Its returns are scaled so that their typical size is 1."""
 
     def __init__(self, spaces: Spaces, steps: int, envs: int, gamma: float, gae_lambda: float) -> None:
         self._gamma, self._lambda, self._steps = gamma, gae_lambda, steps
@@ -36,7 +36,7 @@ class Rollout:
         self.length += 1
 
     def take(self, last_values: np.ndarray) -> tuple[np.ndarray, Samples]:
-        """Empties the rollout. Returns which of its samples [time × env] are transitions, and the samples."""
+        """Computes advantages and empties the rollout. Returns the indices of the real transitions, and all samples."""
         arrays, self.length = self._arrays, 0
         rewards, is_transition = arrays["rewards"], arrays["is_transition"]
         discounts, values = self._gamma * ~arrays["terminated"], np.vstack([arrays["values"], last_values])

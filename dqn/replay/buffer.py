@@ -1,11 +1,12 @@
-"""Replay: a ring [time, env] that holds each frame once. Stacks and n-step returns are gathered on sampling.
+"""The replay buffer: a ring [time, env] that stores each frame once, and builds stacks and n-step returns on sampling.
 
-A slot holds a frame and what came of acting on it. The newest row and each episode's final frame have not
+A slot holds a frame, the action taken in it, and the reward. The newest row and each episode's final frame have not
 been acted on: they are never sampled, and an n-step window that reaches one bootstraps from it.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +17,6 @@ from dqn.config import ReplaySettings
 from dqn.replay.priorities import Priorities
 from dqn.tensors import load_into, to_arrays
 from qcade_core.learner import State
-from qcade_core.schedules import linear
 from qcade_core.storage.pieces import Pieces
 from qcade_core.task import Task
 
@@ -25,7 +25,28 @@ BYTES_BESIDE_FRAME = 12
 PIECE_BYTES = 8 * 2**20
 
 
+SlotChooser = Callable[[], tuple[Tensor, Tensor]]
+"""Chooses the slots [B] of a batch, and returns them with their importance weights [B]."""
+
+
+class Sampling(NamedTuple):
+    """The values that replay samples with. They are tensors, so that a schedule can change them under a CUDA graph."""
+
+    n_step: Tensor
+    gamma_powers: Tensor  # γ⁰, γ¹, … up to the longest window
+    beta: Tensor  # the exponent of the importance weights
+
+    @classmethod
+    def final(cls, settings: ReplaySettings, gamma: float, device: torch.device) -> "Sampling":
+        """Returns the settings' own n, γ and β, before any schedule is applied."""
+        with device:
+            powers = gamma ** torch.arange(settings.longest_window + 1.0)
+            return cls(torch.tensor(settings.n_step), powers, torch.tensor(settings.priority_beta))
+
+
 class Batch(NamedTuple):
+    """B transitions sampled from replay, each spanning up to n steps."""
+
     observations: Tensor  # [B, *shape]
     actions: Tensor  # [B], counted from 0
     rewards: Tensor  # [B], the discounted sum over the k ≤ n steps of the window
@@ -48,12 +69,21 @@ def _rows(size: int, envs: int, stack: int) -> int:
 
 
 class Replay:
-    def __init__(self, settings: ReplaySettings, task: Task, envs: int, gamma: float, device: torch.device) -> None:
+    def __init__(
+        self,
+        settings: ReplaySettings,
+        task: Task,
+        envs: int,
+        device: torch.device,
+        capture: Callable[[Any], Any] | None = None,
+    ) -> None:
+        """Allocates the ring. `capture` may wrap the function that writes a row, to run it as a CUDA graph."""
         spaces, stack = task.spaces, task.frame_stack
         self._settings, self.device, self._shape, self._stack = settings, device, spaces.shape, stack
         self._envs, self._rows = envs, _rows(settings.replay_size, envs, stack)
         self._size = size = self._rows * envs
-        self._gamma, self.rows_written = gamma, 0
+        self.rows_written = 0
+        self._write = capture(self._write_row) if capture else self._write_row  # writing twice does no harm
         self.priorities = Priorities(size, settings.batch_size, settings.priority_alpha, device)
         with device:
             # Left empty, so that the system only commits memory as the ring fills.
@@ -66,12 +96,10 @@ class Replay:
             self._newest = torch.arange(envs)
             self._back = torch.arange(stack - 1, -1, -1)
             self._ahead = torch.arange(settings.longest_window)
-            self._powers = gamma ** torch.arange(settings.longest_window + 1.0)
-            self._n_step = torch.tensor(settings.n_step)
         self._newest_depths = np.zeros(envs, np.uint8)
 
     def __len__(self) -> int:
-        """The transitions that can be sampled."""
+        """Returns the number of transitions that can be sampled."""
         return int(self.priorities.priorities.count_nonzero())
 
     def add(
@@ -83,23 +111,19 @@ class Replay:
         next_frames: np.ndarray,
         next_action_masks: np.ndarray | None = None,
     ) -> None:
-        """Takes one step of each environment. Where `is_transition` is false, its frame begins an episode."""
+        """Stores one step of each environment. Where `is_transition` is false, the frame begins a new episode."""
         self._newest_depths = np.minimum(self._newest_depths + 1, self._stack - 1) * is_transition
         step_types = np.where(is_transition, np.where(terminated, TERMINATED, CONTINUED), NO_ACTION)
-        now = self.rows_written
-        completed, expired, begun = (
-            now - 1,
-            now + self._stack - 1,
-            now,
-        )  # the oldest row left loses a frame of its stack
+        completed, begun = self.rows_written - 1, self.rows_written
+        expired = begun + self._stack - 1  # the oldest row left loses a frame of its stack
         slots = np.array([[completed], [expired], [begun]]) % self._rows * self._envs + np.arange(self._envs)
         columns = np.vstack([slots, actions, step_types, self._newest_depths, rewards], dtype=np.float64)  # one upload
         masks = None if next_action_masks is None else torch.from_numpy(next_action_masks)
-        self.write(torch.from_numpy(columns), torch.from_numpy(next_frames.reshape(self._envs, -1)), masks)
+        self._write(torch.from_numpy(columns), torch.from_numpy(next_frames.reshape(self._envs, -1)), masks)
         self.rows_written += 1
 
-    def write(self, columns: Tensor, frames: Tensor, masks: Tensor | None) -> None:
-        """The part of `add` that runs on the device: completes the newest row, and begins the next."""
+    def _write_row(self, columns: Tensor, frames: Tensor, masks: Tensor | None) -> None:
+        """Completes the newest row with its actions and rewards, and begins the next. It runs on replay's device."""
         completed, expired, begun, actions, step_types, stack_depths = columns[:-1].long()
         self._actions[completed] = actions.short()
         self._rewards[completed] = columns[-1].float()
@@ -113,21 +137,24 @@ class Replay:
         self.priorities.add(torch.cat([completed, expired]), can_be_sampled)
         self._newest.copy_(begun)
 
-    def sample(self) -> tuple[Tensor, Batch]:
-        """Slots [B], and their n-step transitions: r = Σ γⁱ rᵢ over the k ≤ n steps before the episode stops."""
-        slots, weights = self.priorities.sample()
+    def sample(self, sampling: Sampling, choose: SlotChooser | None = None) -> tuple[Tensor, Batch]:
+        """Draws slots [B] by priority, or by `choose`, and returns them with their n-step transitions.
+
+        A transition's reward is Σ γⁱ rᵢ over the k ≤ n steps before its episode stops.
+        """
+        slots, weights = choose() if choose else self.priorities.sample(sampling.beta)
         window = (slots[:, None] + self._ahead * self._envs) % self._size  # [B, n]
         step_types = self._step_types[window]
         stops = step_types != CONTINUED
-        counted = (step_types != NO_ACTION) & (stops.cumsum(1) == stops)  # no stop earlier in the window
-        counted &= self._ahead < self._n_step
+        earlier_stops = stops.cumsum(1) - stops.long()
+        counted = (step_types != NO_ACTION) & (earlier_stops == 0) & (self._ahead < sampling.n_step)
         lengths = counted.sum(1)
         next_slots = (slots + lengths * self._envs) % self._size
         return slots, Batch(
             observations=self._observations(slots),
-            actions=self._actions[slots].long(),
-            rewards=(self._rewards[window] * counted * self._powers[:-1]).sum(1),
-            discounts=self._powers[lengths] * ~(counted & stops).any(1),
+            actions=self.actions_at(slots),
+            rewards=(self._rewards[window] * counted * sampling.gamma_powers[:-1]).sum(1),
+            discounts=sampling.gamma_powers[lengths] * ~(counted & stops).any(1),
             next_observations=self._observations(next_slots),
             weights=weights,
             action_masks=None if self._masks is None else self._masks[slots],
@@ -138,22 +165,23 @@ class Replay:
         if self._settings.prioritized:
             self.priorities.update(slots, errors.to(slots.device))
 
-    def set_schedules(self, step: int) -> None:
-        """Sets n, γ and β to their values at this step."""
-        settings = self._settings
-        self._n_step.fill_(round(linear(settings.longest_window, settings.n_step, settings.early_n_steps, step)))
-        if settings.early_gamma:
-            gamma = linear(settings.early_gamma, self._gamma, settings.early_gamma_steps, step)
-            self._powers.copy_(torch.from_numpy(gamma ** np.arange(len(self._powers))), non_blocking=True)
-        final_beta = 1 if settings.priority_beta_steps else settings.priority_beta
-        rising_for = max(0, step - settings.priority_beta_from)
-        self.priorities.beta.fill_(linear(settings.priority_beta, final_beta, settings.priority_beta_steps, rising_for))
+    def slots_oldest_first(self) -> Tensor:
+        """Returns every slot that can be sampled, in the order in which they were written."""
+        slots = self.priorities.priorities.nonzero()[:, 0]
+        oldest = self.rows_written % self._rows * self._envs
+        return slots.roll(-int((slots < oldest).sum()))
+
+    def actions_at(self, slots: Tensor) -> Tensor:
+        return self._actions[slots].long()
+
+    def rewards_at(self, slots: Tensor) -> Tensor:
+        return self._rewards[slots]
 
     def newest_observations(self) -> Tensor:
         return self._observations(self._newest)
 
     def spread_observations(self, count: int) -> Tensor:
-        """Up to so many observations, evenly spaced in time, from each environment in turn."""
+        """Returns up to `count` stored observations, evenly spaced in time, taking the environments in turn."""
         rows = min(self.rows_written, self._rows - self._stack + 1)  # older ones have lost part of their stacks
         count = min(count, rows * self._envs)
         places = torch.arange(count, device=self.device)
@@ -164,7 +192,7 @@ class Replay:
         self._rewards.mul_(factor)
 
     def recent_steps(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rewards and step types [time, env] of the newest rows, oldest first."""
+        """Returns the rewards and step types [time, env] of the newest rows, oldest first."""
         times = torch.arange(max(0, self.rows_written - min(rows, self._rows)), self.rows_written) % self._rows
         rewards, step_types = (t.view(self._rows, -1)[times].cpu().numpy() for t in (self._rewards, self._step_types))
         return rewards, step_types
@@ -175,7 +203,7 @@ class Replay:
         return {"rows_written": self.rows_written, "frames": Pieces(pieces), **to_arrays(self._tensors())}  # type: ignore[arg-type]
 
     def restore(self, state: State) -> bool:
-        """Returns whether every piece was there. A lost one, which is None, costs the transitions that touch it."""
+        """Loads a checkpoint, and returns whether all its frames were found. Transitions that lack one are dropped."""
         self.rows_written = state["rows_written"]
         # An environment's masks may be new since the checkpoint.
         load_into({n: t for n, t in self._tensors().items() if n != "masks" or n in state}, state)
@@ -191,7 +219,7 @@ class Replay:
         return None not in state["frames"].values()
 
     def _drop(self, rows: slice) -> None:
-        """The transitions whose windows or stacks would read these rows are never sampled, nor bootstrapped past."""
+        """Excludes from sampling every transition that would read a frame from these rows."""
         # The row before them is left without a successor, and the rows after them without their whole stacks.
         times = torch.arange(rows.start - 1, rows.stop + self._stack - 1, device=self.device) % self._rows
         slots = (times[:, None] * self._envs + torch.arange(self._envs, device=self.device)).flatten()
@@ -205,7 +233,7 @@ class Replay:
         return self._frames.index_select(0, slots).view(-1, *self._shape)
 
     def _tensors(self) -> dict[str, Tensor]:
-        """By their names in a checkpoint."""
+        """Returns every tensor but the frames, under the names that checkpoints use."""
         own = {
             "ages": self._stack_depths,
             "actions": self._actions,
@@ -216,7 +244,7 @@ class Replay:
         return own | masks | {"newest": self._newest} | self.priorities.tensors()
 
     def _pieces(self) -> dict[str, slice]:
-        """The written rows in parts, each named for its first row and the time of its latest write."""
+        """Splits the written rows into slices for saving. A slice's name changes only when its rows are rewritten."""
         rows = max(1, PIECE_BYTES // self._frames[: self._envs].nbytes)
         filled, newest = min(self.rows_written, self._rows), self.rows_written - 1
         pieces = {}

@@ -1,4 +1,4 @@
-"""Proportional prioritised sampling (Schaul et al. 2016). Uniform replay is the case of equal priorities."""
+"""Samples slots in proportion to their priorities (Schaul et al. 2016). Equal priorities give uniform replay."""
 
 import math
 
@@ -11,7 +11,7 @@ PRIORITY_FLOOR = 1e-3  # a transition that was once predicted perfectly must sti
 
 
 class Priorities:
-    """Two levels, blocks and the slots within one, so that a draw is a few operations of fixed shape."""
+    """Holds a priority for each slot. A draw picks a block of slots and then a slot in it, with fixed shapes."""
 
     def __init__(self, slots: int, batch_size: int, alpha: float, device: torch.device) -> None:
         self._batch_size, self._alpha = batch_size, alpha
@@ -20,31 +20,33 @@ class Priorities:
         self.priorities = self._blocks.view(-1)
         self._sums = torch.zeros(len(self._blocks), dtype=torch.int64, device=device)
         self._largest = torch.tensor(UNIT, dtype=torch.int32, device=device)
-        self.beta = torch.ones((), device=device)
 
     def add(self, slots: Tensor, which: Tensor) -> None:
-        """These slots get the largest priority so far where `which` is true, and none elsewhere."""
+        """Gives these slots the largest priority so far where `which` is true, and priority 0 where it is false."""
         self._set(slots, which * self._largest)
 
     def set_shares(self, slots: Tensor, shares: Tensor) -> None:
-        """These slots are drawn in proportion to their `shares`, which are at most 1."""
+        """Sets these slots' priorities to `shares`, which are at most 1."""
         self._set(slots, (shares * UNIT).ceil().int())
 
-    def sample(self) -> tuple[Tensor, Tensor]:
-        """Slots, and their importance weights scaled so that the batch's largest is 1."""
+    def sample(self, beta: Tensor) -> tuple[Tensor, Tensor]:
+        """Draws a batch of slots. Returns them with their importance weights, scaled so that the largest is 1."""
         ends = self._sums.cumsum(0)
         points = torch.randint(2**62, (self._batch_size,), device=ends.device) % ends[-1]
         blocks = torch.searchsorted(ends, points, right=True)
         within = points - (ends - self._sums)[blocks]
         slots = blocks * self._width + (self._blocks.index_select(0, blocks).cumsum(1) <= within[:, None]).sum(1)
         priorities = self.priorities[slots]
-        return slots, (priorities.min() / priorities) ** self.beta
+        return slots, (priorities.min() / priorities) ** beta
 
     def update(self, slots: Tensor, errors: Tensor) -> None:
         errors = errors.nan_to_num().clamp(min=PRIORITY_FLOOR)  # NaN is reported from the loss
         priorities = (errors**self._alpha * UNIT).clamp(1, LARGEST).round().int()
         self._set(slots, priorities)
         self._largest.copy_(self._largest.maximum(priorities.max()))
+
+    def at(self, slots: Tensor) -> Tensor:
+        return self.priorities[slots] / UNIT
 
     def tensors(self) -> dict[str, Tensor]:
         return {"masses": self.priorities, "sums": self._sums, "largest": self._largest}

@@ -1,4 +1,4 @@
-"""A Q-network as ONNX, through torch's exporter."""
+"""Converts a policy's network to ONNX, through torch's exporter."""
 
 import contextlib
 import copy
@@ -12,6 +12,7 @@ import torch
 from onnxscript import ir
 from torch import Tensor, nn
 
+from dqn.fast.path import use_plain_torso
 from dqn.networks.parts import Parts
 from dqn.policy import NetworkPolicy
 from qcade.onnx.tables import BATCH, OPSET, OUTPUT, add_known_masks
@@ -19,11 +20,11 @@ from qcade_core.errors import UserError
 
 
 def network_model(policy: NetworkPolicy, example: dict[str, np.ndarray]) -> onnx.ModelProto:
-    """`example` holds two or more observations for each input: torch would take a batch of one for a fixed size."""
+    """Returns the policy as an ONNX model. `example` needs two or more rows, or the batch size would be fixed."""
     try:
         with _quietly():
             program = torch.onnx.export(
-                _QValues(policy.network, policy.reward_unit or 1).eval(),
+                _QValues(policy).eval(),
                 (tuple(map(torch.from_numpy, example.values())),),
                 input_names=list(example),
                 output_names=[OUTPUT],
@@ -45,21 +46,23 @@ def network_model(policy: NetworkPolicy, example: dict[str, np.ndarray]) -> onnx
 
 
 class _QValues(nn.Module):
-    def __init__(self, network: nn.Module, reward_unit: float) -> None:
+    def __init__(self, policy: NetworkPolicy) -> None:
         super().__init__()
-        self._reward_unit = reward_unit
-        self.network = copy.deepcopy(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self._reward_unit = policy.reward_unit or 1
+        self.network = copy.deepcopy(policy.network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        use_plain_torso(self.network, policy.spaces)
         for name, layer in list(self.network.named_modules()):
             if isinstance(layer, nn.AdaptiveMaxPool2d):
                 self.network.set_submodule(name, _GatheredMaxPool(layer))
 
     def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
         observations = list(inputs) if isinstance(self.network.inputs, Parts) else inputs[0]
-        return self.network(observations).q * self._reward_unit
+        scores, *_ = self.network(observations)  # Q-values, or logits
+        return scores * self._reward_unit
 
 
 class _GatheredMaxPool(nn.Module):
-    """Exactly AdaptiveMaxPool2d, whose uneven windows ONNX lacks. A short window repeats its last element."""
+    """Computes the same as AdaptiveMaxPool2d by gathering each window, because ONNX has no uneven pooling windows."""
 
     def __init__(self, pool: nn.AdaptiveMaxPool2d) -> None:
         super().__init__()
@@ -79,7 +82,7 @@ class _GatheredMaxPool(nn.Module):
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter warns of its own deprecations, and of torchvision's absence."""
+    """Hides the exporter's warnings about its own deprecations and about torchvision being absent."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)

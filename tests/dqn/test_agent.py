@@ -7,7 +7,6 @@ from toys import Counter, Side, advance_to, trained
 
 from dqn.exploration import EpsilonGreedy
 from dqn.networks.layers import SpectralConv2d
-from dqn.replay.buffer import Batch
 
 HEADS = ["scalar", "c51", "qr", "iqn"]
 
@@ -27,7 +26,7 @@ def test_time_limit_is_not_an_ending(returns):
 
 def test_a_pinned_support_does_not_cut_in_silence(capsys):
     with trained(Counter, 60, warmup_steps=50, returns="c51", v_min=-1, v_max=1, grow_support=False) as learner:
-        assert learner.agent.online_network.head.support[-1] == 1
+        assert learner.trainer.online_network.head.support[-1] == 1
     assert "cut off by C51's support [-1, 1]" in capsys.readouterr().out
 
 
@@ -54,7 +53,7 @@ def test_target_is_frozen_between_syncs():
         "target_every": 3,
     }
     with trained(Side, 10, **settings) as learner:
-        online, target = learner.agent.online_network.state_dict(), learner.agent.target_network.state_dict()
+        online, target = learner.trainer.online_network.state_dict(), learner.trainer.target_network.state_dict()
         before = copy.deepcopy(target)
         advance_to(learner, 12)
         assert equal(target, before) and not equal(online, before)
@@ -65,21 +64,21 @@ def test_target_is_frozen_between_syncs():
 
 def test_soft_target_moves_by_its_share():
     with trained(Counter, 10, warmup_steps=10, update_every=1, target_tau=0.25) as learner:
-        before = learner.agent.target_network.head.hidden.weight.clone()
+        before = learner.trainer.target_network.head.hidden.weight.clone()
         advance_to(learner, 11)
-        expected = 0.75 * before + 0.25 * learner.agent.online_network.head.hidden.weight
-        assert torch.allclose(learner.agent.target_network.head.hidden.weight, expected, atol=1e-7)
+        expected = 0.75 * before + 0.25 * learner.trainer.online_network.head.hidden.weight
+        assert torch.allclose(learner.trainer.target_network.head.hidden.weight, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("returns", HEADS)
 def test_importance_weights_scale_every_loss(returns):
     with trained(Counter, 20, returns=returns, lr=1e-12) as learner:
-        _, batch = learner.replay.sample()
+        _, batch = learner.update.sample()
 
         def gradient(weights):
             torch.manual_seed(0)
-            learner.agent.learn(Batch(*batch)._replace(weights=weights))
-            return learner.agent.online_network.head.actions.weight.grad.clone()
+            learner.trainer.gradient_step(learner.update.objective, batch._replace(weights=weights))
+            return learner.trainer.online_network.head.actions.weight.grad.clone()
 
         first = (torch.arange(16) == 0).float()
         whole = gradient(torch.ones(16))
@@ -102,7 +101,7 @@ def test_optimism_falls_from_the_first_environment_to_the_last(returns):
         torch.manual_seed(0)
         acted_on = learner.action_values()
         torch.manual_seed(0)
-        points, shares = (part.numpy() for part in learner.agent.online_network(observations, True).distribution())
+        points, shares = (part.numpy() for part in learner.trainer.online_network(observations).distribution())
     mean = np.average(points, 2, shares)
     spread = np.sqrt(np.average((points - mean[..., None]) ** 2, 2, shares))
     assert spread.all() == (returns != "scalar")
@@ -120,12 +119,12 @@ def test_spectral_norm_bounds_the_weights():
 
 
 def test_ties_are_broken_at_random():
-    choices = EpsilonGreedy(4000, 4, 1, seed=0).choose(lambda: np.zeros((4000, 4)), None, 0)
+    choices = EpsilonGreedy(4000, 4, seed=0).choose(lambda: np.zeros((4000, 4)), None, 0)
     assert np.bincount(choices) == pytest.approx([1000] * 4, abs=100)
 
 
 def test_no_values_are_computed_where_every_environment_explores():
-    explorer, calls = EpsilonGreedy(1, 4, 1, seed=0), []
+    explorer, calls = EpsilonGreedy(1, 4, seed=0), []
     for _ in range(1000):
         explorer.choose(lambda: calls.append(1) or np.zeros((1, 4)), None, 0.8)
     assert len(calls) == pytest.approx(200, abs=40)
@@ -133,8 +132,8 @@ def test_no_values_are_computed_where_every_environment_explores():
 
 @pytest.mark.parametrize("longest_run", [1, 100])
 def test_epsilon_is_the_share_of_exploring_steps(longest_run):
-    explorer, q = EpsilonGreedy(200, 4, longest_run, seed=0), np.tile([9.0, 5, 0, 0], (200, 1))
+    explorer, q = EpsilonGreedy(200, 4, seed=0), np.tile([9.0, 5, 0, 0], (200, 1))
     masks = np.tile([False, True, True, False], (200, 1))
-    choices = np.array([explorer.choose(lambda: q, masks, 0.4) for _ in range(600)])[200:]
+    choices = np.array([explorer.choose(lambda: q, masks, 0.4, longest_run) for _ in range(600)])[200:]
     assert set(choices.ravel()) == {1, 2}
     assert (choices == 2).mean() == pytest.approx(0.2, abs=0.015)

@@ -1,6 +1,9 @@
 """Users' own target rules and losses, and the manual's examples of them."""
 
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -35,8 +38,25 @@ def test_the_manuals_target_rule_trains_and_its_policy_loads_without_it(example)
         qcade.train(resume=names["run"], steps=2_100)
 
 
-def test_the_manuals_loss_logs_its_metric(example):
-    assert metrics(example("penalised")["run"])[-1]["train/penalty"] > 0
+def test_the_manuals_two_ideas_go_on_to_a_figure_over_three_seeds(tmp_path):
+    ideas = [code for code in EXAMPLES if "SelfPrediction" in code or "shrink_and_perturb" in code]
+    assert len(ideas) == 3 and all(len(code.splitlines()) < 30 for code in ideas)
+    script = re.sub(r"^run = .*", "", "".join(ideas), flags=re.MULTILINE)
+    for long, short in ("30_000", "1_300, eval_episodes=1"), ("3_000", "1_000"), ("8_000", "1_000"):
+        script = script.replace(long, short)
+    (tmp_path / "idea.py").write_text(script, encoding="utf-8")
+    subprocess.run([sys.executable, "idea.py"], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+    runs = [file.parent for file in (tmp_path / "runs").rglob("summary.json")]
+    assert len({last(run).policy["hidden.weight"].tobytes() for run in runs}) == len(runs) == 9
+    assert sum("train/self_prediction" in metrics(run)[-1] for run in runs) == 3
+    assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF") and (tmp_path / "loss.png").exists()
+    assert all(name in (tmp_path / "table.tex").read_text(encoding="utf-8") for name in ("DQN", "resets"))
+
+
+def test_the_manuals_sampling_law_and_bonus_train(example):
+    assert example("prefer_recent")["run"].summary["updates"] > 0
+    run = example("CountBonus")["run"]
+    assert last(run.path).training["learner"]["user_modules"]["bonus_fn"]["counts"].sum() == run.summary["steps"]
 
 
 def test_the_manuals_torso_is_used(example):
@@ -84,6 +104,6 @@ def test_a_loss_written_by_hand_gives_the_built_in_ones_weights_also_across_a_re
         ({"lr": lambda progress: 1e-3}, "not a function"),
     ],
 )
-def test_a_slip_is_named(settings, message, tmp_path):
+def test_a_mistake_is_named(settings, message, tmp_path):
     with pytest.raises(qcade.UserError, match=message):
         qcade.train("CartPole-v1", steps=100, out=tmp_path, **QUICK, **settings)

@@ -87,5 +87,5 @@ def n_step_discounted_once(sample, _):
 def test_a_planted_fault_fails_the_check(owner, method, fault, settings, monkeypatch):
     assert check(settings).passed
     right = getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda self: fault(right(self), self))
+    monkeypatch.setattr(owner, method, lambda self, *arguments: fault(right(self, *arguments), self))
     assert not check(settings).passed

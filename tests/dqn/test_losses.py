@@ -12,8 +12,9 @@ from torch import tensor
 from dqn.config import HeadSettings, OptimizerSettings, TargetSettings
 from dqn.losses import target_rule, td_loss
 from dqn.networks.heads import HEADS, Distribution, Prediction, dueling
-from dqn.optimizer import Optimizer, learning_rate
+from dqn.optimizer import Optimizer
 from dqn.replay.buffer import CONTINUED, NO_ACTION, TERMINATED, Batch
+from dqn.schedules import learning_rate
 from dqn.support import return_range
 
 SECOND = tensor([1])
@@ -157,7 +158,7 @@ def test_centred_rmsprop_survives_a_constant_gradient():
 def test_learning_rate_schedules():
     def rates(schedule, tail=0):
         config = OptimizerSettings(lr=1, lr_schedule=schedule, lr_steps=300, lr_final_share=0.2, lr_tail_from=tail)
-        return [learning_rate(config, step) for step in (0, 100, 300, 900)]
+        return [learning_rate(config)(step) for step in (0, 100, 300, 900)]
 
     assert rates("constant") == [1, 1, 1, 1]
     assert rates("linear") == pytest.approx([1, 0.2 + 0.8 * 2 / 3, 0.2, 0.2])

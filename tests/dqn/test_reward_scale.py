@@ -35,7 +35,7 @@ def test_a_new_unit_leaves_the_values_as_they_were(returns):
         learner._in_own_unit(np.array([1e4]))
         assert learner.policy().reward_unit > 100 * unit
         assert learner.policy().q_values([1]) == pytest.approx(before, rel=1e-3)
-        assert learner.replay.sample()[1].rewards.max() * learner.policy().reward_unit == pytest.approx(1)
+        assert learner.update.sample()[1].rewards.max() * learner.policy().reward_unit == pytest.approx(1)
 
 
 def test_q_reaches_its_true_value_in_the_users_unit():

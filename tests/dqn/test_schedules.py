@@ -24,7 +24,7 @@ def test_the_discount_rises_to_gamma():
     with learner_with(early_gamma=0.5, gamma=0.9, early_gamma_steps=40, n_step=1, batch_size=64) as learner:
         for step, gamma in ((20, 0.7), (50, 0.9)):
             advance_to(learner, step)
-            assert learner.replay.sample()[1].discounts.max() == pytest.approx(gamma)
+            assert learner.update.sample()[1].discounts.max() == pytest.approx(gamma)
 
 
 @pytest.mark.parametrize("step, alpha, tau", [(20, 0.4, 0.1), (50, 0.8, 0.3)])
@@ -32,11 +32,11 @@ def test_munchausen_rises_and_keeps_the_weight_of_the_entropy(step, alpha, tau):
     settings = {"munchausen": True, "munchausen_alpha": 0.8, "munchausen_tau": 0.3, "munchausen_steps": 40}
     with learner_with(**settings) as learner:
         advance_to(learner, step)
-        agent, batch = learner.agent, learner.replay.sample()[1]
+        agent, batch = learner.trainer, learner.update.sample()[1]
         networks = agent.online_network, agent.target_network
         rule = functools.partial(munchausen_target, alpha=alpha, tau=tau, floor=-1)
         wanted = td_loss(batch, *networks, rule).priorities
-        torch.testing.assert_close(agent.learn(batch), wanted)
+        torch.testing.assert_close(agent.gradient_step(learner.update.objective, batch), wanted)
 
 
 def test_optimism_fades_until_acting_is_on_q_alone():
@@ -51,7 +51,9 @@ def test_exploring_actions_are_held_only_at_first():
     with learner_with(exploration_run=100, exploration_run_steps=20, num_envs=2) as learner:
         for step, held in ((12, True), (150, False)):
             advance_to(learner, step)
-            actions = np.array([learner._exploration.choose(None, None, 1) for _ in range(1000)])
+            actions = np.array(
+                [learner._exploration.choose(None, None, 1, int(learner._exploration_run(step))) for _ in range(1000)]
+            )
             assert ((actions[1:] == actions[:-1]).mean() > 0.65) == held
 
 

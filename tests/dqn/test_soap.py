@@ -8,6 +8,7 @@ import qcade
 from dqn import soap
 from dqn.config import OptimizerSettings
 from dqn.optimizer import Optimizer
+from dqn.stored_state import current_tensors
 
 CPU = torch.device("cpu")
 
@@ -110,7 +111,7 @@ def test_tiny_blocks_hand_their_averages_on(monkeypatch):
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(soap, "SMALLEST_BLOCK", 1)
         old = descend(layer, lambda layer: layer(inputs).square().mean(), 8, optimizer="soap").tensors()
-    stored = soap.in_current_blocks({f"optimizer.{name}": tensor.numpy() for name, tensor in old.items()})
+    stored = current_tensors({"agent": {f"optimizer.{name}": tensor.numpy() for name, tensor in old.items()}}, {})
     momentum = (old["mean.weight"] @ old["basis.weight"].mT).transpose(0, 1).flatten(1)
     np.testing.assert_allclose(np.hstack(list(stored["optimizer.mean.weight"]))[:, :-1], momentum, atol=1e-6)
     assert stored["optimizer.square.weight"].sum() == pytest.approx(old["square.weight"].sum().item(), rel=1e-4)

@@ -8,7 +8,7 @@ from cues import Shop
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from dqn.networks.q_network import make_preprocessing
+from dqn.networks.network import make_preprocessing
 from qcade import UserError
 from qcade_core.action_masks import flat_mask
 from qcade_core.gym_spaces import read_spaces, spaces_of

@@ -4,7 +4,6 @@ That shows what capture freezes or refuses. It cannot show missing kernels, race
 """
 
 import contextlib
-import dataclasses
 from unittest import mock
 
 import torch
@@ -62,8 +61,8 @@ def pretend_cuda():
     """Learners take the shortcuts that they would on CUDA, while their tensors stay on the CPU."""
     choose = FastPath.choose
 
-    def as_on_cuda(config, task, device):
-        return dataclasses.replace(choose(config, task, torch.device("cuda")), device=device)
+    def as_on_cuda(config, task, device, *rest, **named):
+        return choose(config, task, torch.device("cuda"), *rest, **named)
 
     with (
         mock.patch.object(FastPath, "choose", as_on_cuda),

@@ -62,8 +62,8 @@ class ThreeLives:
 
 @pytest.mark.parametrize("life_ends_return", [False, True])
 def test_scores_are_raw_and_of_whole_games(life_ends_return, monkeypatch):
-    monkeypatch.setattr(atari.Cartridge, "emulator", lambda *_: ThreeLives())
-    envs = atari.AtariVectorEnv(atari.Cartridge("any", DQNConfig(life_ends_return=life_ends_return), 9), 1, 1, 0)
+    monkeypatch.setattr(atari.GameRules, "emulator", lambda *_: ThreeLives())
+    envs = atari.AtariVectorEnv(atari.GameRules("any", DQNConfig(life_ends_return=life_ends_return), 9), 1, 1, 0)
     envs.reset(0)
     steps = [envs.recv() for _ in range(4)]
     assert [step.finished.scores.tolist() for step in steps] == [[], [], [21], []]
@@ -131,13 +131,15 @@ def test_acting_learning_and_evaluation_see_the_same_input():
             assert np.array_equal(learner._stack.observations[0], played[-1])
             advance_to(learner, step + 1)
             played.append(env.step(learner.replay.state()["actions"][step])[0])
-        slots, batch = learner.replay.sample()
+        slots, batch = learner.update.sample()
     assert np.array_equal(batch.observations, np.array(played)[slots])
-    inputs = learner.agent.online_network.inputs
+    inputs = learner.trainer.averaged_network.inputs
     halved = inputs(batch.observations, torch.bfloat16).float()
-    torch.testing.assert_close(halved, inputs(batch.observations, torch.float32), rtol=2**-7, atol=0)
+    torch.testing.assert_close(halved, learner.trainer.online_network.inputs(batch.observations), rtol=2**-7, atol=0)
     assert np.allclose(
-        learner.policy().q_batch(batch.observations.numpy()), learner.agent.ema_network(batch.observations).q, atol=1e-5
+        learner.policy().q_batch(batch.observations.numpy()),
+        learner.trainer.averaged_network(batch.observations).q,
+        atol=1e-5,
     )
 
 

@@ -17,7 +17,6 @@ from toys import TINY, advance_to, last, needs_cuda
 import qcade
 from benchmarks.exact_q import covering_combinations, default_recipe, settings_of, small_task
 from dqn.config import DQNConfig
-from dqn.custom import choose_loss
 from dqn.fast import cuda_graphs, devices
 from dqn.fast.cuda_graphs import OnDevice
 from dqn.learner import DQNLearner
@@ -72,7 +71,7 @@ def learner_for(labels, code=None, **settings):
 @COMBINATIONS
 def test_no_host_read_and_no_change_of_shape(labels, monkeypatch):
     with learner_for(labels) as learner:
-        agent, traces = learner.agent, []
+        agent, traces = learner.trainer, []
         for steps in (30, 80):  # before and after the ring wraps, at other rates
             advance_to(learner, steps)
             frames, is_transition = learner._stack._frames[:, -1].clone(), torch.ones(2, dtype=torch.bool)
@@ -81,8 +80,8 @@ def test_no_host_read_and_no_change_of_shape(labels, monkeypatch):
                 for method in ("tolist", "numpy", "cpu"):  # these reach the host without an operation
                     patch.setattr(torch.Tensor, method, None)
                 learner._stack.push(frames, is_transition)
-                agent.action_values(learner._stack.observations)
-                agent.learn_from(learner.replay)
+                learner._values_to_act_on(learner._stack.observations)
+                learner.update.step_on_device()
             traces.append((trace.operations, places))
     assert len(traces[0][0]) > 50
     assert traces[0] == traces[1]
@@ -114,7 +113,7 @@ def test_replayed_graphs_act_and_learn_as_python_does(labels, place, monkeypatch
         with pretend_cuda(), learner_for(labels, cuda_graphs=graphs, epsilon_steps=1, update_every=4) as learner:
             advance_to(learner, 36)
         assert learner.updates and (Graph.replays > replays) == graphs
-        results.append(learner.agent.tensors() | learner.replay._tensors() | {"": learner.agent.metrics.sums})
+        results.append((learner.trainer.changing_tensors(), learner.replay._tensors()))
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
@@ -164,8 +163,8 @@ def test_the_target_stream_is_joined_and_changes_nothing(rule, monkeypatch):
         ),
     ):
         advance_to(learner, 30)
-        agent, (_, batch) = learner.agent, learner.replay.sample()
-        plain, target = choose_loss(learner._config, {}), mock.Mock(wraps=agent.target_network)
+        agent, (_, batch) = learner.trainer, learner.update.sample()
+        plain, target = learner.update.loss_fn, mock.Mock(wraps=agent.target_network)
         quick = cuda_graphs.with_target_stream(plain)(batch, agent.online_network, target)
     assert torch.equal(quick.losses, plain(batch, agent.online_network, agent.target_network).losses)
     assert target.call_count == 1
@@ -197,7 +196,7 @@ def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
             for steps in (30, 44):  # acting is captured at the first, and must see new weights at the second
                 advance_to(learner, steps)
                 values = learner.action_values()
-        weights.append(learner.agent.online_network.state_dict())
+        weights.append(learner.trainer.online_network.state_dict())
         acted_on.append(values)
     torch.testing.assert_close(*weights, rtol=1e-2, atol=3e-4)
     np.testing.assert_allclose(*acted_on, rtol=1e-2, atol=2e-3)
@@ -210,7 +209,7 @@ def test_an_abandoned_graph_does_not_spoil_the_next_capture():
             gc.collect()
         return x + 1
 
-    abandoned, fresh = (OnDevice(f, torch.device("cuda"), graph=True, state=[]) for f in (torch.neg, collecting))
+    abandoned, fresh = (OnDevice(f, torch.device("cuda"), use_graph=True, state=[]) for f in (torch.neg, collecting))
     abandoned(torch.ones(1))
     abandoned.cycle = abandoned
     del abandoned

@@ -1,6 +1,8 @@
 """The first convolution's shortcuts are torch's convolution: in their values, and in every gradient."""
 
 import contextlib
+import copy
+import dataclasses
 
 import numpy as np
 import pytest
@@ -8,10 +10,13 @@ import torch
 from toys import QUICK_ATARI, advance_to, needs_cuda
 
 from dqn.config import DQNConfig
-from dqn.fast import devices, space_to_depth, sparse_convolution
-from dqn.fast.path import FastPath
+from dqn.fast import devices, sparse_convolution
+from dqn.fast.first_layer import RawPixels, starts_with_cells
+from dqn.fast.path import FastPath, Workload
+from dqn.fast.space_to_depth import CellConv2d
+from dqn.fast.sparse_convolution import SparseConv2d
 from dqn.learner import DQNLearner
-from dqn.networks.q_network import QNetwork
+from dqn.networks.network import q_network
 from qcade.runs.configuration import plan_run
 
 SMALL = {"preset": "laptop", "torso": "small", "motion": False}
@@ -30,10 +35,18 @@ def network_and_frames(changed, count=6, **settings):
     picture, others = random.integers(256, size=shape[1:]), random.integers(256, size=shape)
     frames = torch.tensor(np.where(random.random(shape) < changed, others, picture), dtype=torch.uint8)
     torch.manual_seed(0)
-    network = QNetwork(plan.config, plan.task.spaces)
+    network = q_network(plan.config, plan.task.spaces)
     if plan.config.centre_inputs:
         network.inputs.calibrate(frames[:2])
     return network, frames
+
+
+def sped_up(network, dtype):
+    plan, quick = plan_run("Pong", SMALL), copy.deepcopy(network)
+    fast = FastPath.choose(plan.config, plan.task, torch.device("cpu"), Workload(), False)
+    dataclasses.replace(fast, dtype=dtype).speed_up(quick, plan.task.spaces)
+    assert quick.state_dict().keys() == network.state_dict().keys() and isinstance(quick.torso[0], SparseConv2d)
+    return quick
 
 
 SHAPES = pytest.mark.parametrize(
@@ -58,7 +71,7 @@ def test_cells_differ_only_by_bfloat16s_rounding(device, settings):
     upstream = torch.randn_like(plain)
     results = [
         (outputs, *torch.autograd.grad(outputs, [layer.weight, layer.bias], upstream))
-        for outputs in (space_to_depth.first_convolution(layer, network.inputs, frames).float(), plain)
+        for outputs in (CellConv2d(layer)(RawPixels(frames, network.inputs)).float(), plain)
     ]
     for quick, exact in zip(*results, strict=True):
         assert (quick - exact).norm() <= 0.01 * exact.norm()
@@ -71,7 +84,7 @@ def test_values_and_gradients_are_torchs(changed, settings, monkeypatch):
     network, frames = network_and_frames(changed, **settings)
     layer = network.torso[0]
     plain = layer(network.inputs(frames, torch.float32))
-    quick = sparse_convolution.first_convolution(layer, network.inputs, frames)
+    quick = SparseConv2d(layer)(RawPixels(frames, network.inputs))
     torch.testing.assert_close(quick, plain, atol=1e-4, rtol=1e-4)
     upstream = torch.randn(plain.shape)
     gradients = [torch.autograd.grad(outputs, [layer.weight, layer.bias], upstream) for outputs in (quick, plain)]
@@ -82,23 +95,22 @@ def test_values_and_gradients_are_torchs(changed, settings, monkeypatch):
 @pytest.mark.parametrize(("changed", "taken"), [(0.02, True), (0.9, False)])
 def test_a_busy_batch_is_left_to_torch_and_q_is_the_same(changed, taken, dtype):
     network, frames = network_and_frames(changed)
-    assert (sparse_convolution.first_convolution(network.torso[0], network.inputs, frames) is not None) == taken
-    quick = FastPath(torch.device("cpu"), dtype, sparse_convolution.first_convolution).forward(network, frames).q
+    assert (sparse_convolution._reference_frame(frames.numpy()) is not None) == taken
+    quick = sped_up(network, dtype)(frames).q
     torch.testing.assert_close(quick, network(frames).q, atol=0.02 if dtype == torch.bfloat16 else 1e-5, rtol=0)
 
 
 def test_a_cpu_acts_on_one_observation_in_float32():
     network, frames = network_and_frames(0.02)
-    fast = FastPath(torch.device("cpu"), torch.bfloat16, sparse_convolution.first_convolution)
-    assert torch.equal(fast.forward(network, frames[:1]).q, network(frames[:1]).q)
+    assert torch.equal(sped_up(network, torch.bfloat16)(frames[:1]).q, network(frames[:1]).q)
 
 
 @pytest.mark.parametrize(
     ("settings", "device", "used"),
     [
-        ({}, "cpu", sparse_convolution.first_convolution),
-        ({"torso": "nature"}, "cpu", sparse_convolution.first_convolution),
-        ({"precision": "bfloat16"}, "cuda", space_to_depth.first_convolution),
+        ({}, "cpu", SparseConv2d),
+        ({"torso": "nature"}, "cpu", SparseConv2d),
+        ({"precision": "bfloat16"}, "cuda", CellConv2d),
         ({"precision": "float32"}, "cuda", None),
         ({}, "mps", None),
         ({"sparse_pixels": False}, "cpu", None),
@@ -111,11 +123,11 @@ def test_a_cpu_acts_on_one_observation_in_float32():
 def test_it_is_used_only_where_it_fits(settings, device, used, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "any")
     plan = plan_run("Pong", SMALL | settings)
-    assert FastPath.choose(plan.config, plan.task, torch.device(device)).first_layer is used
+    assert FastPath.choose(plan.config, plan.task, torch.device(device), Workload(), False).first_layer is used
 
 
 def test_a_square_stack_is_left_to_torch():
-    assert not space_to_depth.fits(DQNConfig(torso="small"), (16, 16, 16))
+    assert not starts_with_cells(DQNConfig(torso="small"), (16, 16, 16))
 
 
 def test_training_ends_with_the_same_q_values():

@@ -1,6 +1,7 @@
 """The sparse kernels are torch's pooled torso: in their values, and in every gradient."""
 
 import contextlib
+import copy
 
 import gymnasium as gym
 import numpy as np
@@ -9,10 +10,10 @@ import torch
 from toys import QUICK_ATARI, advance_to
 
 from dqn.config import DQNConfig
-from dqn.fast.sparse_torso import SparseTorso
+from dqn.fast.path import use_sparse_torso
 from dqn.learner import DQNLearner
 from dqn.networks.layers import PooledConv2d
-from dqn.networks.q_network import QNetwork
+from dqn.networks.network import q_network
 from dqn.policy import NetworkPolicy
 from qcade.runs.configuration import plan_run
 from qcade_core.gym_spaces import read_spaces
@@ -26,12 +27,15 @@ def network_and_frames(shape, changed, dtype="uint8", count=5, stack=1, **settin
     picture, others = random.integers(256, size=shape), random.integers(256, size=(count, *spaces.shape))
     frames = torch.from_numpy(np.where(random.random(others.shape) < changed, others, picture).astype(dtype))
     torch.manual_seed(0)
-    network = QNetwork(DQNConfig(torso="pooled", **settings), spaces)
+    network = q_network(DQNConfig(torso="pooled", **settings), spaces)
     network.inputs.calibrate(frames)
     for name, tensor in network.torso.named_parameters():
         if name.endswith("threshold"):
             tensor.data.normal_(0, 0.05)
-    return network, frames
+    quick = copy.deepcopy(network)
+    use_sparse_torso(quick, spaces, threads=3)
+    assert quick.state_dict().keys() == network.state_dict().keys()
+    return network, quick.eval(), frames
 
 
 @pytest.mark.parametrize("changed", [0, 0.03, 1])
@@ -52,32 +56,44 @@ def network_and_frames(shape, changed, dtype="uint8", count=5, stack=1, **settin
     ids=str,
 )
 def test_values_and_gradients_are_torchs(shape, settings, torso_input, changed):
-    network, frames = network_and_frames(shape, changed, **settings)
+    network, sparse, frames = network_and_frames(shape, changed, **settings)
     assert network.inputs.shape == torso_input
     assert network.inputs.motion == ("motion" in settings)
-    plain, quick = network.torso(network.inputs(frames)), SparseTorso(threads=3)(network, frames)
+    plain, quick = network(frames).features, sparse(frames).features
     torch.testing.assert_close(quick, plain, atol=1e-5, rtol=1e-4)
     if settings.get("count") != 1:  # one observation is its own background
         assert plain.any() == (changed > 0)
-    upstream, weights = torch.randn(plain.shape), list(network.torso.parameters())
-    for ours, torchs in zip(*(torch.autograd.grad(out, weights, upstream) for out in (quick, plain)), strict=True):
+    upstream = torch.randn(plain.shape)
+    gradients = [
+        torch.autograd.grad(out, list(each.torso.parameters()), upstream)
+        for out, each in ((quick, sparse), (plain, network))
+    ]
+    for ours, torchs in zip(*gradients, strict=True):
         assert (ours - torchs).norm() <= 1e-3 * torchs.norm()
 
 
 def test_nan_reaches_the_features():
-    network, frames = network_and_frames((32, 32, 1), 0.1, dtype="float32")
+    _, sparse, frames = network_and_frames((32, 32, 1), 0.1, dtype="float32")
     frames[0] = torch.nan
-    assert SparseTorso(threads=1)(network, frames).isnan().any(1).tolist() == [True, False, False, False, False]
+    assert sparse(frames).features.isnan().any(1).tolist() == [True, False, False, False, False]
 
 
 def test_a_policy_takes_the_kernels_unless_a_hook_is_watching(monkeypatch):
-    network, frames = network_and_frames((48, 48), 0.03, stack=4, motion=True)
-    policy, seen = NetworkPolicy(Spaces("image", (4, 48, 48), "uint8", 3), network, None, sparse=True), []
+    _, network, frames = network_and_frames((48, 48), 0.03, stack=4, motion=True)
+    policy, seen = NetworkPolicy(Spaces("image", (4, 48, 48), "uint8", 3), network, None), []
     with network.torso[1].register_forward_hook(lambda *call: seen.append(call)):
         plain = policy.q_batch(frames.numpy())
     assert len(seen) == 1
     monkeypatch.setattr(PooledConv2d, "forward", None)
     np.testing.assert_allclose(policy.q_batch(frames.numpy()), plain, atol=1e-5)
+
+
+def test_an_input_gets_its_gradient_and_another_size_is_left_to_torch():
+    network, sparse, frames = network_and_frames((32, 32, 1), 0.1, dtype="float32")
+    frames.requires_grad_()
+    torch.testing.assert_close(*(torch.autograd.grad(each(frames).q.sum(), frames) for each in (network, sparse)))
+    crop = torch.rand(2, 1, 20, 20)
+    assert torch.equal(network.torso(crop), sparse.torso(crop))
 
 
 def test_training_ends_with_the_same_q_values():

@@ -12,11 +12,11 @@ import tabular
 from dqn.config import DQNConfig
 from dqn.losses import Loss
 from dqn.networks.heads import Prediction
-from dqn.networks.q_network import QNetwork
+from dqn.networks.network import q_network
 from dqn.offline.committee import NO_FOLD, Member, committee_of, copy_member
-from dqn.offline.learner import conservative_loss
+from dqn.offline.losses import conservative_loss
 from dqn.offline.replay import CommitteeReplay, LoggedReplay
-from dqn.replay.buffer import Batch
+from dqn.replay.buffer import Batch, Sampling
 from qcade.runs.configuration import plan_run
 from qcade_core.spaces import Spaces
 
@@ -28,6 +28,10 @@ def train(tmp_path, name, updates, batch_size=128, **settings):
     pace = {"steps": steps, "lr_steps": steps, "batch_size": batch_size, "target_every": 4 * batch_size, "lr": 0.01}
     data = settings.pop("data", None) or chain_log(tmp_path / "log.npz")
     return qcade.train(data=data, out=tmp_path / name, **SMALL | pace | settings)
+
+
+def batch_of(replay, config):
+    return replay.sample(Sampling.final(config, config.gamma, replay.device))[1]
 
 
 def test_the_conservative_term_counts_only_legal_actions():
@@ -92,7 +96,7 @@ def test_a_committee_learns_in_a_captured_graph_as_it_does_in_python(tmp_path, m
 
 def test_members_of_a_committee_compute_what_their_own_networks_would():
     settings = DQNConfig(mlp_layers=(8,), hidden=8, dueling=True, layer_norm=True)
-    network = QNetwork(settings, Spaces("vector", (3,), "float32", actions=2)).requires_grad_(False)
+    network = q_network(settings, Spaces("vector", (3,), "float32", actions=2)).requires_grad_(False)
     committee, observations = committee_of(network, 2).requires_grad_(False), torch.randn(2, 5, 3)
     for weight in committee.parameters():
         weight.normal_()
@@ -106,7 +110,7 @@ def test_a_member_learns_nothing_from_its_held_out_fold(tmp_path):
     plan = plan_run(None, {"algo": "offline-q", "data": str(chain_log(tmp_path / "log.npz")), "batch_size": 32})
     data, members = plan.task.dataset, [Member(0, 1, NO_FOLD), Member(0, 1, 0), Member(1, 3, 1)]
     folds = data.actions % 2
-    batch = CommitteeReplay(plan.config.as_dqn(), plan.task, data, data.rewards, members, folds).sample()[1]
+    batch = batch_of(CommitteeReplay(plan.config, plan.task, data, data.rewards, members, folds), plan.config)
     learned_from = [
         set(actions[weights > 0].tolist())
         for actions, weights in zip(batch.actions.view(3, -1), batch.weights.view(3, -1), strict=True)
@@ -120,6 +124,6 @@ def test_stacks_and_returns_stay_within_their_episode(ending, target, tmp_path):
     np.savez(tmp_path / "log.npz", **steps, actions=[0, 1, 0], **{"terminals": [0, 0, 0], ending: [0, 1, 0]})
     settings = {"algo": "offline-q", "frame_stack": 2, "n_step": 3, "gamma": 0.5, "batch_size": 64}
     plan = plan_run(None, settings | {"data": str(tmp_path / "log.npz")})
-    batch = LoggedReplay(plan.config.as_dqn(), plan.task, plan.task.dataset, plan.task.dataset.rewards).sample()[1]
+    batch = batch_of(LoggedReplay(plan.config, plan.task, plan.task.dataset, plan.task.dataset.rewards), plan.config)
     seen = torch.column_stack([batch.observations[..., 0], batch.rewards + 16 * batch.discounts]).unique(dim=0)
     assert seen.tolist() == [[1, 1, target], [1, 2, 2 if ending == "terminals" else 10], [7, 7, 108]]

@@ -10,7 +10,7 @@ from toys import Counter, trained
 
 from dqn.config import ReplaySettings
 from dqn.replay import buffer
-from dqn.replay.buffer import Replay, replay_bytes
+from dqn.replay.buffer import Replay, Sampling, replay_bytes
 from dqn.replay.priorities import UNIT, Priorities
 from qcade_core.task import Spaces, Task
 
@@ -21,9 +21,13 @@ def task_of(spaces, stack=1, **more):
     return Task("test", "", dataclasses.replace(spaces, frames=stack), None, **more)
 
 
-def ring(stack=1, gamma=0.99, **settings):
+def ring(stack=1, **settings):
     settings = ReplaySettings.from_dict({"batch_size": 256, "replay_size": 8} | settings)
-    return Replay(settings, task_of(Spaces("vector", (stack,), "float32", 2), stack), 1, gamma, CPU)
+    return Replay(settings, task_of(Spaces("vector", (stack,), "float32", 2), stack), 1, CPU)
+
+
+def three_step_batch(replay, gamma):
+    return replay.sample(Sampling.final(ReplaySettings(n_step=3), gamma, CPU))[1]
 
 
 def add(replay, frame, reward=0, ended=False, acted=True):
@@ -32,13 +36,13 @@ def add(replay, frame, reward=0, ended=False, acted=True):
 
 @pytest.mark.parametrize(("ending", "expected"), [(None, 5), ("terminated", 2), ("truncated", 6)])
 def test_n_step_return(ending, expected):
-    replay = ring(n_step=3, gamma=0.5)
+    replay = ring(n_step=3)
     add(replay, 0, acted=False)
     add(replay, 1, reward=1)
     add(replay, 2, reward=2, ended=ending == "terminated")
     add(replay, 3, reward=4, acted=ending is None)
     add(replay, 4, reward=1000)
-    _, batch = replay.sample()
+    batch = three_step_batch(replay, gamma=0.5)
     first = batch.observations[:, 0] == 0
     assert set((batch.rewards + batch.discounts * 16)[first].tolist()) == {expected}
 
@@ -47,7 +51,7 @@ def test_n_step_return(ending, expected):
 @given(st.lists(st.sampled_from(["on", "on", "on", "life", "ended", "cut"]), min_size=19, max_size=19))
 def test_samples_are_what_was_acted_on(events):
     """Frames 1 to 20 pass through a ring of 8, whatever episodes they fall into."""
-    replay, stacks, fates = ring(stack=4, n_step=3, gamma=1), {}, {}
+    replay, stacks, fates = ring(stack=4, n_step=3), {}, {}
     add(replay, 1, acted=False)
     expected, over = [1] * 4, False
     for frame, event in enumerate(events, 2):
@@ -59,7 +63,7 @@ def test_samples_are_what_was_acted_on(events):
         expected = [frame] * 4 if over else [*expected[1:], frame]
         over = not over and event in ("ended", "cut")
     stacks[20] = expected
-    _, batch = replay.sample()
+    batch = three_step_batch(replay, gamma=1)
     for stack, following, reward, discount in zip(
         batch.observations.tolist(),
         batch.next_observations.tolist(),
@@ -79,7 +83,7 @@ def test_an_early_n_falls_to_the_final_one():
     settings = {"gamma": 1, "n_step": 2, "early_n_step": 6, "early_n_steps": 100, "warmup_steps": 10, "batch_size": 64}
     for steps, n in ((50, 4), (120, 2)):
         with trained(Counter, steps, update_every=1, **settings) as learner:
-            _, batch = learner.replay.sample()
+            _, batch = learner.update.sample()
         assert batch.rewards.max() == n
         assert torch.equal(batch.next_observations[:, 0], batch.observations[:, 0] + batch.rewards)
 
@@ -88,12 +92,12 @@ def test_an_early_n_falls_to_the_final_one():
 def test_beta_waits_and_then_rises_to_one(steps, beta):
     rise = {"prioritized": True, "priority_beta": 0.4, "priority_beta_from": 40, "priority_beta_steps": 60}
     with trained(Counter, steps, update_every=1, warmup_steps=10, **rise) as learner:
-        assert learner.replay.priorities.beta.item() == pytest.approx(beta)
+        assert learner.update.sampling.beta.item() == pytest.approx(beta)
 
 
 def test_time_limit_bootstraps_from_its_own_episode():
     with trained(Counter, 60, limit=3, batch_size=256) as learner:
-        _, batch = learner.replay.sample()
+        _, batch = learner.update.sample()
     pairs = set(zip(batch.observations[:, 0].tolist(), batch.next_observations[:, 0].tolist(), strict=True))
     assert pairs == {(0, 1), (1, 2), (2, 3)}
     assert (batch.discounts > 0).all()
@@ -103,7 +107,7 @@ def test_autoreset_steps_are_neither_stored_nor_counted():
     lengths = itertools.cycle([2, 3])
     made = []
     with trained(lambda: made.append(Counter(next(lengths))) or made[-1], 100, num_envs=2, batch_size=256) as learner:
-        _, batch = learner.replay.sample()
+        _, batch = learner.update.sample()
     assert torch.equal(batch.next_observations, batch.observations + 1)
     assert learner.steps == made[-2].total + made[-1].total  # the others only tried it out
 
@@ -121,7 +125,7 @@ def test_a_million_atari_steps_take_7_gb():
     ],
 )
 def test_the_memory_counted_is_the_memory_taken(task):
-    replay = Replay(ReplaySettings(replay_size=1000), task, 1, 0.99, CPU)
+    replay = Replay(ReplaySettings(replay_size=1000), task, 1, CPU)
     held = sum(tensor.nbytes for tensor in vars(replay).values() if isinstance(tensor, torch.Tensor))
     assert held == pytest.approx(replay_bytes(1000, task, 1), rel=0.002)
 
@@ -138,7 +142,7 @@ class KeptPiece:
 def test_a_lost_piece_costs_only_the_transitions_that_touch_it(lost, monkeypatch):
     """Frames count from 1, and a lost one would read as 0."""
     monkeypatch.setattr(buffer, "PIECE_BYTES", 40)  # 10 rows
-    whole, damaged = (ring(stack=3, n_step=3, gamma=1, replay_size=47, batch_size=2000) for _ in range(2))
+    whole, damaged = (ring(stack=3, n_step=3, replay_size=47, batch_size=2000) for _ in range(2))
     for frame in range(1, 76):
         add(whole, frame, reward=1, acted=frame > 1)
     state = whole.state()
@@ -146,7 +150,7 @@ def test_a_lost_piece_costs_only_the_transitions_that_touch_it(lost, monkeypatch
     state["frames"] = {key: None if i in lost else KeptPiece(fetch) for i, (key, fetch) in enumerate(parts)}
     assert not damaged.restore(state)
     assert len(whole) - 13 * len(lost) <= len(damaged) < len(whole)
-    _, batch = damaged.sample()
+    batch = three_step_batch(damaged, gamma=1)
     assert (batch.observations.diff() == 1).all()
     assert torch.equal(batch.next_observations, batch.observations + batch.rewards[:, None])
 
@@ -159,7 +163,7 @@ def sampler_of(priorities, slots=None, alpha=1.0, batch_size=4000):
 
 
 def test_priorities_set_frequencies_and_weights():
-    slots, weights = sampler_of([1, 2, 3, 4]).sample()
+    slots, weights = sampler_of([1, 2, 3, 4]).sample(beta=1)
     assert (slots.bincount() / 4000).tolist() == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.025)
     assert weights.tolist() == pytest.approx((1 / (slots + 1)).tolist())
 
@@ -177,9 +181,9 @@ def test_priority_sums_do_not_drift():
     sampler.update(torch.arange(3), torch.tensor([1.0, 1, 2]))
     total = sampler.tensors()["sums"].sum()
     assert (sampler.priorities[:5] / total).tolist() == [0.25, 0.25, 0.5, 0, 0]
-    assert {int(sampler.sample()[0]) for _ in range(200)} == {0, 1, 2}
+    assert {int(sampler.sample(beta=1)[0]) for _ in range(200)} == {0, 1, 2}
 
 
 def test_a_million_small_priorities_get_their_share():
-    slots, _ = sampler_of([16_000.0] * 10 + [0.002] * 10**6, batch_size=40_000).sample()
+    slots, _ = sampler_of([16_000.0] * 10 + [0.002] * 10**6, batch_size=40_000).sample(beta=1)
     assert (slots >= 10).float().mean() == pytest.approx(2_000 / 162_000, rel=0.15)

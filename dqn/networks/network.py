@@ -1,0 +1,77 @@
+"""The network that every learner trains: preprocessing, then a torso, then a head."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dqn.config import NetworkSettings, TorsoSettings
+from dqn.networks.heads import HEADS
+from dqn.networks.parts import Parts, make_branches
+from dqn.networks.pixels import Pixels
+from dqn.networks.preprocessing import Columns, OneHot, Preprocessing, Vectors
+from dqn.networks.torsos import TorsoFactory, make_torso, torso_name
+from qcade_core.spaces import Spaces
+
+SMALL_BATCH = 4  # observations; under this, a CPU spends longer on converting weights than bfloat16 saves
+
+
+class Network(nn.Module):
+    """Maps raw observations [B, …] to the output of its head, such as a `Prediction` of Q-values.
+
+    In training mode, noisy layers draw their noise and IQN draws its fractions. In evaluation mode, neither does.
+    """
+
+    dtype = torch.float32  # of the torso and the head's hidden layer
+    learns = False  # true for the online network alone
+
+    def __init__(
+        self,
+        settings: TorsoSettings,
+        spaces: Spaces,
+        make_head: Callable[[int], nn.Module],
+        custom_torso: TorsoFactory | None = None,
+    ) -> None:
+        """Builds the three parts. `make_head` is called with the number of features that the torso gives."""
+        super().__init__()
+        self.inputs = make_preprocessing(spaces, settings.motion)
+        if isinstance(self.inputs, Parts):
+            self.torso, features = make_branches(settings, self.inputs, custom_torso)
+        else:
+            self.torso, features = make_torso(settings, self.inputs.shape, custom_torso)
+        self.head: Any = make_head(features)
+
+    def forward(self, observations: Tensor) -> Any:
+        # Batch norm, dropout and spectral norm may act as in training only in a pass that will be learned from.
+        is_learning = self.learns and self.training and torch.is_grad_enabled()
+        if self.torso.training != is_learning:
+            self.torso.train(is_learning)
+        if self.dtype == torch.float32 or (observations.is_cpu and len(observations) < SMALL_BATCH):
+            return self.head(self.torso(self.inputs(observations)))
+        with torch.autocast(observations.device.type, self.dtype, cache_enabled=False):
+            return self.head(self.torso(self.inputs(observations, self.dtype)))
+
+
+def q_network(settings: NetworkSettings, spaces: Spaces, custom_torso: TorsoFactory | None = None) -> Network:
+    """Builds a network whose head predicts the return of each action."""
+
+    def make_head(features: int) -> nn.Module:
+        return HEADS[settings.returns](settings, features, spaces.actions, settings.layer_norm)
+
+    return Network(settings, spaces, make_head, custom_torso)
+
+
+def make_preprocessing(spaces: Spaces, motion: bool) -> Preprocessing:
+    if spaces.kind == "mixed":
+        return Parts(spaces, lambda part: make_preprocessing(part, motion))
+    if spaces.kind == "image":
+        return Pixels(spaces, motion)
+    if spaces.kind == "vector" and any(not column.is_plain for column in spaces.columns):
+        return Columns(spaces)
+    return {"vector": Vectors, "discrete": OneHot}[spaces.kind](spaces)
+
+
+def describe_network(settings: TorsoSettings, network: Network) -> str:
+    weights = sum(weight.numel() for weight in network.parameters())
+    return f"{torso_name(settings, network.inputs.shape)} torso, {weights:,} weights"
