@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import qcade.report
 import qcade.sweep
-from qcade.packages import claim_names
+from qcade.packages import import_own_packages
 from qcade_core.errors import RunError, UserError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _HOMES = {
     "watch": "qcade.arcade.watching",
 }
 
-claim_names()
+import_own_packages()
 # Importing a subpackage binds its name here, once. These two names must stay free for the functions.
 del qcade.report, qcade.sweep, qcade
 

@@ -1,48 +1,42 @@
-"""Keeps a user's own dqn.py or tabular.py, or a folder so named, from being taken for qcade's packages."""
+"""Makes sure that `dqn` and `tabular` are qcade's packages, even beside a user's own dqn.py or tabular.py."""
 
+import importlib.util
 import sys
 import warnings
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 NAMES = ("dqn", "tabular")
-_ROOT = Path(__file__).parents[1]  # they lie beside qcade, in a clone and when installed
+_ROOT = Path(__file__).parents[1]  # the packages lie beside qcade, in a clone and when installed
 
 
-class _Finder:
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [str(_ROOT)]) if name in NAMES else None
-
-
-def claim_names() -> None:
-    """From now on, `NAMES` import qcade's packages. Raises ImportError if a user's code is imported as one already."""
+def import_own_packages() -> None:
+    """Imports `dqn` and `tabular` from beside qcade. Raises ImportError if a user's module has taken either name."""
     for name in NAMES:
-        if name not in sys.modules:
-            continue
-        file = getattr(sys.modules[name], "__file__", None)
-        if file is None:  # a plain folder, taken for an empty package
-            del sys.modules[name]
-        elif Path(file).resolve().parent != (_ROOT / name).resolve():
-            raise ImportError(_clash(name, file), name=name)
-    sys.meta_path.insert(0, _Finder)
-    for name in NAMES:
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and Path(file).resolve().parent != (_ROOT / name).resolve():
+            raise ImportError(_clash_message(name, file), name=name)
         if message := clash(name):
             warnings.warn(message, stacklevel=3)
+        if not file:
+            spec = PathFinder.find_spec(name, [str(_ROOT)])
+            assert spec and spec.loader
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[name])
 
 
 def clash(name: str) -> str | None:
-    """A message, if the user has a module `name` that cannot be imported because qcade's package has that name."""
+    """Returns a message if the user has a module `name` that qcade's package of that name hides, or else None."""
     if name not in NAMES:
         return None
-    script = getattr(sys.modules.get("__main__"), "__file__", None)  # runs well under any name
+    script = getattr(sys.modules.get("__main__"), "__file__", None)  # a script runs well under any name
     for folder in sys.path:
         spec = PathFinder.find_spec(name, [folder])
         beside_qcade = Path(folder, "qcade", "__init__.py").exists()
         if spec and spec.origin not in (None, script) and not beside_qcade:
-            return _clash(name, str(spec.origin))
+            return _clash_message(name, str(spec.origin))
     return None
 
 
-def _clash(name: str, file: str) -> str:
+def _clash_message(name: str, file: str) -> str:
     return f"{file} has the same name as qcade's package {name}. To import both, rename yours, such as to my_{name}."

@@ -1,4 +1,4 @@
-"""Matplotlib figures that need no pyplot, and so no window and no global state."""
+"""Makes Matplotlib figures without pyplot, so that they open no window and share no global state."""
 
 import io
 
@@ -8,13 +8,14 @@ from qcade_core.progress import printable
 
 
 class NotebookFigure(Figure):
-    """Shows itself as the last line of a notebook's cell, which a plain one does only once pyplot has drawn."""
+    """A figure that a notebook shows when it is the last line of a cell, even if pyplot was never imported."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(file := io.BytesIO(), format="png")
+        file = io.BytesIO()
+        self.savefig(file, format="png")
         return file.getvalue()
 
 
 def literal(text: str) -> str:
-    """A user's text, which Matplotlib will not take for mathematics: a state may be called $5."""
+    """Escapes a user's text, so that Matplotlib does not read a $ in it as the start of a formula."""
     return printable(text).replace("$", r"\$")

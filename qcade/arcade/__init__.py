@@ -1,1 +1,1 @@
-"""A game in a window: an agent plays it, or you do."""
+"""Shows a game in a window, where either an agent or the user plays it."""

@@ -1,4 +1,4 @@
-"""Which keys take which action, going by the actions' names."""
+"""Maps keys to an environment's actions, going by the actions' names."""
 
 import re
 from collections.abc import Collection
@@ -16,7 +16,7 @@ _WORD = re.compile("|".join({*CONTROLS.values(), *SYNONYMS}))
 
 
 class Keymap:
-    """Arrows and space make up actions such as "upleftfire". A number key takes the action in that place."""
+    """Maps the arrows and space to actions named like "upleftfire", and number keys to the first ten actions."""
 
     def __init__(self, names: list[str]) -> None:
         self._names = names
@@ -26,7 +26,10 @@ class Keymap:
         self.idle = next((action for action, name in enumerate(names) if name.lower() in IDLE_NAMES), None)
 
     def action(self, keys: Collection[str], action_mask: np.ndarray | None = None) -> int | None:
-        """The legal action, counted from 0, that uses most of these keys. Failing that, the idle one, if any."""
+        """Returns the index of the legal action that uses most of these keys, or else the action that does nothing.
+
+        Returns None if no action fits and the environment has no legal way to do nothing.
+        """
         legal = [action for action in range(len(self._names)) if action_mask is None or action_mask[action]]
         if numbered := [action for action in legal if self._number_key(action) in keys]:
             return numbered[0]
@@ -38,7 +41,7 @@ class Keymap:
         return max(fitting, key=lambda action: len(self._controls[action]), default=idle)
 
     def legend(self) -> list[tuple[str, str]]:
-        """Keys, and what they do."""
+        """Returns pairs of a key and what it does, to show beside the game."""
         lines = []
         if self._used - {"fire"}:
             lines.append(("arrows or WASD", "move"))
@@ -54,7 +57,7 @@ class Keymap:
 
 
 def _controls_of(name: str) -> frozenset[str]:
-    """Empty unless the name is made of controls alone: Taxi's "pick up" is no direction."""
+    """Returns the controls that make up an action's name, or none if it has other words, as "pick up" does."""
     name = name.lower().removesuffix(" engine")
     if _WORD.sub("", name).strip(" _-"):
         return frozenset()

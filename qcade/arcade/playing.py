@@ -1,4 +1,4 @@
-"""`qcade play`: you play from the keyboard, beside the agent's score and the published human's."""
+"""`qcade play`: lets the user play from the keyboard, beside the agent's score and the published human's."""
 
 import contextlib
 import dataclasses
@@ -28,7 +28,7 @@ SCORE_PITCH, KEY_PITCH = 52, 20  # in pixels
 
 
 def play_game(name: str, *, episodes: int | None, seed: int, env: str | None = None, record: str | None = None) -> None:
-    """`name` is a run, a shipped agent or an environment. `record` is a new folder, which keeps the games as data."""
+    """Lets the user play `name`: a run, a shipped agent or an environment. The games are saved in `record`."""
     with open_window("Play on a computer with a screen.") as window, contextlib.ExitStack() as stack:
         task, rivals = _task_and_rivals(name, env)
         game = stack.enter_context(visible_env(task))
@@ -38,18 +38,19 @@ def play_game(name: str, *, episodes: int | None, seed: int, env: str | None = N
         for number in itertools.islice(itertools.count(1), episodes):
             board = _Scoreboard(({"your best": max(scores)} if scores else {}) | rivals, keymap)
             episode = Episode(game, task.spaces, seed + number - 1, epsilon=0)
-            screen = _play(window, episode, board, title := f"qcade: play {task.name}")
+            title = f"qcade: play {task.name}"
+            screen = _play(window, episode, board, title)
             scores.append(episode.score)
             others = "".join(f"; {who} {score:,.6g}" for who, score in rivals.items())
             print(f"Game {number}: you {episode.score:,.6g}{others}", flush=True)
             if number != episodes:
                 window.show(board.beside(screen, episode, "Game over. Enter plays again."), f"{title} (game over)")
-                while not {"return", "enter"} & {*window.wait_for_keys()}:
-                    pass
+                window.wait_for_keys("return", "enter")
 
 
 @contextlib.contextmanager
 def _recording(game: gym.Env, task: Task, folder: str) -> Iterator[gym.Env]:
+    """Yields the game wrapped so that its steps are saved in `folder`."""
     writer = DatasetWriter(folder, f"{task.name} ({task.protocol}), played by a person", task.frame_stack)
     try:
         with writer:
@@ -59,12 +60,13 @@ def _recording(game: gym.Env, task: Task, folder: str) -> Iterator[gym.Env]:
 
 
 def _task_and_rivals(name: str, env: str | None) -> tuple[Task, dict[str, float]]:
-    """The game under the agent's own rules, and the scores to beat. No policy is loaded, so it opens quickly."""
+    """Returns the game and the scores to beat. It loads no policy, so that the window opens quickly."""
     rivals = {}
     if RunFolder(path := find_run(name)).holds_run():
         folder = RunFolder.existing(path)
         task = stored_task(folder, config_from_dict(folder.read_config()), {}, env)
-        if isinstance(score := folder.read_summary().get("score"), int | float):
+        score = folder.read_summary().get("score")
+        if isinstance(score, int | float):
             rivals["the agent"] = float(score)
     else:
         task = plan_run(env or name, {"device": "cpu"}).task
@@ -75,6 +77,8 @@ def _task_and_rivals(name: str, env: str | None) -> tuple[Task, dict[str, float]
 
 @dataclasses.dataclass(frozen=True)
 class _Scoreboard:
+    """Draws the panel with the scores and the keys."""
+
     rivals: dict[str, float]
     keymap: Keymap
 
@@ -94,7 +98,7 @@ class _Scoreboard:
 
 
 def _play(window: Window, episode: Episode, board: _Scoreboard, title: str) -> Image.Image:
-    """One game, to its end. Returns its last screen."""
+    """Lets the user play one game to its end, and returns its last screen."""
     keymap, period = board.keymap, 1 / frame_rate(episode.env)
     screens = pictures(episode, itertools.repeat(None), None, LEAST_SIDE)
     screen, paused = next(screens), keymap.idle is not None
@@ -102,7 +106,8 @@ def _play(window: Window, episode: Episode, board: _Scoreboard, title: str) -> I
         message, state = ("Press a key to play.", " (press a key)") if paused else ("", "")
         window.show(board.beside(screen, episode, message), title + state)
         pressed = window.wait_for_keys() if paused or keymap.idle is None else window.wait(period)
-        if paused := "p" in pressed and not paused:
+        paused = "p" in pressed and not paused
+        if paused:
             continue
         # In real time, a tap may be over before the step is due. In turns, each press is one move.
         for keys in [[key] for key in pressed] if keymap.idle is None else [window.held.union(pressed)]:

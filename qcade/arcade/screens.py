@@ -1,4 +1,4 @@
-"""Something to look at for every environment: its own picture, or else its observation."""
+"""Gives every environment something to show: its own picture, or else a drawing of its observation."""
 
 import contextlib
 import textwrap
@@ -19,6 +19,7 @@ STEPS_A_SECOND = 5  # slow enough to read
 
 @contextlib.contextmanager
 def visible_env(task: Task) -> Iterator[gym.Env]:
+    """Yields a copy of the environment whose `render` returns pixels, even if it draws nothing itself."""
     with contextlib.ExitStack() as stack:
         try:
             env = stack.enter_context(rendering_env(task))
@@ -28,6 +29,8 @@ def visible_env(task: Task) -> Iterator[gym.Env]:
 
 
 class _ObservationAsScreen(gym.ObservationWrapper):
+    """Renders the latest observation, as a picture if it is an image and otherwise as text."""
+
     def __init__(self, env: gym.Env, *, image: bool) -> None:
         super().__init__(env)
         self._image = image
@@ -42,7 +45,7 @@ class _ObservationAsScreen(gym.ObservationWrapper):
 
 
 def _as_picture(array: np.ndarray) -> np.ndarray:
-    """In colour if it has three planes, else in grey."""
+    """Scales an image observation to 0 to 255: in colour if it has three channels, and otherwise in grey."""
     if array.ndim == 3:
         array = np.moveaxis(array, int(np.argmin(array.shape)), -1)
         array = array if array.shape[-1] == 3 else array.mean(-1)
@@ -50,6 +53,7 @@ def _as_picture(array: np.ndarray) -> np.ndarray:
 
 
 def _as_text(observation: Any) -> np.ndarray:
+    """Returns a picture of the observation written out as text."""
     page = Image.new("RGB", SIZE, PAPER)
     write(page, 12, 18, "This environment draws no picture. Its observation:", FAINT)
     with np.printoptions(precision=3, suppress=True):

@@ -1,10 +1,9 @@
-"""`qcade watch`: an agent plays in a window, at true speed, beside its Q-values."""
+"""`qcade watch`: shows an agent playing in a window, at true speed, beside its Q-values."""
 
 import functools
 import itertools
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +38,23 @@ def watch(
     video: str | Path | None = None,
     video_seconds: float | None = None,
     env: Environment | None = None,
-    **code: Callable[..., Any],
+    **code: Any,
 ) -> list[float]:
-    """Shows a run's policy, or a shipped agent, until the window is closed. Returns the whole episodes' scores.
+    """Shows a policy playing in a window. A run that is still training plays with its newest checkpoint.
 
-    A run that is still training plays each episode with its newest checkpoint. With `video`, the first episode goes
-    to that file, and no window opens. `env` and `code` are as in `load`.
+    Args:
+        run: A run's folder, or a shipped agent's name.
+        checkpoint: "last" or "best". By default, "last" until the run has finished.
+        episodes: How many episodes to play. By default, it plays until the window is closed.
+        seed: Episode i is seeded with `seed + i`.
+        epsilon: The share of random actions. By default, the run's `eval_epsilon`.
+        video: A .gif or .mp4 file to film the first episode in. No window opens then.
+        video_seconds: How much of that episode to film.
+        env: The user's own environment, as for `qcade.load`.
+        **code: Other keywords of `qcade.load`, such as `torso`, `env_kwargs` and `wrapper`.
+
+    Returns:
+        The scores of the episodes that were played to their end.
     """
     folder = RunFolder(find_run(run))
     if not folder.holds_run():
@@ -83,14 +93,13 @@ def watch(
 
 
 def _show(window: Window, policy: TrainedPolicy, episode: Episode, panel: ActionPanel | None, title: str) -> None:
-    """Until the episode ends, or the user skips it."""
+    """Shows one episode until it ends or the user skips it."""
     for picture in pictures(episode, play(policy, episode), panel, LEAST_SIDE):
         window.show(picture, title if panel else f"{title}: score {episode.score:,g}")
         pressed = window.wait(1 / frame_rate(episode.env))
         if "space" in pressed:
             window.show(picture, f"{title} (paused)")
-            while not {"space", "n"} & {*(pressed := window.wait_for_keys())}:
-                pass
+            pressed = window.wait_for_keys("space", "n")
         if "n" in pressed:
             return
 
@@ -104,6 +113,7 @@ def _panel(policy: TrainedPolicy, names: list[str]) -> ActionPanel | None:
 def _newest_policy(
     folder: RunFolder, checkpoint: Kind | None, env: Environment | None, code: dict[str, Any]
 ) -> TrainedPolicy:
+    """Loads the run's current policy, waiting for the first checkpoint if the run has only just started."""
     store = folder.checkpoints
     if not (store.paths("last") or store.paths("best")) and _is_training(folder):
         print(printable(f"{folder.path} is training, and has no checkpoint yet. Waiting for its first."), flush=True)
@@ -115,6 +125,7 @@ def _newest_policy(
 
 
 def _is_training(folder: RunFolder) -> bool:
+    """Returns whether a process holds the run's lock."""
     if not (folder.path / "run.lock").exists():
         return False
     try:

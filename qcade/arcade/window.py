@@ -1,18 +1,17 @@
-"""A window that shows pictures at a steady rate, and reports the keys."""
+"""Opens a window that shows pictures at a steady rate and reports the keys that are pressed."""
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator
 
 from PIL import Image
 
 from qcade.video.drawing import PAPER
+from qcade.video.variables import default_variables
 from qcade_core.errors import UserError
 
-os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-os.environ.setdefault("SDL_VIDEO_X11_WMCLASS", "qcade")  # the name in a task bar
-import pygame
+with default_variables(PYGAME_HIDE_SUPPORT_PROMPT="1"):
+    import pygame
 
 LEAST_SIDE = 480  # of a game's picture, which makes an Atari screen three times its size
 DESKTOP_SHARE = 0.9
@@ -21,11 +20,11 @@ QUIT_KEYS = {"escape", "q"}
 
 
 class Closed(Exception):
-    """The user has closed the window."""
+    """Raised where the user closes the window."""
 
 
 class Window:
-    """Keys go by pygame's names, such as "left", "space" and "a"."""
+    """A pygame window. Keys go by pygame's names, such as "left", "space" and "a"."""
 
     def __init__(self) -> None:
         self.held: set[str] = set()
@@ -33,6 +32,7 @@ class Window:
         self._due = 0.0
 
     def show(self, picture: Image.Image, title: str) -> None:
+        """Shows the picture, and opens the window if this is its first."""
         if self._picture is None:
             pygame.display.init()  # again, in case the environment has shut pygame down
             width, height = pygame.display.get_desktop_sizes()[0]
@@ -44,7 +44,7 @@ class Window:
             pygame.display.set_caption(title)
 
     def wait(self, seconds: float) -> list[str]:
-        """Returns `seconds` after the previous wait did, with the keys pressed since then. Raises Closed."""
+        """Waits until `seconds` after the previous wait ended, and returns the keys pressed since then."""
         self._due = max(self._due + seconds, time.monotonic())  # a late frame is not made up for by a rush
         pressed = self._poll()
         while (left := self._due - time.monotonic()) > 0:
@@ -52,12 +52,15 @@ class Window:
             pressed += self._poll()
         return pressed
 
-    def wait_for_keys(self) -> list[str]:
-        while not (pressed := self.wait(POLL_SECONDS)):
-            pass
-        return pressed
+    def wait_for_keys(self, *wanted: str) -> list[str]:
+        """Waits until one of the `wanted` keys is pressed, or any key if none is named. Returns the pressed keys."""
+        while True:
+            pressed = self.wait(POLL_SECONDS)
+            if any(key in wanted or not wanted for key in pressed):
+                return pressed
 
     def _poll(self) -> list[str]:
+        """Handles the waiting events, and returns the keys that were pressed. Raises Closed on a request to quit."""
         pressed = []
         for event in pygame.event.get():
             if event.type == pygame.KEYDOWN:
@@ -84,16 +87,17 @@ class Window:
 
 @contextlib.contextmanager
 def open_window(instead: str) -> Iterator[Window]:
-    """It appears with its first picture, and closing it leaves the block. `instead` is the advice without a display."""
+    """Yields a window, and leaves the `with` block when the user closes it.
+
+    Without a display it raises UserError, with `instead` as the advice.
+    """
     with contextlib.ExitStack() as restore:
+        restore.enter_context(default_variables(SDL_VIDEO_X11_WMCLASS="qcade"))  # the name in a task bar
         restore.callback(pygame.display.quit)
         with contextlib.suppress(pygame.error):
             pygame.display.init()
         if not pygame.display.get_init() or pygame.display.get_driver() in ("dummy", "offscreen"):
             raise UserError(f"There is no display to open a window on. {instead}")
         # An environment that draws with pygame may restart it, and must not be given the headless driver then.
-        if "SDL_VIDEODRIVER" not in os.environ:
-            os.environ["SDL_VIDEODRIVER"] = pygame.display.get_driver()
-            restore.callback(os.environ.pop, "SDL_VIDEODRIVER")
-        with contextlib.suppress(Closed):
+        with default_variables(SDL_VIDEODRIVER=pygame.display.get_driver()), contextlib.suppress(Closed):
             yield Window()

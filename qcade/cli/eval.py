@@ -1,14 +1,14 @@
-"""Score a run's policy on whole episodes, under the rules that its checkpoint holds."""
+"""Score a run's policy on whole episodes, in the environment that it was trained in."""
 
 import argparse
 import dataclasses
 import json
 
+from qcade.cli.policy_flags import add_policy_flags, add_video_flags, load_keywords
 from qcade.runs.action_names import action_names
-from qcade.runs.environments import parse_env_kwargs
 from qcade.runs.loading import load
 from qcade.runs.scoring import rules
-from qcade.video.film import film, rendering_env, video_path
+from qcade.video.film import check_video_seconds, film, rendering_env, video_path
 from qcade.video.q_panel import QPanel
 from qcade_core.errors import UserError
 from qcade_core.evaluation import Episode, Evaluation, evaluate, score_text
@@ -16,28 +16,18 @@ from qcade_core.progress import number, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="a run's folder, or a shipped agent")
-    parser.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's final evaluation")
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="episode i is seeded with S + i")
-    parser.add_argument("--epsilon", type=float, metavar="E", help="default: the run's --eval-epsilon")
-    parser.add_argument("--checkpoint", choices=["last", "best"], help="default: best, unless it is outdated")
-    parser.add_argument("--env", metavar="NAME", help="the run's own MODULE:NAME, or another environment like it")
-    parser.add_argument("--env-kwargs", nargs="+", action="extend", metavar="NAME=VALUE", help="change its arguments")
-    parser.add_argument("--wrapper", action="append", metavar="MODULE:NAME", help="the run's own, or others")
-    parser.add_argument("--video", metavar="FILE", help="film the first episode, as .mp4 or .gif")
+    add_policy_flags(parser)
+    add_video_flags(parser)
     parser.add_argument("--q-panel", action="store_true", help="show the Q-values beside the video")
-    parser.add_argument("--video-seconds", type=float, metavar="T", help="film only the first T seconds")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.video is None and (args.q_panel or args.video_seconds is not None):
-        raise UserError("--q-panel and --video-seconds shape a video. Add --video play.mp4")
-    if args.video_seconds is not None and not 0 < args.video_seconds <= 10**6:
-        raise UserError(f"--video-seconds must be above 0 and at most 1,000,000, not {args.video_seconds}.")
+    if args.video is None and args.q_panel:
+        raise UserError("--q-panel is part of a video. Add --video play.mp4")
+    check_video_seconds(args.video_seconds, args.video)
     video = None if args.video is None else video_path(args.video)
-    kwargs = args.env_kwargs and parse_env_kwargs(args.env_kwargs)
-    policy = load(args.run, args.checkpoint, env=args.env, env_kwargs=kwargs, wrapper=args.wrapper)
+    policy = load(args.run, **load_keywords(args))
     episodes, seed, epsilon = rules(policy.config, args.episodes, args.seed, args.epsilon)
     task = policy.task
     if video:

@@ -3,6 +3,7 @@
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from qcade_core.errors import UserError
 from qcade_core.progress import Display
@@ -18,14 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=float, metavar="X", help="also give the steps that the metric took to reach X")
     add("--better", metavar="higher|lower", help="which values of the metric count as reaching the threshold")
     add("--band", default="range", metavar="range|std|sem", help="what a figure shades (default: range)")
-    add(
-        "--pool-over",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="NAME",
-        help="group runs although they differ in these settings, or in versions",
-    )
+    names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
+    add("--pool-over", **names, help="group runs although they differ in these settings, or in versions")
+    add("--show", **names, help="show the text of these arguments of the environment, which is otherwise hidden")
     add("--json", action="store_true", help="print one JSON object")
 
 
@@ -34,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     from qcade.report.text import as_json, as_text
 
     out = args.out or (None if args.json else _default_page())
-    options = {name: getattr(args, name) for name in ("metric", "threshold", "better", "band", "pool_over")}
+    options = {name: getattr(args, name) for name in ("metric", "threshold", "better", "band", "pool_over", "show")}
     result = report(args.folders, out, **options)
     if args.json:
         print(json.dumps(as_json(result.groups, result.aggregates, result.chosen_metric)))

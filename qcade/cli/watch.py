@@ -2,31 +2,17 @@
 
 import argparse
 
-from qcade.runs.shipped import shipped_hint
+from qcade.cli.policy_flags import add_policy_flags, add_video_flags, load_keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help=f"a run's folder, even while it trains.{shipped_hint()}")
-    parser.add_argument("--episodes", type=int, metavar="N", help="default: until the window is closed")
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="episode i is seeded with S + i")
-    parser.add_argument("--epsilon", type=float, metavar="E", help="default: the run's --eval-epsilon")
-    parser.add_argument("--checkpoint", choices=["last", "best"], help="default: last, until the run has finished")
-    parser.add_argument("--env", metavar="NAME", help="the run's own module:Id, or another environment like it")
-    parser.add_argument("--video", metavar="FILE", help="film the first episode, as .mp4 or .gif, with no window")
-    parser.add_argument("--video-seconds", type=float, metavar="T", help="film only the first T seconds")
+    add_policy_flags(parser, episodes="until the window is closed", checkpoint="last, until the run has finished")
+    add_video_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from qcade.arcade.watching import watch
 
-    watch(
-        args.run,
-        args.checkpoint,
-        episodes=args.episodes,
-        seed=args.seed,
-        epsilon=args.epsilon,
-        video=args.video,
-        video_seconds=args.video_seconds,
-        env=args.env,
-    )
+    options = {name: getattr(args, name) for name in ("episodes", "seed", "epsilon", "video", "video_seconds")}
+    watch(args.run, **options, **load_keywords(args))
     return 0

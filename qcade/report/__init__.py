@@ -1,1 +1,1 @@
-"""Compares runs: groups them by what they share, and shows the groups as text, JSON and a web page."""
+"""Compares runs over their seeds, as figures, tables and a web page."""

@@ -1,4 +1,4 @@
-"""Which runs may be pooled: repeats within an environment, and one method across Atari games."""
+"""Groups the runs that repeat one experiment, and the groups that apply one method to several Atari games."""
 
 import collections
 import dataclasses
@@ -21,17 +21,17 @@ UNKNOWN_PROTOCOL = "protocol not recorded yet"
 
 @dataclasses.dataclass
 class Group:
-    """Runs that share an environment, a protocol and every trait."""
+    """Runs that repeat one experiment: they share the environment, the protocol, the settings and the code."""
 
     protocol: str
     records: list[Record]
     identity: Hashable
-    texts: dict[str, str] = dataclasses.field(default_factory=dict)  # its traits, as they may be shared
+    texts: dict[str, str] = dataclasses.field(default_factory=dict)  # each trait's value, as text that is safe to share
     label: str = ""
 
     def __post_init__(self) -> None:
         first = self.records[0]
-        self.env, self.atari, self.settings = first.env, first.atari, traits.shareable_settings(first)
+        self.env, self.atari, self.settings = first.env, first.atari, first.shareable_settings
         self.scores = [record.score for record in self.records if record.score is not None]
         self.mean = float(np.mean(self.scores)) if self.scores else None
         self.iqm = float(iqm(self.scores)) if self.scores else None
@@ -40,7 +40,10 @@ class Group:
 
     @property
     def normalised_scores(self) -> list[float]:
-        """Of whole games only: random Pong, cut off at 0 : 4, would pass for half the human's score."""
+        """The scores on the scale from random play, 0, to the human, 1. Empty if games were cut short.
+
+        Random Pong, cut off at 0 : 4, would otherwise pass for half the human's score.
+        """
         if not self.atari or self.cut_short:
             return []
         scores = (published.human_normalised(self.env, score) for score in self.scores)
@@ -52,12 +55,13 @@ class Group:
 
     @property
     def published(self) -> list[published.PublishedScore]:
-        if not all(record.stock for record in self.records):
+        """The scores that others have published for this environment."""
+        if not all(record.standard_env for record in self.records):
             return []
         return published.published_scores(self.env, self.settings.get("sticky_actions", 0))
 
     def typical(self, field: str) -> float | None:
-        """The mean steps or seconds of the finished runs."""
+        """Returns the mean of `steps` or `seconds` over the finished runs."""
         values = [getattr(record, field) for record in self.records if record.finished]
         return float(np.mean(values)) if values and None not in values else None
 
@@ -96,14 +100,14 @@ class Group:
         if stops := [record.steps or 0 for record in self.records if record.stopped]:
             notes.append(f"{len(stops)} stopped by a callback, the first at step {min(stops):,.0f}")
         own_code = "env" in self.settings or "custom" in self.settings.values()
-        if own_code and len(self.records) > 1 and any(record.facts == UNRECORDED for record in self.records):
+        if own_code and len(self.records) > 1 and any(record.made_by == UNRECORDED for record in self.records):
             notes.append("your code is taken to be the same, though not every run recorded it")
         return notes
 
 
 @dataclasses.dataclass
 class Aggregate:
-    """One method under one protocol, over several games, on the human-normalised scale."""
+    """One method's human-normalised scores over several Atari games that share a protocol."""
 
     groups: list[Group]
 
@@ -119,7 +123,7 @@ class Aggregate:
 
 
 class Comparison(NamedTuple):
-    """Two groups on one environment, or two methods on the games that they share, by their places in a table."""
+    """How often one group or method outscores another. `better` and `worse` are their indices in a list."""
 
     better: int
     worse: int
@@ -128,6 +132,7 @@ class Comparison(NamedTuple):
 
 
 def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Splits the items into lists that share a key, in order of first appearance."""
     parts = collections.defaultdict(list)
     for item in items:
         parts[key(item)].append(item)
@@ -135,11 +140,9 @@ def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]
 
 
 def group_records(records: list[Record], pool_over: Collection[str] = ()) -> list[Group]:
-    """`pool_over` names the traits in which a group's runs may differ."""
+    """Groups and labels the runs. `pool_over` names the traits in which a group's runs may differ."""
     left_out = _trait_names(records, pool_over)
-    traits_by_path = {
-        record.path: traits.traits_of(_presumed(record, records, left_out), left_out) for record in records
-    }
+    traits_by_path = {record.path: traits.traits_of(record, left_out) for record in records}
     groups, ordered = [], sorted(records, key=lambda record: record.path)
     for alike in partition(ordered, lambda record: (record.env, traits.identity(traits_by_path[record.path]))):
         identity = traits.identity(traits_by_path[alike[0].path])
@@ -159,13 +162,14 @@ def group_records(records: list[Record], pool_over: Collection[str] = ()) -> lis
 
 
 def aggregate_games(groups: list[Group]) -> list[Aggregate]:
+    """Returns an aggregate for each method that has scores on at least two Atari games."""
     games = [group for group in groups if group.normalised_scores]
     methods = partition(games, lambda group: (group.protocol, group.identity))
     return [Aggregate(method) for method in methods if len(method) > 1]
 
 
 def by_environment(groups: list[Group]) -> list[list[Group]]:
-    """The groups whose scores can be compared."""
+    """Splits the groups into lists whose scores can be compared: those with one environment and protocol."""
     return partition(groups, lambda group: (group.env, group.protocol))
 
 
@@ -174,7 +178,7 @@ def by_protocol(aggregates: list[Aggregate]) -> list[list[Aggregate]]:
 
 
 def compare(rivals: Sequence[Group | Aggregate]) -> list[Comparison]:
-    """Every pair that has scores on some environment in common, with the likelier winner first."""
+    """Compares every pair that has scores on an environment in common."""
     members = [rival.groups if isinstance(rival, Aggregate) else [rival] for rival in rivals]
     scores = [{group.env: group.scores for group in groups if group.scores} for groups in members]
     comparisons = []
@@ -190,21 +194,13 @@ def compare(rivals: Sequence[Group | Aggregate]) -> list[Comparison]:
     return comparisons
 
 
-def _presumed(record: Record, records: list[Record], left_out: Collection[str]) -> Record:
-    """Pooled over versions, a run that recorded nothing joins those with its settings, if they are one experiment."""
-    if record.facts != UNRECORDED or "qcade" not in left_out:
-        return record
-    alike = [r for r in records if r.facts != UNRECORDED and (r.env, r.settings) == (record.env, record.settings)]
-    if len({traits.identity(traits.traits_of(other, left_out)) for other in alike}) != 1:
-        return record
-    return dataclasses.replace(record, facts=alike[0].facts)
-
-
 def _name(group: Group) -> str:
+    """Returns the start of a group's label: the user's label, or else the preset, or else the algorithm."""
     return group.texts.get("label") or group.texts.get("preset") or group.settings["algo"]
 
 
 def _trait_names(records: list[Record], typed: Collection[str]) -> set[str]:
+    """Returns the traits that the user named with --pool-over. Raises UserError for an unknown one."""
     known = {name for record in records for name in traits.traits_of(record)} | {"versions", "seed", *PACKAGES}
     names = {name if name in known else name.replace("-", "_") for name in typed}
     for name in names - known:

@@ -1,4 +1,4 @@
-"""A report as one HTML file, with no script and nothing to fetch. Built as a tree, so text stays text."""
+"""Builds the report as one HTML page with no script and nothing to fetch. A tree of elements keeps users' text safe."""
 
 import base64
 from collections.abc import Sequence
@@ -30,11 +30,10 @@ th { color: #556070; font-weight: 600 }
 summary { cursor: pointer; font-weight: 600; margin-top: .5em }
 """
 HOW_TO_READ = (
-    "A curve is the mean over seeds, in a band that shows: {}. Thin lines are seeds that ran longer than others. "
-    "Evaluations show what the policy "
-    "can do; training returns, the mean of the last 100 episodes, include exploration. A run's final score is its "
+    "A curve is the mean over seeds, with a shaded band ({}). A thin line is a seed that ran longer than others. "
+    "A training return is the mean of the last 100 episodes, which include exploration. A run's final score is its "
     "mean over fresh episodes, played after training. IQM is the interquartile mean of those scores. It has a 95% "
-    "interval where there are enough runs to tell: ten, with at least three of each game."
+    "interval if there are at least ten runs, and at least three of each game."
 )
 HOW_TO_READ_ESTIMATES = (
     "These scores are estimated from the log, on episodes that the policy did not learn from. They hold if the log's "
@@ -79,6 +78,7 @@ def as_page(groups: list[Group], aggregates: list[Aggregate], metric: Metric | N
 
 
 def _add_environment(section: Element, groups: list[Group], metric: Metric | None, spread: str) -> None:
+    """Adds one environment's chart and tables to its section of the page."""
     estimates = tables.estimates_table(groups)
     if metric or not estimates.rows or any(group.scores for group in groups):
         _add_chart(section, charts.environment_chart(groups, metric, spread), "Learning curves and final scores")
@@ -89,8 +89,8 @@ def _add_environment(section: Element, groups: list[Group], metric: Metric | Non
     if estimates.rows:
         _add_table(section, estimates)
         _add(section, "p", HOW_TO_READ_ESTIMATES)
-    if groups[0].atari and (ends := published.random_and_human().get(groups[0].env)):
-        random, human = map(tables.number, ends)
+    if groups[0].atari and groups[0].env in published.random_and_human():
+        random, human = map(tables.number, published.random_and_human()[groups[0].env])
         _add(section, "p", f"Random play scores {random} and the human {human} (from DeepMind's DQN Zoo).")
     _add_comparisons(section, groups)
     for title, table, unfolded in (
@@ -105,7 +105,8 @@ def _add_environment(section: Element, groups: list[Group], metric: Metric | Non
 
 
 def _add_comparisons(section: Element, rivals: Sequence[Group | Aggregate]) -> None:
-    if (table := tables.comparisons_table(rivals)).rows:
+    table = tables.comparisons_table(rivals)
+    if table.rows:
         details = SubElement(section, "details", open="")
         _add(details, "summary", "Which is better")
         _add_table(details, table)
@@ -113,18 +114,15 @@ def _add_comparisons(section: Element, rivals: Sequence[Group | Aggregate]) -> N
 
 
 def _add_table(parent: Element, table: tables.Table, *, numbered: bool = False) -> None:
+    """Adds a table. If `numbered`, each row starts with its group's number and colour in the charts."""
     element = SubElement(SubElement(parent, "figure"), "table")
     for index, cells in enumerate([table.headings, *table.rows]):
         row = SubElement(element, "tr")
         if numbered:
             _add(row, "th", f"■ #{index}" if index else "", style=f"color: {charts.colour(index - 1)}")
         for heading, cell in zip(table.headings, cells, strict=True):
-            _add(
-                row,
-                "td" if index else "th",
-                cell,
-                **({"class": "text"} if heading in tables.TEXT_COLUMNS else {}),
-            )
+            attributes = {"class": "text"} if heading in tables.TEXT_COLUMNS else {}
+            _add(row, "td" if index else "th", cell, **attributes)
 
 
 def _add_chart(parent: Element, svg: bytes, description: str) -> None:

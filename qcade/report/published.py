@@ -1,4 +1,4 @@
-"""Figures from the literature: others' scores, the human scale, and the standard sets of games."""
+"""Reads figures from the literature: published scores, random and human scores, and the standard sets of games."""
 
 import csv
 import dataclasses
@@ -14,6 +14,8 @@ ATARI7 = ["BeamRider", "Breakout", "Enduro", "Pong", "Qbert", "Seaquest", "Space
 
 @dataclasses.dataclass(frozen=True)
 class PublishedScore:
+    """One published agent's score on one environment."""
+
     name: str
     sticky_actions: float
     protocol: str
@@ -24,11 +26,12 @@ class PublishedScore:
 
 
 def suites() -> dict[str, list[str]]:
+    """Returns the games of each named suite, such as atari7."""
     return {"atari5": list(_atari5_weights()), "atari7": ATARI7, "atari57": list(random_and_human())}
 
 
 def published_scores(env: str, sticky_actions: float) -> list[PublishedScore]:
-    """Only those with the same stickiness: the rest were earned in a different game."""
+    """Returns the published scores for an environment that were earned with the same chance of sticky actions."""
     agents = tomllib.loads((DATA / "published_agents.toml").read_text(encoding="utf-8"))
     return [
         PublishedScore(**agents[row["agent"]], steps=int(row["steps"]), score=float(row["score"]))
@@ -38,18 +41,20 @@ def published_scores(env: str, sticky_actions: float) -> list[PublishedScore]:
 
 
 def random_and_human() -> dict[str, tuple[float, float]]:
+    """Returns the scores of random play and of the human tester, for each of the 57 standard games."""
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in _rows("atari57_random_human.csv")}
 
 
 def human_normalised(game: str, score: float) -> float | None:
-    """0 is random play and 1 the human; None outside the 57 games."""
-    if not (ends := random_and_human().get(game)):
+    """Rescales a score so that random play is 0 and the human is 1. Returns None outside the 57 standard games."""
+    if game not in random_and_human():
         return None
-    return (score - ends[0]) / (ends[1] - ends[0])
+    random, human = random_and_human()[game]
+    return (score - random) / (human - random)
 
 
 def atari5_estimate(normalised: Mapping[str, float]) -> float | None:
-    """The median of all 57 games, as predicted from five (Aitchison et al.), whose fit is in percent."""
+    """Predicts the median over all 57 games from five of them (Aitchison et al.). Returns None if one is missing."""
     weights = _atari5_weights()
     if not weights.keys() <= normalised.keys():
         return None

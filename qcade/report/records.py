@@ -24,7 +24,7 @@ from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.estimation.estimate import Estimate
 from qcade_core.machine import MACHINE_SETTINGS
-from qcade_core.redaction import redact_location, redact_run_path, redacted_pairs
+from qcade_core.redaction import redact_location, redact_run_path, redact_settings, redacted_pairs
 from qcade_core.storage.run_folder import RunFolder
 
 INCIDENTAL = MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
@@ -33,7 +33,7 @@ UNRECORDED = {"qcade": "unrecorded"}  # what made a run from before provenance.j
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """Its path, its settings and its stored protocol may hold secrets; its facts and inputs, digests of them."""
+    """What a report needs of one run. Its path, settings and stored protocol may hold secrets."""
 
     path: Path
     env: str
@@ -41,27 +41,40 @@ class Record:
     stored_protocol: str | None  # may be unknown until the run first stops
     seed: int
     settings: dict[str, Any]
-    facts: dict[str, Any]  # of its provenance: versions, wrappers, and fingerprints of the user's code
-    inputs: dict[str, str]  # digests of what settings such as init_from pointed to
+    made_by: dict[str, Any]  # the versions of packages, and fingerprints of the user's code
+    inputs: dict[str, str]  # digests of what `data` and `init_from` pointed to
     stopped: bool  # by a callback, short of its budget
-    stock: bool  # the environment is the one that others know by that name
+    standard_env: bool  # the environment is the one that published scores refer to
     finished: bool
     score: float | None  # of the fresh episodes that end a finished run
-    cut_short: bool  # some of those were Atari games that a lowered time limit ended
+    cut_short: bool  # a lowered time limit ended some of those episodes, in an Atari game
     steps: float | None
     seconds: float | None
-    estimate: Estimate | None = None  # of its score, from the log that it learned from
+    estimate: Estimate | None  # of its score, from the log that it learned from
+    show: Collection[str]  # the arguments whose text the user has asked to see
 
     @property
     def state(self) -> str:
-        return "unfinished" if not self.finished else "not evaluated" if self.score is None else "scored"
+        if not self.finished:
+            return "unfinished"
+        return "not evaluated" if self.score is None else "scored"
 
     @property
     def shareable_path(self) -> str:
-        return redact_run_path(self.path, self.settings)
+        return redact_run_path(self.path, self.settings, self.show)
+
+    @property
+    def shareable_settings(self) -> dict[str, Any]:
+        return redact_settings({name: value for name, value in self.settings.items() if value is not None}, self.show)
+
+    @functools.cached_property
+    def curves(self) -> dict[str, Curve]:
+        """A curve for each logged tag."""
+        file = RunFolder(self.path).metrics_file
+        return read_curves(file) if file.is_file() else {}
 
     def arguments(self, left_out: Collection[str] = ()) -> dict[str, Any]:
-        """The environment's, without a seed and the like."""
+        """Returns the environment's arguments, without those in `left_out` and those that differ between seeds."""
         return {
             name: value
             for name, value in sorted(self.settings["env_kwargs"].items())
@@ -69,28 +82,25 @@ class Record:
         }
 
     def protocol(self, left_out: Collection[str] = ()) -> str | None:
-        """Safe to share. Older summaries spell out every argument ahead of the rules, so that part is written anew."""
+        """Returns the stored protocol with the environment's arguments redacted again, as old runs show them all."""
         text = self.stored_protocol
         if text is None or not text.startswith(tuple(f"{name}=" for name in self.settings["env_kwargs"])):
             return text
         rules = re.fullmatch(r".*, (episodes of at most .*)", text, re.DOTALL)
-        arguments = redacted_pairs(self.arguments(left_out))
+        arguments = redacted_pairs(self.arguments(left_out), self.show)
         return ", ".join([*arguments, rules[1]] if rules else arguments)
 
-    @functools.cached_property
-    def curves(self) -> dict[str, Curve]:
-        """Each logged tag's steps and values."""
-        file = RunFolder(self.path).metrics_file
-        return read_curves(file) if file.is_file() else {}
 
-
-def read_records(folders: list[str | os.PathLike[str]], warn: Callable[[str], None]) -> list[Record]:
-    """Each run under these folders, once. One that cannot be read is named and left out."""
+def read_records(
+    folders: list[str | os.PathLike[str]], show: Collection[str], warn: Callable[[str], None]
+) -> list[Record]:
+    """Reads every run under these folders. A run that cannot be read is named in a warning and left out."""
     if not folders:
         raise UserError("There are no runs to report. Name a run's folder, or a folder of runs.")
     paths: dict[Path, Path] = {}
     for folder in folders:
-        if not (found := list(_runs_under(find_run(folder)))):
+        found = list(_runs_under(find_run(folder)))
+        if not found:
             raise UserError(f"There is no run in {folder}. Name a run's folder, or a folder of runs.")
         paths |= {path.resolve(): path for path in found}
     records, faults = [], []
@@ -102,7 +112,7 @@ def read_records(folders: list[str | os.PathLike[str]], warn: Callable[[str], No
         warn(waiting)
     for path in begun:
         try:
-            records.append(_read(path, warn))
+            records.append(_read(path, show, warn))
         except (UserError, OSError) as error:
             faults.append(f"Cannot read the run in {path}: {error}")
     if not records:
@@ -113,6 +123,7 @@ def read_records(folders: list[str | os.PathLike[str]], warn: Callable[[str], No
 
 
 def _runs_under(top: Path) -> Iterator[Path]:
+    """Yields each folder under `top` that holds a run, or a sweep's plan for one."""
     for path, folders, files in os.walk(top):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         if "planned.toml" in files or (
@@ -121,7 +132,7 @@ def _runs_under(top: Path) -> Iterator[Path]:
             yield Path(path)
 
 
-def _read(path: Path, warn: Callable[[str], None]) -> Record:
+def _read(path: Path, show: Collection[str], warn: Callable[[str], None]) -> Record:
     folder = RunFolder.existing(path)
     config, summary = config_from_dict(folder.read_config()), folder.read_summary()
     try:
@@ -142,7 +153,7 @@ def _read(path: Path, warn: Callable[[str], None]) -> Record:
     evaluation = summary.get("evaluation")
     truncated = evaluation.get("truncated") if isinstance(evaluation, dict) else None
     lowered_limit = bool(game) and (config.max_episode_steps or STEP_LIMIT) < STEP_LIMIT
-    facts = _facts(stages, config, atari=bool(game))
+    made_by = _made_by(stages, config, atari=bool(game))
     return Record(
         path,
         env=game.title if game else redact_location(str(summary.get("env", typed_name))),
@@ -150,20 +161,22 @@ def _read(path: Path, warn: Callable[[str], None]) -> Record:
         stored_protocol=str(summary["protocol"]) if "protocol" in summary else None,
         seed=config.seed,
         settings=settings,
-        facts=facts,
+        made_by=made_by,
         inputs=stages[-1].inputs if stages else {},
         stopped=finished and summary.get("stopped_by_callback") is True,
-        stock=not (config.env_kwargs or is_own_code(config.env) or "env.code" in facts),
+        standard_env=not (config.env_kwargs or is_own_code(config.env) or "env.code" in made_by),
         finished=finished,
         score=_number(summary.get("score")) if finished else None,
         cut_short=lowered_limit and isinstance(truncated, list) and any(truncated),
         steps=_number(summary.get("steps")),
         seconds=_number(summary.get("seconds")),
         estimate=_estimate(summary.get("data")) if finished else None,
+        show=show,
     )
 
 
 def _estimate(figures: Any) -> Estimate | None:
+    """Returns the estimate in a summary's `data` entry, or None if it has none."""
     with contextlib.suppress(TypeError, AttributeError):  # no log, or an altered summary
         estimate = Estimate.from_summary(figures)
         if estimate and None not in map(_number, (estimate.score, estimate.low, estimate.high, estimate.log_score)):
@@ -171,23 +184,23 @@ def _estimate(figures: Any) -> Estimate | None:
     return None
 
 
-def _facts(stages: list[provenance.Provenance], config: RunConfig, *, atari: bool) -> dict[str, Any]:
-    """Those that bear on what was learned. One that a resume changed reads "this then that"."""
+def _made_by(stages: list[provenance.Provenance], config: RunConfig, *, atari: bool) -> dict[str, Any]:
+    """Returns the versions and fingerprints that affect this run. One that a resume changed reads "old then new"."""
     history = []
     if not stages or stages[0].step > 0:
         history.append(UNRECORDED)
     for stage in stages:  # torch 2.13+cpu and 2.13+cu130 are one version, on two machines
-        history.append(stage.facts | {name: str(text).partition("+")[0] for name, text in stage.versions.items()})
+        history.append(stage.entries | {name: str(text).partition("+")[0] for name, text in stage.versions.items()})
     unused = {"python", "numpy"}
     if not atari:
         unused.add("ale-py")
     if not algorithm(config.algo).uses_torch:
         unused.add("torch")
-    facts = {}
+    made_by = {}
     for name in dict.fromkeys(name for stage in history for name in stage if name not in unused):
         values = [value for value, _ in itertools.groupby(stage[name] for stage in history if name in stage)]
-        facts[name] = values[0] if len(values) == 1 else " then ".join(map(str, values))
-    return facts
+        made_by[name] = values[0] if len(values) == 1 else " then ".join(map(str, values))
+    return made_by
 
 
 def _number(value: Any) -> float | None:

@@ -34,6 +34,7 @@ def report(
     better: str | None = None,
     band: str = "range",
     pool_over: Collection[str] = (),
+    show: Collection[str] = (),
 ) -> "Report":
     """Groups runs that differ only in their seed, and compares the groups on one logged metric.
 
@@ -45,6 +46,7 @@ def report(
         better: "higher" or "lower": which values count as reaching the threshold. A return needs neither.
         band: What the figure shades around the mean: "range", "std" or "sem".
         pool_over: Names of settings, or "versions", in which the runs of one group may differ.
+        show: Names of the environment's arguments whose text may appear in the report. Other text is hidden.
 
     Returns:
         A `Report`, with a `table` as a DataFrame, a Matplotlib `figure`, and `save(file)` to write more files.
@@ -54,7 +56,8 @@ def report(
     if band not in BANDS:
         raise UserError(f"--band must be one of {', '.join(BANDS)}, not {band!r}.")
     folders = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
-    groups = group_records(read_records(folders, _warn), [pool_over] if isinstance(pool_over, str) else pool_over)
+    pool_over, show = ([names] if isinstance(names, str) else names for names in (pool_over, show))
+    groups = group_records(read_records(folders, show, _warn), pool_over)
     chosen = None if (metric, threshold) == (None, None) else choose_metric(groups, metric, threshold, better)
     result = Report(groups, chosen, band)
     if out is not None:

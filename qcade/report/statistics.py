@@ -1,4 +1,4 @@
-"""Summaries that hold up with few runs, after Agarwal et al. 2021."""
+"""Computes statistics over seeds that stay reliable with few runs, after Agarwal et al. 2021."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,12 +15,12 @@ BANDS = {"range": "lowest to highest seed", "std": "± 1 standard deviation", "s
 
 
 def iqm(*strata: Sequence[float] | np.ndarray, axis: int = -1) -> np.ndarray:
-    """The interquartile mean: of all the scores together, without the lowest and the highest quarter."""
+    """Returns the interquartile mean: the mean of all the scores without the lowest and the highest quarter."""
     return stats.trim_mean(np.concatenate(strata, axis), 0.25, axis)
 
 
 def iqm_interval(*strata: Sequence[float]) -> tuple[float, float] | None:
-    """A 95% interval for the IQM of one environment's scores, or of several games'. None if they are too few."""
+    """Returns a 95% interval for the IQM, given one list of scores for each game. Returns None with too few runs."""
     runs = list(map(len, strata))
     if sum(runs) < FEWEST_RUNS or min(runs) < FEWEST_RUNS_OF_A_GAME or not any(map(np.ptp, strata)):
         return None
@@ -28,9 +28,9 @@ def iqm_interval(*strata: Sequence[float]) -> tuple[float, float] | None:
 
 
 def _interval_from_ranks(scores: Sequence[float]) -> tuple[float, float]:
-    """The IQM is the mean of the middle quantiles, so this averages the 95% bounds of each of those.
+    """Returns an interval for one environment's IQM, by averaging the 95% bounds of each quantile in the middle half.
 
-    The number of runs below a quantile is binomial whatever the scores' shape, so it holds for two peaks too.
+    The number of runs below a quantile is binomial, so the bounds hold for scores of any distribution.
     """
     below = stats.binom.ppf(0.025, len(scores), np.linspace(0.25, 0.75, 101)).astype(int)
     ordered, ranks = np.sort(scores), np.maximum(below - 1, 0)
@@ -38,11 +38,10 @@ def _interval_from_ranks(scores: Sequence[float]) -> tuple[float, float]:
 
 
 def _interval_by_bootstrap(*strata: Sequence[float]) -> tuple[float, float]:
-    """Redraws the runs within each game, so that the differences between games do not count as uncertainty.
+    """Returns an interval for the IQM across games, by resampling the runs within each game.
 
-    The percentile bootstrap alone covers about 85% at three runs a game, since it takes the spread seen for the
-    true one. So its percentiles are moved out as Student's t would have them, and the interval is at least
-    Student's on the bootstrap's standard error.
+    A plain percentile bootstrap covers only about 85% at three runs a game. So the percentiles are widened by
+    Student's t, and the interval is at least as wide as Student's interval on the bootstrap's standard error.
     """
     runs = np.array([len(scores) for scores in strata])
     ordered = [np.sort(scores) for scores in strata]  # so that the order of folders cannot matter
@@ -61,12 +60,12 @@ def _interval_by_bootstrap(*strata: Sequence[float]) -> tuple[float, float]:
 
 
 def probability_of_improvement(scores: Sequence[float], others: Sequence[float]) -> float:
-    """That one of `scores` exceeds one of `others`. A tie counts half."""
+    """Returns the share of pairs in which one of `scores` exceeds one of `others`. A tie counts half."""
     return float(np.mean(np.sign(np.subtract.outer(scores, others))) + 1) / 2
 
 
 def rank_test(scores: Sequence[float], others: Sequence[float]) -> float | None:
-    """Mann and Whitney's two-sided p-value: how often seeds alone would set two equal methods so far apart."""
+    """Returns the two-sided p-value of the Mann–Whitney test, or None if either side has only one run."""
     if min(len(scores), len(others)) < 2:
         return None
     if np.ptp([*scores, *others]) == 0:

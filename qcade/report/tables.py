@@ -1,4 +1,4 @@
-"""A report's tables, as plain text cells that the terminal and the page both show."""
+"""Builds a report's tables as cells of plain text, which both the terminal and the web page show."""
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
@@ -17,11 +17,14 @@ MOST_PAIRS = 6
 
 
 class Table(NamedTuple):
+    """A table whose cells are text."""
+
     headings: list[str]
     rows: list[list[str]]
 
 
 def scores_table(groups: list[Group]) -> Table:
+    """Returns a row for each group, with the statistics of its runs' final scores."""
     return table_of(
         {
             "group": group.label,
@@ -40,7 +43,7 @@ def scores_table(groups: list[Group]) -> Table:
 
 
 def estimates_table(groups: list[Group]) -> Table:
-    """A row for each run that learned from a log."""
+    """Returns a row for each run that learned from a log, with the score estimated from that log."""
     return table_of(
         {
             "group": group.label,
@@ -58,6 +61,7 @@ def estimates_table(groups: list[Group]) -> Table:
 
 
 def published_table(groups: list[Group]) -> Table:
+    """Returns a row for each score that others have published on these groups' environment."""
     env = groups[0].env
     return table_of(
         {
@@ -74,6 +78,7 @@ def published_table(groups: list[Group]) -> Table:
 
 
 def aggregates_table(aggregates: list[Aggregate]) -> Table:
+    """Returns a row for each method, with its human-normalised scores across games."""
     return table_of(
         {
             "group": aggregate.label,
@@ -91,7 +96,7 @@ def aggregates_table(aggregates: list[Aggregate]) -> Table:
 
 
 def comparisons_table(rivals: Sequence[Group | Aggregate]) -> Table:
-    """Of many pairs, only those of the one that wins most."""
+    """Returns a row for each pair of rivals. With many pairs, it keeps only those of the rival that wins most."""
     pairs = [pair for pair in compare(rivals) if pair.probability is not None]
     if len(pairs) > MOST_PAIRS:
         leader = statistics.mode(pair.better for pair in pairs)
@@ -108,12 +113,14 @@ def comparisons_table(rivals: Sequence[Group | Aggregate]) -> Table:
 
 
 def settings_table(groups: list[Group]) -> Table:
+    """Returns a row for each setting in which the groups differ."""
     texts = [group.texts for group in groups]
     rows = [[name, *(own.get(name, "-") for own in texts)] for name in differing(texts)]
     return Table(["setting", *(f"#{index + 1}" for index in range(len(groups)))], rows)
 
 
 def runs_table(groups: list[Group]) -> Table:
+    """Returns a row for each run."""
     return table_of(
         {
             "group": group.label,
@@ -150,7 +157,7 @@ def _time(seconds: float | None) -> str:
 
 
 def table_of(rows: Iterable[dict[str, str]]) -> Table:
-    """Without the columns that are empty throughout."""
+    """Builds a table from rows that map headings to cells, leaving out the columns that are empty in every row."""
     listed = list(rows)
     filled = {heading for row in listed for heading, cell in row.items() if cell not in ("", "-")}
     headings = [heading for heading in (listed[0] if listed else ()) if heading in filled]

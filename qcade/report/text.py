@@ -1,4 +1,4 @@
-"""A report for a terminal, and as JSON."""
+"""Formats a report for a terminal, or as JSON."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -70,7 +70,7 @@ def _comparisons(env: str | None, rivals: Sequence[Group | Aggregate]) -> list[d
 
 
 def _unlabelled(groups: list[Group]) -> str:
-    """The differences that the labels leave out, which --pool-over would have to name too."""
+    """Returns a line that names the differences between the groups that their labels leave out."""
     labels = " ".join(group.label for group in groups)
     names = [name for name in differing([g.texts for g in groups]) if name != "label" and f" {name}=" not in labels]
     if len(names) > MOST_NAMED:
@@ -83,7 +83,7 @@ def _block(title: str, *tables: Table) -> str:
 
 
 def _aligned(table: Table) -> str:
-    """Never wrapped or cut to the terminal's width, which would lose digits."""
+    """Formats a table in aligned columns. It is never cut to the terminal's width, which would lose digits."""
     rows = [[_one_line(cell) for cell in row] for row in (table.headings, *table.rows)]
     formats = [
         f"{'<' if column[0] in TEXT_COLUMNS else '>'}{max(map(len, column))}" for column in zip(*rows, strict=True)

@@ -1,6 +1,6 @@
-"""The traits that tell experiments apart: settings, the environment's arguments, versions and code.
+"""Lists a run's traits: the settings, arguments, versions and code that tell one experiment from another.
 
-Runs are compared on the true values. Whatever is shown of them goes through this file, which redacts it.
+Runs are compared on the true values, but a report shows only the redacted text of each.
 """
 
 import collections
@@ -9,13 +9,15 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from qcade.report.records import Record
-from qcade_core.redaction import HIDDEN, redact_settings
+from qcade_core.redaction import HIDDEN
 
 MOST_IN_LABEL = 4
 
 
 class Trait(NamedTuple):
-    value: str  # as JSON; it may hold a secret
+    """One trait's true value, and the text that a report shows for it."""
+
+    value: str  # as JSON, which may hold a secret
     text: str  # safe to share
 
 
@@ -23,32 +25,29 @@ Traits = dict[str, Trait]
 
 
 def traits_of(record: Record, left_out: Collection[str] = ()) -> Traits:
-    shown, arguments = shareable_settings(record), record.settings["env_kwargs"]
+    """Returns the run's traits by name, without those in `left_out`."""
+    shown = record.shareable_settings
     # A path counts by what it held, and the user's environment by its code, however either was spelled.
     settings = record.settings | record.inputs
-    skipped = {"env_kwargs", "env"} if "env.code" in record.facts else {"env_kwargs"}
+    skipped = {"env_kwargs", "env"} if "env.code" in record.made_by else {"env_kwargs"}
     traits = {name: _trait(value, shown.get(name)) for name, value in settings.items() if name not in skipped}
     for name, value in record.arguments().items():
-        taken = name in settings or name in record.facts
+        taken = name in settings or name in record.made_by
         traits[f"env_kwargs.{name}" if taken else name] = _trait(value, shown["env_kwargs"][name])
-    for name, value in record.facts.items():
-        if _is_fingerprint(name) or name.partition(".")[2] not in arguments:  # Shop.size would repeat size
-            traits[name] = _trait(value, HIDDEN if _is_fingerprint(name) else value)
+    for name, value in record.made_by.items():
+        traits[name] = _trait(value, HIDDEN if _is_fingerprint(name) else value)
     if record.stopped:
         traits["stopped"] = _trait("early", "early")
     return {name: trait for name, trait in traits.items() if name not in left_out}
 
 
 def identity(traits: Traits) -> frozenset[tuple[str, str]]:
+    """Returns a key that is equal for runs whose traits all have the same true values."""
     return frozenset((name, trait.value) for name, trait in traits.items())
 
 
-def shareable_settings(record: Record) -> dict[str, Any]:
-    return redact_settings({name: value for name, value in record.settings.items() if value is not None})
-
-
 def shareable_texts(family: list[Traits]) -> list[dict[str, str]]:
-    """Each one's traits as text. Hidden values and fingerprints that differ are told apart by a number."""
+    """Returns each group's traits as text. Hidden values and fingerprints that differ get different numbers."""
     values: dict[tuple[str, str], list[str]] = {}
     for traits in family:
         for name, trait in traits.items():
@@ -68,7 +67,7 @@ def shareable_texts(family: list[Traits]) -> list[dict[str, str]]:
 
 
 def differing(family: list[dict[str, str]]) -> list[str]:
-    """The traits that differ, among the groups whose learner has them."""
+    """Returns the names of the traits that differ, comparing only groups whose algorithm has that trait."""
     names = dict.fromkeys(name for texts in family for name in texts)
 
     def differs(name: str) -> bool:
@@ -79,33 +78,34 @@ def differing(family: list[dict[str, str]]) -> list[str]:
 
 
 def labels(peers: list[dict[str, str]], stem: str) -> list[str]:
-    """For groups of one name: that name, and what tells each from the others."""
-    names = differing(peers)
-    plain = [n for n in names if len({texts[n] for texts in peers if n in texts}) > 1 and not _is_fingerprint(n)]
-    chosen = plain if len(plain) <= MOST_IN_LABEL else []
+    """Returns a label for each group that has the name `stem`: that name, and the traits that set the group apart.
 
-    def kinds(names: list[str]) -> int:
-        return len({tuple(map(texts.get, names)) for texts in peers})
-
-    # A new qcade may bring a new preset, so it explains more than any one of that preset's settings.
-    for name in sorted(names, key=lambda name: (name != "qcade", _is_fingerprint(name))):
-        if kinds([*chosen, name]) > kinds(chosen):
-            chosen = [*chosen, name]
-    # Where many traits differ, as after trying one setting at a time, a label leaves out what most groups share.
-    usual = _shared_by_most(peers) if len(plain) > MOST_IN_LABEL else {}
-
-    def label(texts: dict[str, str]) -> str:
-        own = [name for name in names if texts.get(name, "-") != usual.get(name, "-")]
-        words = [stem, *(f"{name}={texts.get(name, '-')}" for name in chosen if name in own)]
-        more = sum(name in own or name not in usual for name in plain if name not in chosen)
-        return " ".join(words) + (f" and {more} more" if more else "")
-
-    return list(map(label, peers))
+    Where many traits differ, as after trying one setting at a time, a label leaves out the values that most share.
+    """
+    names = sorted(differing(peers), key=lambda name: name != "qcade")  # a new version may explain all the rest
+    usual = set()
+    if len(names) > MOST_IN_LABEL:
+        counts = collections.Counter((name, texts.get(name)) for texts in peers for name in names)
+        usual = {pair for pair, count in counts.items() if count > len(peers) / 2}
+    result: list[str] = []
+    for texts in peers:
+        words = [f"{name}={texts.get(name, '-')}" for name in names if (name, texts.get(name)) not in usual]
+        if len(words) > MOST_IN_LABEL:
+            words[MOST_IN_LABEL:] = [f"and {len(words) - MOST_IN_LABEL} more"]
+        result.append(" ".join([stem, *words]))
+    return _numbered_where_ambiguous(result, peers)
 
 
-def _shared_by_most(peers: list[dict[str, str]]) -> dict[str, str]:
-    counts = collections.Counter(item for texts in peers for item in texts.items())
-    return {name: text for (name, text), count in counts.items() if count > len(peers) / 2}
+def _numbered_where_ambiguous(labels: list[str], peers: list[dict[str, str]]) -> list[str]:
+    """Adds a number to each label that is the same as a different group's."""
+    kinds: dict[str, list[dict[str, str]]] = collections.defaultdict(list)
+    for label, texts in zip(labels, peers, strict=True):
+        if texts not in kinds[label]:
+            kinds[label].append(texts)
+    return [
+        f"{label} ({kinds[label].index(texts) + 1})" if len(kinds[label]) > 1 else label
+        for label, texts in zip(labels, peers, strict=True)
+    ]
 
 
 def _trait(value: Any, shown: Any) -> Trait:
@@ -114,5 +114,5 @@ def _trait(value: Any, shown: Any) -> Trait:
 
 
 def _is_fingerprint(name: str) -> bool:
-    """One is never shown: it may be the digest of a short secret."""
+    """Returns whether the trait is a hash of code. A hash is never shown, as it could reveal a short password."""
     return name.endswith(".code")

@@ -1,4 +1,4 @@
-"""Settles a resumed run's settings, and the checkpoint that it goes on from."""
+"""Works out the settings that a resumed run goes on with, and checks that its folder is complete."""
 
 import dataclasses
 from typing import Any
@@ -20,6 +20,7 @@ LIMITS = {"steps", "minutes", "stop_at_score"}
 
 
 def resumed_config(folder: RunFolder, checkpoint: Checkpoint | None, flags: dict[str, Any], log: Log) -> RunConfig:
+    """Returns the run's stored settings with the user's changes. Raises UserError for one that may not change."""
     stored = _stored_config(folder, checkpoint, log)
     changes = {name: stored.parse(name, value) for name, value in flags.items()}
     if "data" in changes and not stored.data:
@@ -44,7 +45,7 @@ def resumed_config(folder: RunFolder, checkpoint: Checkpoint | None, flags: dict
 
 
 def require_same_env(config: RunConfig, env: Environment | None) -> Environment | None:
-    """What to make the environment from: the user's own code, or None for what the run has stored."""
+    """Checks that `env` is the run's environment. Returns it if it is the user's own code, and otherwise None."""
     if env is None or environments.env_name(env) == config.env:
         return env if environments.is_own_code(config.env) else None
     if environments.is_own_code(config.env) and (not isinstance(env, str) or config.env.startswith("<")):
@@ -53,12 +54,13 @@ def require_same_env(config: RunConfig, env: Environment | None) -> Environment 
 
 
 def stored_train_state(checkpoint: Checkpoint) -> TrainState:
+    """Returns the counters that the checkpoint holds, such as seconds and episodes."""
     with checkpoint.being_read():
         return TrainState(**checkpoint.metadata["tally"])
 
 
 def stored_summary(folder: RunFolder) -> dict[str, Any]:
-    """Empty where it is damaged: the run writes it anew."""
+    """Returns the run's summary, or an empty one if the file is damaged. The resumed run writes it again."""
     try:
         return folder.read_summary()
     except UserError:
@@ -66,7 +68,7 @@ def stored_summary(folder: RunFolder) -> dict[str, Any]:
 
 
 def earlier_score(summary: dict[str, Any]) -> dict[str, Any]:
-    """The part of a summary that stays until there is a new score."""
+    """Returns the summary's entries about the score, which a resumed run keeps until it has a new score."""
     if summary.get("score") is None:
         return summary.get("earlier", {})
     scored_at = summary.get("scored_at", summary.get("steps"))
@@ -74,12 +76,12 @@ def earlier_score(summary: dict[str, Any]) -> dict[str, Any]:
 
 
 def require_checkpoints(folder: RunFolder, checkpoint: Checkpoint | None, config: RunConfig) -> None:
-    """Refuses a folder whose other files tell of a checkpoint that is not there, as it may only be late."""
+    """Raises UserError if the run's summary or replay files show that a checkpoint is missing."""
     store, reached = folder.checkpoints, stored_summary(folder).get("steps")
     wait = "If the folder is still being copied or synced, wait for that."
     if checkpoint is None:
         only_replay = store.pieces.folder.exists() and not store.folder.exists()
-        if only_replay or folder.summary_file.exists() or _curves_show_a_save(folder, config, after=-1):
+        if only_replay or folder.summary_file.exists():
             anew = command_line(["--config", str(folder.config_file)])
             raise UserError(f"This run's checkpoints are missing from {store.folder}. {wait} Else start anew: {anew}")
         return
@@ -92,45 +94,34 @@ def require_checkpoints(folder: RunFolder, checkpoint: Checkpoint | None, config
 
 
 def keep_abandoned_curves(folder: RunFolder, checkpoint: Checkpoint, config: RunConfig, log: Log) -> None:
-    """A resume cuts the curves at its checkpoint. Points that belong to a later, lost one are copied first."""
-    step = checkpoint.metadata["step"]
-    lost = checkpoint.path != folder.checkpoints.paths("last")[0] or _curves_show_a_save(folder, config, after=step)
-    if lost and (rows := _rows_after(folder, step)):
-        copy = folder.path / f"metrics-until-{rows[-1]['step']}.jsonl"
-        if not copy.exists():
-            folder.write(copy, folder.metrics_file.read_bytes())
-        log(f"The curves beyond step {step:,} are kept in {copy}.")
-
-
-def _curves_show_a_save(folder: RunFolder, config: RunConfig, after: int) -> bool:
-    """A run saves after each evaluation and every few minutes, before it logs another point."""
-    rows = _rows_after(folder, after)[:-1]
-    seconds = [row["seconds"] for row in rows if isinstance(row.get("seconds"), float)] or [0]
-    return any("eval/mean_reward" in row for row in rows) or seconds[-1] - seconds[0] > 60 * config.checkpoint_minutes
-
-
-def _rows_after(folder: RunFolder, step: int) -> list[dict[str, Any]]:
-    rows = read_metrics(folder.metrics_file) if folder.metrics_file.exists() else []
-    return [row for row in rows if row["step"] > step]
+    """Copies metrics.jsonl if the run falls back from a damaged checkpoint, since a resume cuts off later points."""
+    if checkpoint.path == folder.checkpoints.paths("last")[0] or not folder.metrics_file.exists():
+        return
+    logged = max((row["step"] for row in read_metrics(folder.metrics_file)), default=0)
+    copy = folder.path / f"metrics-until-{logged}.jsonl"
+    if logged > checkpoint.metadata["step"] and not copy.exists():
+        folder.write(copy, folder.metrics_file.read_bytes())
+        log(f"The curves up to step {logged:,} are kept in {copy}.")
 
 
 def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None, log: Log) -> RunConfig:
-    """config.toml has the latest budget; the checkpoint vouches for the rest."""
+    """Returns the settings in config.toml, or the checkpoint's if the file is damaged or disagrees with them."""
     if checkpoint is None:
         return config_from_dict(folder.read_config())
-    vouched = config_from_dict(checkpoint.metadata["config"])
+    saved = config_from_dict(checkpoint.metadata["config"])
     try:
         values = folder.read_config()
         filed = config_from_dict(values)
-        complete = checkpoint.metadata["config"].keys() - LIMITS <= values.keys()
-        if complete and not _fixed_setting_changed(vouched, dataclasses.asdict(filed)):
+        complete = checkpoint.metadata["config"].keys() - LIMITS - {"schema"} <= values.keys()
+        if complete and not _fixed_setting_changed(saved, dataclasses.asdict(filed)):
             return filed
     except UserError:
         pass
     log(f"{folder.config_file} is missing, truncated or altered. Going on with the checkpoint's settings.")
-    return vouched
+    return saved
 
 
 def _fixed_setting_changed(stored: RunConfig, changes: dict[str, Any]) -> str | None:
+    """Returns the name of a setting that `changes` would alter although a resume may not, or None."""
     fixed = (name for name, field in stored.fields().items() if not field.metadata["resumable"])
     return next((name for name in fixed if name in changes and changes[name] != getattr(stored, name)), None)

@@ -1,4 +1,4 @@
-"""What `qcade.train` returns: a run's folder, its summary and its curves."""
+"""Defines `Run`, which `qcade.train` returns: a run's folder, its summary and its curves."""
 
 import collections
 import dataclasses
@@ -42,24 +42,31 @@ def read_curves(file: Path) -> dict[str, Curve]:
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A finished run. It serves as a path: `qcade.load(run)`."""
+    """A finished run. It can be passed wherever its folder's path can, as in `qcade.load(run)`."""
 
     path: Path
     summary: dict[str, Any]
 
     @property
     def score(self) -> float | None:
+        """The mean return of the final evaluation, or None if the run was not evaluated."""
         return self.summary["score"]
 
     @property
     def metrics(self) -> dict[str, Curve]:
-        """Each logged tag's steps and values."""
+        """A curve for each logged tag, such as `train/loss`. A curve has arrays of `steps` and `values`."""
         return read_curves(RunFolder(self.path).metrics_file)
 
     def plot(self, *tags: str, ax: "Axes | None" = None, label: str = "") -> "Figure":
-        """The curves of these tags, by step. With none, the training and evaluation scores.
+        """Plots logged metrics against steps.
 
-        To compare runs, draw on another plot's `ax`, and give each a `label`.
+        Args:
+            *tags: The metrics to plot. By default, the training and evaluation scores.
+            ax: Matplotlib axes to draw on, such as another run's, to compare the two.
+            label: This run's name in the legend.
+
+        Returns:
+            The Matplotlib figure.
         """
         from matplotlib.ticker import EngFormatter
 
@@ -67,8 +74,9 @@ class Run:
 
         curves = self.metrics
         names = {tag: tag for tag in tags} or {tag: name for tag, name in SCORES.items() if tag in curves}
-        if unknown := next((tag for tag in tags if tag not in curves), None):
-            raise UserError(f"The run logged no {unknown!r}.{did_you_mean(unknown, curves) or ' See run.metrics.'}")
+        for tag in tags:
+            if tag not in curves:
+                raise UserError(f"The run logged no {tag!r}.{did_you_mean(tag, curves) or ' See run.metrics.'}")
         if not names:
             raise UserError("No episode ended in this run, so it has no score to plot. Name a tag from run.metrics.")
         if ax is None:

@@ -1,4 +1,4 @@
-"""The trained agents that come with qcade. Each is a run's folder, cut down to its policy and its scores."""
+"""Finds the trained agents that come with qcade. Each is a run's folder, cut down to its policy and its scores."""
 
 import os
 from pathlib import Path
@@ -7,11 +7,12 @@ FOLDER = Path(__file__).parents[1] / "data" / "agents"
 
 
 def agents() -> dict[str, Path]:
+    """Returns each shipped agent's folder by its name."""
     return {file.parent.name: file.parent for file in sorted(FOLDER.glob("*/config.toml"))}
 
 
 def find_run(run: str | os.PathLike[str]) -> Path:
-    """The folder of that name or, where there is none, the shipped agent of that name, in any letter case."""
+    """Returns the folder of that name if it exists, or else the shipped agent of that name, in any letter case."""
     path = Path(run)
     if path.is_dir():
         return path
@@ -19,5 +20,5 @@ def find_run(run: str | os.PathLike[str]) -> Path:
 
 
 def shipped_hint() -> str:
-    """A sentence with a space before it, or nothing."""
-    return f" Shipped agents: {', '.join(names)}." if (names := list(agents())) else ""
+    """Returns a sentence that lists the shipped agents, with a space in front, or an empty string if there are none."""
+    return f" Shipped agents: {', '.join(agents())}." if agents() else ""

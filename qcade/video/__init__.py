@@ -1,1 +1,1 @@
-"""A policy at play, as GIF or MP4."""
+"""Films a policy as it plays, as GIF or MP4."""

@@ -1,4 +1,4 @@
-"""A short clip of a policy at play, for TensorBoard."""
+"""Records a short clip of a policy for TensorBoard."""
 
 import contextlib
 import io
@@ -20,8 +20,8 @@ SECONDS, MOST_FPS, LARGEST_SIDE = 6, 15, 320
 
 
 def evaluation_clip(policy: Policy, task: Task, config: RunConfig) -> bytes | None:
-    """A GIF of an episode's first seconds, or None where the environment cannot be drawn."""
-    # A clip is a nicety: whatever goes wrong in a renderer must not end a run.
+    """Returns a GIF of an episode's first seconds, or None if the environment cannot be drawn."""
+    # A clip is optional, so an error in a renderer must not end the run.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"), global_generators_kept():
         return _record(policy, task, derive_seed(config.seed, "clip"), config.eval_epsilon)
     return None
@@ -34,5 +34,6 @@ def _record(policy: Policy, task: Task, seed: int, epsilon: float) -> bytes:
         steps = play(policy, Episode(env, task.spaces, seed, epsilon))
         screens = (screen(env) for _ in itertools.islice(steps, 0, math.ceil(SECONDS * fps), stride))
         frames = (np.asarray(image.reduce(math.ceil(max(image.size) / LARGEST_SIDE))) for image in screens)
-        write_gif(gif := io.BytesIO(), frames, fps / stride)
+        gif = io.BytesIO()
+        write_gif(gif, frames, fps / stride)
     return gif.getvalue()

@@ -1,4 +1,4 @@
-"""The look that the panels beside a game share: their size, their colours and their lettering."""
+"""Draws the panel beside a game's screen: its background and its text."""
 
 import functools
 
@@ -9,10 +9,12 @@ PAPER, INK, FAINT, ACCENT = (18, 22, 30), (226, 232, 240), (130, 142, 162), (250
 
 
 def blank_panel(screen: Image.Image) -> Image.Image:
+    """Returns an empty panel that is at least as tall as the screen."""
     return Image.new("RGB", (PANEL_WIDTH, max(screen.height, LEAST_HEIGHT)), PAPER)
 
 
 def side_by_side(screen: Image.Image, panel: Image.Image) -> Image.Image:
+    """Returns one picture with the screen on the left and the panel on the right."""
     frame = Image.new("RGB", (screen.width + panel.width, panel.height), PAPER)
     frame.paste(screen, (0, (panel.height - screen.height) // 2))
     frame.paste(panel, (screen.width, 0))
@@ -22,7 +24,7 @@ def side_by_side(screen: Image.Image, panel: Image.Image) -> Image.Image:
 def write(
     panel: Image.Image, x: int, y: int, text: str, ink: tuple[int, int, int], *, size: int = 13, right: bool = False
 ) -> None:
-    """One line, centred on `y`, that starts at `x` or, if `right`, ends there."""
+    """Draws one line of text, centred on the height `y`. It starts at `x`, or ends there if `right` is true."""
     glyphs = [_glyph(character, size) for character in text]
     if right:
         x -= sum(glyph.width for glyph in glyphs)
@@ -33,7 +35,7 @@ def write(
 
 @functools.cache
 def _glyph(character: str, size: int) -> Image.Image:
-    """Drawn once each: laying out text for every frame would cost more than playing the game."""
+    """Returns the picture of one character. Caching these is much faster than laying out text for every frame."""
     font = ImageFont.load_default(size)
     mask = Image.new("L", (max(1, round(font.getlength(character))), round(1.25 * size)))
     ImageDraw.Draw(mask).text((0, 0), character, 255, font)

@@ -1,9 +1,8 @@
-"""Films an episode at true speed. Frames go straight to the file, so a long game takes no more memory."""
+"""Films an episode at true speed. Frames go straight to the file, so a long game needs no more memory than a short."""
 
 import contextlib
 import itertools
 import math
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from PIL import Image
 
 from qcade.video.gif import write_gif
 from qcade.video.q_panel import ActionPanel
+from qcade.video.variables import default_variables
 from qcade_core.errors import UserError, require_extra
 from qcade_core.evaluation import Episode, choose_actions
 from qcade_core.policy import Policy
@@ -24,10 +24,11 @@ LEAST_SIDE = 400  # smaller pictures are enlarged, or players would blur them
 
 
 class CannotRender(UserError):
-    """The environment draws no pictures."""
+    """Raised where an environment has no rgb_array render mode."""
 
 
 def video_path(file: str | Path) -> Path:
+    """Checks a video's file name, and that the package needed to write its format is installed."""
     path = output_path(file, ".mp4", ".gif")
     if path.suffix.lower() == ".mp4":
         require_extra("video", "An MP4 file", "imageio_ffmpeg")
@@ -53,7 +54,7 @@ def film(
 def film_opening(
     policy: Policy, episode: Episode, path: Path, panel: ActionPanel | None = None, seconds: float | None = None
 ) -> None:
-    """Plays and films the episode for at most `seconds`. Its environment is a `rendering_env`."""
+    """Plays and films the episode for at most `seconds`. Its environment must come from `rendering_env`."""
     fps, steps = frame_rate(episode.env), play(policy, episode)
     filmed = itertools.islice(steps, max(1, round(seconds * fps)) if seconds else None)
     frames = map(np.asarray, pictures(episode, filmed, panel))
@@ -66,7 +67,7 @@ def film_opening(
 
 
 def play(policy: Policy, episode: Episode) -> Iterator[None]:
-    """Plays the episode to its end, and pauses in each state, the final one included."""
+    """Plays the episode to its end, yielding once in every state so that the caller can draw it."""
     while not episode.done:
         yield
         episode.step(choose_actions(policy, [episode])[0])
@@ -75,12 +76,17 @@ def play(policy: Policy, episode: Episode) -> Iterator[None]:
 
 @contextlib.contextmanager
 def rendering_env(task: Task) -> Iterator[gym.Env]:
+    """Yields a copy of the environment whose `render` returns pixels. Raises CannotRender if it has no such mode."""
     cannot = f"{task.name} cannot be filmed. Give it an rgb_array render_mode, or drop --video."
     with task.make() as plain:
         if "rgb_array" not in plain.metadata.get("render_modes", ()):
             raise CannotRender(cannot)
     try:
-        with _headless(), task.make(render_mode="rgb_array") as env:
+        # Otherwise pygame looks for a display and a sound card, and complains where there is none.
+        with (
+            default_variables(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy"),
+            task.make(render_mode="rgb_array") as env,
+        ):
             if env.render_mode != "rgb_array":
                 raise CannotRender(cannot)
             yield env
@@ -88,21 +94,12 @@ def rendering_env(task: Task) -> Iterator[gym.Env]:
         raise UserError(f"{task.name} cannot be drawn: {error}") from None
 
 
-@contextlib.contextmanager
-def _headless() -> Iterator[None]:
-    """Or pygame looks for a display and a sound card, and complains where there is none."""
-    with contextlib.ExitStack() as restore:
-        for driver in {"SDL_VIDEODRIVER", "SDL_AUDIODRIVER"} - os.environ.keys():
-            os.environ[driver] = "dummy"
-            restore.callback(os.environ.pop, driver, None)
-        yield
-
-
 def frame_rate(env: gym.Env) -> float:
     return env.metadata.get("render_fps") or DEFAULT_FPS
 
 
 def screen(env: gym.Env) -> Image.Image:
+    """Returns the environment's current picture in RGB."""
     pixels = np.asarray(env.render())
     if pixels.dtype.kind == "f" and pixels.max() <= 1:
         pixels = 255 * pixels
@@ -112,7 +109,7 @@ def screen(env: gym.Env) -> Image.Image:
 def pictures(
     episode: Episode, steps: Iterable[None], panel: ActionPanel | None, least_side: int = LEAST_SIDE
 ) -> Iterator[Image.Image]:
-    """One for each pause in `steps`, all of one size."""
+    """Yields a picture of the episode for each item of `steps`, enlarged to at least `least_side`, beside the panel."""
     size = None
     for _ in steps:
         image = screen(episode.env)

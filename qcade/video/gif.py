@@ -16,7 +16,7 @@ SHORTEST_DELAY = 2  # in hundredths of a second; browsers stretch a shorter one 
 
 
 def write_gif(file: BinaryIO, frames: Iterable[np.ndarray], fps: float) -> None:
-    """Delays are whole hundredths of a second, so they vary to keep the true speed."""
+    """Writes the frames as a looping GIF. Its delays are whole hundredths of a second, varied to average `fps`."""
     shown: np.ndarray | None = None
     clock = 0
     for count, frame in enumerate(frames, 1):
@@ -36,7 +36,7 @@ def write_gif(file: BinaryIO, frames: Iterable[np.ndarray], fps: float) -> None:
 
 
 def _patch(frame: np.ndarray, changed: np.ndarray, delay: int) -> list[bytes]:
-    """The changed pixels alone, with a palette of their own."""
+    """Encodes one GIF frame that holds only the changed pixels, with a palette of its own."""
     if not changed.any():
         changed[0, 0] = True
     pixels = Image.fromarray(frame[changed][None])

@@ -1,4 +1,4 @@
-"""The panel beside a video: each action's Q-value, or its probability."""
+"""Draws the panel beside a video, with each action's Q-value or probability."""
 
 import abc
 import collections
@@ -20,7 +20,7 @@ HISTORY = 200  # steps
 
 
 class ActionPanel(abc.ABC):
-    """The score, and a bar for each action."""
+    """A panel that shows the episode's score and a bar for each action."""
 
     def __init__(self, names: list[str]) -> None:
         self._names = [" ".join(name.split())[:LONGEST_NAME] for name in names]
@@ -28,6 +28,7 @@ class ActionPanel(abc.ABC):
         self._lengths = np.zeros(len(names))  # of the bars, from 0 to 1
 
     def beside(self, screen: Image.Image, episode: Episode) -> Image.Image:
+        """Returns the screen with the panel for the episode's current state beside it."""
         if not episode.done:  # the final state keeps the last decision in view
             legal = np.array(episode.info.get("action_mask", np.ones(len(self._names))), bool)
             self._observe(np.asarray(episode.observation)[None], legal)
@@ -39,13 +40,13 @@ class ActionPanel(abc.ABC):
 
     @abc.abstractmethod
     def _observe(self, batch: np.ndarray, action_mask: np.ndarray) -> None:
-        """Sets the numbers and the bars, from a batch of one observation."""
+        """Sets each action's number and bar length, from a batch of one observation."""
 
     @abc.abstractmethod
     def _draw(self, panel: Image.Image, bottom: int) -> None: ...
 
     def _draw_bars(self, panel: Image.Image, bottom: int) -> int:
-        """Returns where they end."""
+        """Draws a row for each action above the height `bottom`, and returns the height at which the rows end."""
         numbers, draw = self._numbers, ImageDraw.Draw(panel)
         shown = np.sort(np.argsort(-numbers, kind="stable")[:MOST_ROWS])
         pitch = min(ROW_HEIGHT, (bottom - BARS_TOP) // len(shown))
@@ -62,6 +63,8 @@ class ActionPanel(abc.ABC):
 
 
 class ProbabilityPanel(ActionPanel):
+    """A panel whose bars are the probabilities with which the policy takes each action."""
+
     def __init__(self, probabilities: Callable[[np.ndarray, np.ndarray], np.ndarray], names: list[str]) -> None:
         super().__init__(names)
         self._probabilities = probabilities
@@ -76,7 +79,10 @@ class ProbabilityPanel(ActionPanel):
 
 
 class QPanel(ActionPanel):
-    """A bar is the action's lead over the worst one: from zero, all would look alike. Below is max Q over time."""
+    """A panel that shows each action's Q-value, above a chart of the highest Q-value over the last steps.
+
+    A bar's length is the action's lead over the worst action, since bars from zero would all look alike.
+    """
 
     def __init__(self, policy: Policy, names: list[str]) -> None:
         if not isinstance(policy, QPolicy):
@@ -99,6 +105,7 @@ class QPanel(ActionPanel):
         self._draw_values(panel, max(end + CHART_TITLE_HEIGHT, bottom - PANEL_WIDTH), bottom)
 
     def _draw_values(self, panel: Image.Image, top: int, bottom: int) -> None:
+        """Draws the chart of the highest Q-value between the heights `top` and `bottom`."""
         if not self._values:
             return
         values, draw = np.array(self._values), ImageDraw.Draw(panel)

@@ -1,1 +1,1 @@
-"""What a run keeps on disk, and writes that survive a crash."""
+"""Reads and writes the files of a run: its settings, curves, checkpoints and summary."""

@@ -1,6 +1,6 @@
-"""Checkpoints on disk: atomic, checksummed, and made of JSON, safetensors and zstd alone.
+"""Saves and loads checkpoints. Each is written in one step, has checksums, and holds only JSON, safetensors and zstd.
 
-Reading changes nothing, and only a save deletes. docs/run-folder.md gives the format.
+Loading changes nothing on the disk, and only a save deletes. docs/run-folder.md gives the format.
 """
 
 import contextlib
@@ -22,7 +22,8 @@ from qcade_core.learner import Log, State
 from qcade_core.storage.files import atomically, remove, sync, writing_in
 from qcade_core.storage.pieces import Pieces, PieceStore
 
-FORMAT = 1
+FORMAT = 1  # of a checkpoint's files
+SCHEMA = 2  # of the settings, here and in config.toml; qcade/runs/migrations.py upgrades older ones
 MANIFEST, POLICY, TRAINING = "checkpoint.json", "policy.safetensors", "training.safetensors"
 LARGEST_MANIFEST = 64 * 2**20
 
@@ -31,15 +32,20 @@ Kind = Literal["last", "best"]
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
+    """The contents of one checkpoint, as read from the disk."""
+
     path: Path
     kind: Kind
     metadata: dict[str, Any]  # step, config, spaces, and what else the session noted
     policy: dict[str, np.ndarray]
-    training: State  # empty unless asked for
+    training: State  # what a resume needs beyond the policy; empty unless it was asked for
 
     @contextlib.contextmanager
     def being_read(self) -> Iterator[None]:
-        """Checksums catch damage, but a stranger can write nonsense with a right checksum."""
+        """Turns an error inside the `with` block into a UserError that blames the checkpoint.
+
+        Checksums catch damage, but not a hand-made file whose contents are wrong.
+        """
         try:
             yield
         except UserError:
@@ -57,17 +63,21 @@ class Checkpoint:
 
 
 class Damaged(UserError):
+    """Raised where a checkpoint's file is missing or fails its checksum."""
+
     def __init__(self, path: Path | str, fault: str = "is truncated or altered") -> None:
         super().__init__(f"{path} {fault}")
 
 
 class CheckpointStore:
+    """The checkpoints of one run. The two newest of each kind are kept."""
+
     def __init__(self, run: Path) -> None:
         self.folder, self.pieces = run / "checkpoints", PieceStore(run / "replay")
-        self._whole: dict[Kind, Path] = {}  # the latest that was saved or loaded
+        self._whole: dict[Kind, Path] = {}  # the newest checkpoint of each kind that is known to be undamaged
 
     def paths(self, kind: Kind) -> list[Path]:
-        """Newest first."""
+        """Returns the folders of the checkpoints of this kind, newest first."""
         return sorted(self.folder.glob(f"{kind}-" + "[0-9]" * 9), reverse=True)
 
     def save(
@@ -84,6 +94,7 @@ class CheckpointStore:
             partial.mkdir(exist_ok=True)
             content = {
                 **metadata,
+                "config": {"schema": SCHEMA} | metadata["config"],
                 "values": {name: leaf for name, leaf in leaves.items() if name not in arrays | parted},
                 "pieces": {name: self.pieces.write(name, leaf, partial, cores) for name, leaf in parted.items()},
                 "files": {
@@ -95,17 +106,19 @@ class CheckpointStore:
             manifest = {"format": FORMAT, "sha256": _digest_of_json(content), "content": content}
             (partial / MANIFEST).write_bytes(json.dumps(manifest, indent=1).encode())
         sync(self.folder.parent)
-        spare, self._whole[kind] = self._whole.get(kind), path
-        spare = spare if spare in earlier else next(iter(earlier), None)  # to fall back on
-        self._delete_replaced([old for old in earlier if old != spare], metadata["step"])
+        fallback = self._whole.get(kind)
+        if fallback not in earlier:
+            fallback = next(iter(earlier), None)
+        self._whole[kind] = path
+        self._delete_replaced([old for old in earlier if old != fallback], metadata["step"])
         if parted:
             named = (part for kept in self._manifests(self.paths(kind)).values() for part in kept["pieces"].values())
             self.pieces.keep_only({digest for part in named for digest in part.values()})
 
     def load(self, kind: Kind, warn: Log, *, training: bool = False) -> Checkpoint | None:
-        """The newest whole checkpoint of this kind, or None where there is none. Raises Damaged if all are.
+        """Returns the newest undamaged checkpoint of this kind, or None if the run has none of this kind.
 
-        Lost replay does not make a checkpoint damaged: each piece that is lost is None.
+        Raises Damaged if all are damaged. A lost replay file does not count as damage: its piece is read as None.
         """
         paths = self.paths(kind)
         faults = []
@@ -126,7 +139,7 @@ class CheckpointStore:
         return None
 
     def load_default(self, warn: Log) -> Checkpoint | None:
-        """The policy that stands for the run: `best`, unless later training has left it behind, else `last`."""
+        """Returns the `best` checkpoint, or the `last` one where later training has made `best` out of date."""
         found: list[Checkpoint] = []
         faults = []
         for kind in ("best", "last"):
@@ -145,6 +158,7 @@ class CheckpointStore:
         return found[0] if found else None
 
     def _left_behind(self, best: dict[str, Any], last: dict[str, Any]) -> bool:
+        """Returns whether `last` should be used in place of `best`. docs/resume.md lists the cases."""
         if best["step"] >= last["step"]:
             return False
         state = last["tally"]
@@ -181,14 +195,16 @@ class CheckpointStore:
         return Checkpoint(path, kind, metadata, policy, _nest(leaves))
 
     def _delete_replaced(self, paths: list[Path], step: int) -> None:
-        """One from beyond `step`, or that cannot say its step, stays: its missing files may only be late."""
+        """Deletes those of the checkpoints that are at or before `step`. A later one may still be arriving by sync."""
         for path, content in self._manifests(paths).items():
             if content["step"] <= step:
-                remove(doomed := self.folder / ".discarded")
+                discarded = self.folder / ".discarded"
+                remove(discarded)
                 with contextlib.suppress(OSError):  # held open on Windows: the next save tries again
-                    remove(path.rename(doomed))  # renamed first, so that no half keeps a real name
+                    remove(path.rename(discarded))  # so that a half-deleted one never has a checkpoint's name
 
     def _manifests(self, paths: list[Path]) -> dict[Path, dict[str, Any]]:
+        """Returns the contents of each checkpoint.json that can be read, by the checkpoint's folder."""
         readable = {}
         for path in paths:
             with contextlib.suppress(UserError, OSError):
@@ -197,10 +213,10 @@ class CheckpointStore:
 
 
 def _trails(last: dict[str, Any], best: dict[str, Any]) -> bool:
-    """Whether a run that stopped between two evaluations shows signs of being worse than its best checkpoint.
+    """Returns whether a run that stopped between two evaluations seems worse than its best checkpoint.
 
-    Either an evaluation has found that already, or the training score has fallen since `best`. But exploring costs
-    reward, so training episodes that reach the score of `best` outweigh both.
+    It does if a later evaluation scored less than `best`, or if the training score has fallen since `best`.
+    It never does if the training score, which includes exploration, is above the score of `best`.
     """
     now, then = last.get("training_score"), best.get("training_score")
     was_outscored = best["step"] < last["tally"]["evaluated_step"]
@@ -214,6 +230,7 @@ def _digest_of_json(content: Any) -> str:
 
 
 def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> str:
+    """Writes the arrays as a safetensors file, and returns the file's checksum."""
     content = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
     path.write_bytes(content)
     return hashlib.sha256(content).hexdigest()
@@ -236,6 +253,7 @@ def _verify(path: Path, digest: str | None) -> None:
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
+    """Reads and checks a checkpoint.json, and returns its `content`."""
     try:
         if path.stat().st_size > LARGEST_MANIFEST:
             raise Damaged(path, "is absurdly large")
@@ -258,6 +276,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
 
 
 def _flatten(state: State, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value in a nested dict with its path, such as `learner/steps`."""
     for key, value in state.items():
         if isinstance(value, dict) and value:
             yield from _flatten(value, f"{prefix}{key}/")
@@ -266,6 +285,7 @@ def _flatten(state: State, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _nest(leaves: dict[str, Any]) -> State:
+    """Rebuilds a nested dict from the paths and values that `_flatten` gave."""
     state: State = {}
     for name, leaf in leaves.items():
         *parents, key = name.split("/")

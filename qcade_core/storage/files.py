@@ -1,4 +1,4 @@
-"""Writes that survive a crash: a reader sees the old file or the new one, whole."""
+"""Writes files so that they survive a crash: a reader sees either the whole old file or the whole new one."""
 
 import contextlib
 import errno
@@ -17,7 +17,7 @@ RENAME_PAUSES = (0.01, 0.03, 0.1, 0.3, 1, 2, 4)  # seconds
 
 @contextlib.contextmanager
 def atomically(path: Path, partial: Path) -> Iterator[Path]:
-    """Yields `partial`, to be made as a file or a folder of files. If all goes well, it takes `path`'s place."""
+    """Yields the path `partial` to write a file or folder at, and renames it to `path` if the block succeeds."""
     remove(partial)
     try:
         yield partial
@@ -30,12 +30,13 @@ def atomically(path: Path, partial: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Replaces the file's content in one step."""
     with atomically(path, path.with_name(f".{path.name}.partial")) as partial:
         partial.write_bytes(content)
 
 
 def sync(path: Path) -> None:
-    """Waits until a file or folder is on the disk, where the system can: Windows and some mounts cannot."""
+    """Waits until a file or folder is on the disk. Does nothing on file systems that cannot tell."""
     folder = path.is_dir()
     try:
         descriptor = os.open(path, os.O_RDONLY if folder else os.O_RDWR)
@@ -49,7 +50,7 @@ def sync(path: Path) -> None:
 
 
 def rename(source: Path, target: Path) -> None:
-    """Windows refuses for a moment while a virus scanner or a reader holds either file."""
+    """Renames a file, trying again for a few seconds while Windows refuses because another program has it open."""
     for pause in RENAME_PAUSES:
         with contextlib.suppress(PermissionError):
             source.replace(target)
@@ -59,7 +60,7 @@ def rename(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Deletes a file or folder if it can. What is held open now goes another time."""
+    """Deletes a file or folder, and ignores a failure to do so."""
     shutil.rmtree(path, ignore_errors=True)
     with contextlib.suppress(OSError):
         path.unlink()
@@ -67,7 +68,7 @@ def remove(path: Path) -> None:
 
 @contextlib.contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
-    """Turns a failed write into a RunError with its cause. No code of the user's may run inside."""
+    """Turns an OSError inside the `with` block into a RunError that names the folder. Run no user's code inside."""
     try:
         yield
     except OSError as error:
@@ -77,7 +78,7 @@ def writing_in(folder: Path) -> Iterator[None]:
 
 
 def lock(file: Path, when_taken: str) -> contextlib.AbstractContextManager[object]:
-    """Takes the right to write in the file's folder. The system frees it when its holder dies."""
+    """Locks the file, or raises UserError with `when_taken`. The system frees the lock if this process dies."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         return filelock.FileLock(file).acquire(blocking=False)

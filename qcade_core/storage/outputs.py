@@ -1,4 +1,4 @@
-"""Files that a command writes for the user: whole, or not at all."""
+"""Writes the files that a user asks a command for, such as a video or a report, either whole or not at all."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from qcade_core.storage.files import atomically
 
 
 def output_path(file: str | os.PathLike[str], *suffixes: str) -> Path:
-    """Checked before the work. Insisting on the suffix keeps a slip from overwriting some other file."""
+    """Checks that an output file's name has one of these suffixes, so that a typo cannot overwrite another file."""
     path = Path(file)
     if path.suffix.lower() not in suffixes:
         raise UserError(f"Cannot write {str(file)!r}: give a name that ends in {' or '.join(suffixes)}.")
@@ -22,7 +22,7 @@ def output_path(file: str | os.PathLike[str], *suffixes: str) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes `path`'s place if all goes well."""
+    """Yields a temporary file's path, and moves that file to `path` if the `with` block succeeds."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with (

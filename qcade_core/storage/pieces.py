@@ -1,4 +1,4 @@
-"""Replay on disk: compressed pieces, named by their checksums, which checkpoints share."""
+"""Stores the replay buffer as compressed pieces, named by their checksums, so that checkpoints can share them."""
 
 import dataclasses
 import hashlib
@@ -16,31 +16,36 @@ from qcade_core.storage.files import atomically, remove
 
 @dataclasses.dataclass(frozen=True)
 class Pieces:
-    """A large array in parts, each fetched and written once: a key must always stand for the same content."""
+    """A large array to be saved in parts, each given as a function that returns it.
+
+    A part is written only once, so its key must change whenever its content does.
+    """
 
     parts: dict[str, Callable[[], np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredPiece:
-    """What each part of a `Pieces` is read back as. One that is missing or damaged is None instead."""
+    """One part of a saved `Pieces`, which has been found undamaged on the disk."""
 
     path: Path
 
     def read_into(self, array: np.ndarray) -> None:
-        """The reader supplies the array, so the file's own claim about its size allocates nothing."""
+        """Decompresses the piece into `array`. Reading stops at the array's size, whatever the file claims to hold."""
         with zstandard.open(self.path, "rb") as stream:
             content = stream.read(array.nbytes + 1)
         array[...] = np.frombuffer(content, array.dtype).reshape(array.shape)
 
 
 class PieceStore:
+    """The folder of a run's replay pieces."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._whole: dict[tuple[str, str], tuple[str, object]] = {}  # by array and key: its digest and `_stamp`
 
     def write(self, name: str, pieces: Pieces, scratch: Path, cores: int) -> dict[str, str]:
-        """Writes the parts that are not whole on disk already. Returns every part's digest, by key."""
+        """Writes the parts that are not yet on the disk, and returns every part's checksum by its key."""
         self.folder.mkdir(exist_ok=True)
 
         def write(number: int, key: str) -> str:
@@ -57,7 +62,7 @@ class PieceStore:
             return dict(zip(pieces.parts, pool.map(write, itertools.count(), pieces.parts), strict=True))
 
     def find(self, name: str, key: str, digest: str) -> StoredPiece | None:
-        """None where the file is missing or damaged."""
+        """Returns the piece with this checksum, or None if its file is missing or damaged."""
         try:
             with self.path(digest).open("rb") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != digest:
@@ -68,6 +73,7 @@ class PieceStore:
         return StoredPiece(self.path(digest))
 
     def keep_only(self, digests: set[str]) -> None:
+        """Deletes every piece whose checksum is not among these."""
         self._whole = {key: known for key, known in self._whole.items() if known[0] in digests}
         for path in self.folder.glob("*.zst"):
             if path.stem not in digests:
@@ -77,7 +83,7 @@ class PieceStore:
         return self.folder / f"{digest}.zst"
 
     def _stamp(self, digest: str) -> object:
-        """Changes when the file does, without reading it."""
+        """Returns the file's size and time of change, which reveal a change without reading the file."""
         try:
             status = self.path(digest).stat()
         except FileNotFoundError:

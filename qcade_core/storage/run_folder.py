@@ -1,4 +1,4 @@
-"""The folder that holds one run."""
+"""Finds, locks, reads and writes the folder that holds one run. docs/run-folder.md lists its files."""
 
 import contextlib
 import itertools
@@ -11,20 +11,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-import psutil
 import tomli_w
 
-from qcade_core.errors import UserError
-from qcade_core.storage.checkpoints import CheckpointStore
+from qcade_core.errors import RunError, UserError
+from qcade_core.storage.checkpoints import SCHEMA, CheckpointStore
 from qcade_core.storage.files import lock, write_atomically, writing_in
 
-ESSENTIALS = ("config.toml", "model.csv", "provenance.json")  # with a checkpoint, they make a whole run
+OWN_FILES = (
+    *("config.toml", "model.csv", "provenance.json", "metrics*.jsonl", "summary.json", "run.lock"),
+    *(".*.partial", "events.out.*", "checkpoints", "replay"),
+)
 ESTIMATE_FILE = "estimate.csv"  # the model that a log's counts give
 LARGEST_SETTINGS_FILE = 2**20
 LARGEST_SUMMARY = 64 * 2**20
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Reads a TOML file of settings. Raises UserError if it is missing, too large or malformed."""
     try:
         if path.stat().st_size > LARGEST_SETTINGS_FILE:
             raise UserError(f"{path} is over 1 MB, too large for a settings file.")
@@ -36,6 +39,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _require_plain(entry: Path) -> None:
+    """Raises UserError if the entry, or anything inside it, is a link or a special file."""
     with contextlib.suppress(FileNotFoundError):  # a live run deletes old checkpoints
         mode = entry.lstat().st_mode
         if stat.S_ISDIR(mode):
@@ -46,6 +50,7 @@ def _require_plain(entry: Path) -> None:
 
 
 def _claim(stem: Path, first: int) -> Path:
+    """Makes the first free folder named STEM-N, counting from `first`, and returns its path."""
     for number in itertools.count(first):
         path = Path(f"{stem}-{number}")
         try:
@@ -58,38 +63,35 @@ def _claim(stem: Path, first: int) -> Path:
 
 
 class RunFolder:
-    def __init__(self, path: str | Path) -> None:
-        self._point_at(Path(path))
-        self._held = contextlib.ExitStack()
-        self._essentials: dict[str, bytes] = {}  # by name, in case the folder is deleted
+    """The paths of one run's files, with the methods that lock, read and write them."""
 
-    def _point_at(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
         self.config_file = self.path / "config.toml"
         self.metrics_file = self.path / "metrics.jsonl"
         self.summary_file = self.path / "summary.json"
         self.model_file = self.path / "model.csv"
-        self.checkpoints = CheckpointStore(self.path)
+        self._start = Path.cwd()  # an environment may change the working folder while the run trains
+        self.checkpoints = CheckpointStore(self._start / path)
 
     @classmethod
     def numbered(cls, env: str) -> Self:
-        """Claims the first free runs/ENV-N."""
+        """Makes the first free folder named runs/ENV-N."""
         stem = re.sub(r"[^\w.-]+", "-", re.sub(r"(?i)\.(csv|tsv|parquet|xlsx?|jsonl)(\.gz)?$", "", env)).strip("-.")
         return cls(_claim(Path("runs", stem[:80] or "run"), first=1))
 
     @classmethod
     def beside(cls, taken: str | Path) -> Self:
-        """Claims the first free TAKEN-N, from 2."""
+        """Makes the first free folder named TAKEN-N, counting from 2."""
         return cls(_claim(Path(taken), first=2))
 
     @classmethod
     def existing(cls, path: str | Path) -> Self:
-        """Opens a run, perhaps a stranger's: nothing in it may lead elsewhere."""
+        """Opens a stored run. Links in it are refused, since a stranger's run could point at the user's files."""
         folder = cls(path)
         if not folder.holds_run():
             raise UserError(f"{path} holds no run. Name the folder that has config.toml in it.")
-        ours = (*ESSENTIALS, "metrics*.jsonl", "summary.json", "run.lock", ".*.partial")
-        for pattern in (*ours, "events.out.*", "checkpoints", "replay"):
+        for pattern in OWN_FILES:
             for entry in folder.path.glob(pattern):
                 _require_plain(entry)
         return folder
@@ -98,6 +100,7 @@ class RunFolder:
         return self.config_file.exists() or bool(self.checkpoints.paths("last") or self.checkpoints.paths("best"))
 
     def require_unused(self) -> None:
+        """Raises UserError if a new run in this folder would overwrite anything."""
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give --out a folder.")
         if self.holds_run():
@@ -109,39 +112,25 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        with self._held:
-            self._lock()
+        """Keeps other processes from training in this folder for the length of a `with` block."""
+        file = self.path / "run.lock"
+        with lock(file, f"Another process is training in {self.path}."), file.open("rb") as self._lock_file:
             yield
 
-    def _lock(self) -> None:
-        self._held.enter_context(lock(self.path / "run.lock", f"Another process is training in {self.path}."))
-        self._anchor = self._held.enter_context((self.path / "run.lock").open("rb")).fileno()
-        self._identity = self.path.stat()
-
-    def follow(self) -> bool:
-        """Finds a locked folder again if it was renamed, or makes it anew if it was deleted. Returns whether it was."""
-        with contextlib.suppress(OSError):
-            if os.path.samestat(self.path.stat(), self._identity):
-                return False
-        home = next((Path(f.path).parent for f in psutil.Process().open_files() if f.fd == self._anchor), None)
-        if home == self.path.resolve():  # a mount that renumbers its files
-            return False
-        if home:
-            self._point_at(home)
-            self._identity = home.stat()
-        else:
-            self._point_at(_claim(self.path, first=2) if self.holds_run() else self.path)
-            self._lock()
-            for name, content in self._essentials.items():
-                self.write(self.path / name, content)
-        return True
+    def require_in_place(self) -> None:
+        """Raises RunError if the locked folder has been moved or deleted, since another run may take its name."""
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(self._lock_file.fileno()), (self._start / self.path / "run.lock").stat()):
+                return
+        raise RunError(f"{self.path} was moved or deleted during training. If it was moved, resume it where it is now.")
 
     def write(self, file: Path, content: bytes) -> None:
+        """Replaces a file in one step, so that a crash leaves either the old file or the new one."""
         with writing_in(self.path):
-            write_atomically(file, content)
+            write_atomically(self._start / file, content)
 
     def keep_model(self, content: bytes) -> None:
-        """A run carries its CSV file with it, so that it can move."""
+        """Stores a copy of the environment's CSV file in the run, so that the run can move without it."""
         if self.model_file.exists() and self.model_file.read_bytes() != content:
             raise UserError(f"{self.model_file} would be overwritten. Choose another --out.")
         self.write(self.model_file, content)
@@ -150,11 +139,10 @@ class RunFolder:
         return read_toml(self.config_file)
 
     def write_config(self, values: dict[str, Any]) -> None:
-        self.write(self.config_file, tomli_w.dumps(values).encode())
-        self._essentials = {file.name: file.read_bytes() for name in ESSENTIALS for file in self.path.glob(name)}
+        self.write(self.config_file, tomli_w.dumps({"schema": SCHEMA} | values).encode())
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty until the run first stops or is resumed."""
+        """Reads summary.json. The result is empty until the run first stops or is resumed."""
         try:
             if self.summary_file.stat().st_size <= LARGEST_SUMMARY:
                 return {**json.loads(self.summary_file.read_bytes())}

@@ -51,3 +51,27 @@ def test_the_advice_for_an_extra_keeps_the_kind_of_install(tmp_path, monkeypatch
     assert repr([*pip, "-e", f"{ROOT}[video]"]) in str(errors.missing_extra("video", "MP4"))
     monkeypatch.setattr(errors, "__file__", str(tmp_path / "site-packages/qcade_core/errors.py"))
     assert repr([*pip, "qcade[video]"]) in str(errors.missing_extra("video", "MP4"))
+
+
+UNTOUCHED = """
+import os, signal, sys, threading, types
+
+def state():
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    return [*sys.meta_path], [*sys.path], dict(os.environ), handlers, threading.excepthook, sys.excepthook
+
+before = state()
+import qcade
+assert state() == before
+
+import ale_py, gymnasium, pandas, pygame, scipy.stats, tensorboard.summary.writer.event_file_writer, torch
+before = state()  # what these libraries do on import is their own affair
+import qcade.sweep.jobs
+assert all(isinstance(getattr(qcade, name), types.FunctionType | type) for name in qcade.__all__)
+qcade.train("mario", steps=10, eval_episodes=0, compiled=False, quiet=True)
+assert state() == before and "tensorboard.compat.notf" not in sys.modules
+"""
+
+
+def test_importing_and_training_patch_nothing_outside(tmp_path):
+    assert python(tmp_path, "-c", UNTOUCHED).stderr == ""

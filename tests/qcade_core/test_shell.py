@@ -31,7 +31,7 @@ AWKWARD = [
 AWKWARD += ['say "a b"', "runs\\a", "\\\\host\\a b\\", "@a", "{a,b}", "“a”", "-a.b", "(a)"]
 
 
-@pytest.mark.parametrize("name", shell.SHELLS)
+@pytest.mark.parametrize("name", ["bash", "cmd", "powershell"])
 def test_ordinary_commands_are_the_same_in_every_shell(name, monkeypatch):
     monkeypatch.setattr(shell, "users_shell", lambda: name)
     words = ["qcade", "--resume", "runs/Pong-1", "-e", "my runs/it's", "runs\\Pong-1", ".[video]", "--env=a:B-v0"]
@@ -40,11 +40,10 @@ def test_ordinary_commands_are_the_same_in_every_shell(name, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("name", ["bash", "zsh", "pwsh"])
-def test_a_real_shell_passes_text_on_as_text(name, monkeypatch, tmp_path):
+@pytest.mark.parametrize("name", ["bash", "zsh"])
+def test_a_real_shell_passes_text_on_as_text(name, tmp_path):
     if psutil.WINDOWS or not shutil.which(name):
         pytest.skip(f"needs {name} on POSIX")
-    monkeypatch.setattr(shell, "users_shell", lambda: name)
     line = command_line([sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))", *AWKWARD])
     assert json.loads(subprocess.check_output([name, "-c", line], cwd=tmp_path)) == AWKWARD
 
@@ -63,7 +62,7 @@ def test_windows_shells(name, words, line, monkeypatch):
     assert command_line(words) == line
 
 
-def test_the_nearest_shell_is_the_users(monkeypatch):
-    parents = [SimpleNamespace(name=lambda name=name: name) for name in ("qcade.exe", "CMD.EXE", "powershell.exe")]
-    monkeypatch.setattr(psutil.Process, "parents", lambda _: parents)
-    assert shell.users_shell() == "cmd"
+@pytest.mark.parametrize(("variables", "name"), [({}, "powershell"), ({"PROMPT": ""}, "cmd"), ({"SHELL": ""}, "bash")])
+def test_the_shell_on_windows(variables, name, monkeypatch):
+    monkeypatch.setattr(shell, "os", SimpleNamespace(name="nt", environ=variables))
+    assert shell.users_shell() == name

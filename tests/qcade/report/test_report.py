@@ -85,6 +85,7 @@ def test_a_swept_secret_is_not_shared_through_the_folders_name(cli):
     assert json.loads(shared)["groups"][0]["folders"][0]["path"] == str(Path("runs/Lake/size=4/token=<hidden>/seed-0"))
     shared += Path("a.html").read_text(encoding="utf-8")
     assert "abc123" not in shared and "xyz789" not in shared
+    assert "tabular token=abc123" in cli("report", "runs", "--show", "token")[1]
 
 
 def test_sticky_and_plain_scores_never_meet(report):
@@ -163,11 +164,10 @@ def test_lambdas_and_wrappers_are_different_experiments(report):
 
     for seed, env in enumerate([lake(True), lake(True), lake(False), scaled(2), scaled(3), scaled(3)]):
         qcade.train(env, steps=10, eval_episodes=1, max_episode_steps=5, compiled=False, seed=seed, quiet=True)
-    assert runs_by_label(report()) == {
-        "tabular-stepped FrozenLakeEnv.is_slippery=true": 2,
-        "tabular-stepped FrozenLakeEnv.is_slippery=false": 1,
-        "tabular-stepped env.code=v1": 1,
-        "tabular-stepped env.code=v2": 2,
+    assert [group["runs"] for group in report()["groups"]] == [2, 1, 1, 2]
+    assert runs_by_label(report(*Path("runs").glob("Frozen*"))) == {
+        "tabular-stepped env.code=v1": 2,
+        "tabular-stepped env.code=v2": 1,
     }
 
 
@@ -236,11 +236,11 @@ def test_a_run_that_a_callback_stopped_is_set_apart(report, walk):
 
 def test_a_run_with_no_record_or_a_damaged_one_pools_over_versions(report, cli):
     for seed in range(3):
-        write_provenance(write_run(f"runs/{seed}", "Taxi-v4", 1, seed, "tabular"), environment={"registered.a": 1})
+        write_provenance(write_run(f"runs/{seed}", "Taxi-v4", 1, seed, "tabular"))
     Path("runs/0/provenance.json").unlink()
     Path("runs/1/provenance.json").write_text("[{")
     status, out, errors = cli("report", "runs")
-    assert status == 0 and "also differ in: registered.a" in out and "restore it" in errors
+    assert status == 0 and "qcade=unrecorded" in out and "restore it" in errors
     assert runs_by_label(report("runs", "--pool-over", "versions")) == {"tabular": 3}
 
 
@@ -270,7 +270,8 @@ def test_a_label_stays_short_where_a_preset_has_changed(report):
     write_provenance(write_run("runs/a", "Pong", 1))
     changes = {"lr": 0.5, "gamma": 0.5, "hidden": 7, "batch_size": 7, "num_envs": 7}
     write_provenance(write_run("runs/b", "Pong", 1, **changes), qcade="2.0")
-    assert list(runs_by_label(report())) == ["laptop qcade=1.0 and 5 more", "laptop qcade=2.0 and 5 more"]
+    old, new = runs_by_label(report())
+    assert old.startswith("laptop qcade=1.0 ") and new.startswith("laptop qcade=2.0 ") and new.endswith(" and 2 more")
 
 
 def test_secrets_set_runs_apart_and_reach_no_output(cli, tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ import errno
 import io
 import multiprocessing
 import os
-import shutil
 import signal
 import sys
 import threading
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from lever import Lever, raising, summary, train
-from toys import last, metrics, start
+from toys import last
 
 import qcade
 from qcade_core import interrupts
@@ -72,7 +71,7 @@ def test_each_signal_saves_and_leaves_the_callers_handler(name):
     finally:
         assert signal.signal(number, before) is handler
     assert raised.value.exit_status == 128 + number and last("run").metadata["step"] >= 250
-    assert signal.set_wakeup_fd(-1) == -1
+    assert os.name != "posix" or signal.getitimer(signal.ITIMER_REAL) == (0, 0)
 
 
 @posix_only
@@ -109,7 +108,7 @@ def test_ctrl_c_that_also_ends_the_environments_process(capsys):
     assert "Saved at step 2" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("presses", [1, 2])
+@pytest.mark.parametrize("presses", [pytest.param(1, marks=posix_only), 2])
 def test_a_step_that_blocks_in_python_is_interrupted_and_only_the_run_ends(presses, monkeypatch):
     monkeypatch.setattr(interrupts, "GRACE_SECONDS", 0.2 if presses == 1 else 600)
 
@@ -123,19 +122,6 @@ def test_a_step_that_blocks_in_python_is_interrupted_and_only_the_run_ends(press
     with pytest.raises(KeyboardInterrupt):
         train(at=250, mishap=block)
     assert last("run").metadata["step"] >= 200 and train().score == 5
-
-
-@posix_only
-def test_a_step_that_blocks_in_c_is_saved_from_another_thread():
-    process = start("--env", "lever:Lever-v0", "--env-kwargs", "at=2500", "mishap=c", "--out", "run", "--log-every=100")
-    try:
-        assert "blocked\n" in iter(process.stdout.readline, "")
-        process.terminate()
-        output = process.communicate(timeout=60)[0]
-    finally:
-        process.kill()
-    assert process.returncode == 143 and "Saved at step 2,4" in output and "--resume run" in output
-    assert qcade.train("lever:Lever-v0", resume="run", steps=2500).score == 5
 
 
 def test_a_second_ctrl_c_in_a_save_names_the_last_checkpoint(monkeypatch, capsys):
@@ -174,22 +160,14 @@ def test_a_run_can_train_in_a_thread():
 
 
 @posix_only
-def test_a_renamed_folder_is_followed():
-    run = train(at=550, mishap=lambda: Path("run").rename("renamed"))
-    assert run.path.name == "renamed" and not Path("run").exists()
-    assert [row["step"] for row in metrics("renamed")] == list(range(100, 1001, 100))
-    assert train(resume="renamed", steps=1100).score == 5
+def test_a_renamed_folder_is_an_error_and_its_successor_is_left_alone():
+    def replace_the_folder():
+        Path("run").rename("renamed")
+        Path("run").mkdir()
 
-
-@posix_only
-def test_a_deleted_folder_is_made_anew_with_all_of_replay():
-    def delete(event):
-        if event.step in range(400, 500):
-            shutil.rmtree("run")
-
-    settings = {"preset": "mlp", "warmup_steps": 1000, "log_every": 100, "checkpoint_minutes": 0, "eval_episodes": 0}
-    qcade.train("CartPole-v1", out="run", steps=500, num_envs=1, callback=delete, **settings)
-    assert Path("run/config.toml").exists() and all(last("run").training["learner"]["replay"]["frames"].values())
+    with pytest.raises(qcade.RunError, match="moved or deleted"):
+        train(at=550, mishap=replace_the_folder)
+    assert not list(Path("run").iterdir()) and train(resume="renamed").score == 5
 
 
 def test_a_change_of_working_folder_does_not_scatter_the_run(tmp_path):

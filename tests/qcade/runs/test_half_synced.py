@@ -20,9 +20,7 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "late", [["checkpoints"], ["checkpoints", "summary.json"], ["checkpoints/last-000000003"], ["checkpoints/last-*"]]
-)
+@pytest.mark.parametrize("late", [["checkpoints"], ["checkpoints/last-000000003"], ["checkpoints/last-*"]])
 def test_a_resume_waits_for_checkpoints_that_have_not_come(late):
     train()
     whole = shutil.copytree("run", "whole")

@@ -104,7 +104,7 @@ def from_script(text=SCRIPT, file="/one/shop.py"):
     ],
 )
 def test_a_change_of_behaviour_is_seen(old, new):
-    assert describe(from_script()).facts != describe(from_script(SCRIPT.replace(old, new))).facts
+    assert describe(from_script()).entries != describe(from_script(SCRIPT.replace(old, new))).entries
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_other_processes_and_folders_agree_and_a_table_needs_no_torch(tmp_path):
     ending = """
 import json, sys
 from qcade.runs import configuration, provenance
-print(json.dumps(provenance.describe(configuration.plan_run(make, {}).task, make, {}).facts))
+print(json.dumps(provenance.describe(configuration.plan_run(make, {}).task, make, {}).entries))
 assert "torch" not in sys.modules
 """
     outputs = []
@@ -139,13 +139,12 @@ assert "torch" not in sys.modules
         outputs.append(subprocess.check_output([sys.executable, script], env=os.environ | {"PYTHONHASHSEED": number}))
     facts = json.loads(outputs[0])
     assert outputs[0] == outputs[1] and b"abc123" not in outputs[0]
-    assert (facts["wrappers"], facts["Shop.size"]) == (["TransformReward"], 4)
-    assert {"qcade", "torch", "ale-py", "gymnasium"} <= facts.keys() and facts["qcade"] == qcade.__version__
+    assert {"qcade", "torch", "ale-py", "gymnasium", "env.code"} <= facts.keys() and facts["qcade"] == qcade.__version__
 
 
 def test_lambdas_on_one_line_and_models_differ():
     still, slippery = (lambda: gym.make("FrozenLake-v1", is_slippery=False)), (lambda: gym.make("FrozenLake-v1"))
-    assert describe(still).facts["FrozenLakeEnv.is_slippery"] is False
+    assert "env.code" in describe(still).entries and "env.code" not in describe("FrozenLake-v1").entries
     assert fingerprint(still) != fingerprint(slippery)
     mario, again, other = (tabular.load_model(name) for name in ("mario", "mario", list(tabular.BUILT_IN)[-1]))
     tabular.solve(again)

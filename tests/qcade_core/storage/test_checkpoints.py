@@ -14,6 +14,7 @@ import qcade
 from dqn.replay import buffer
 from qcade_core.storage import checkpoints
 from qcade_core.storage.pieces import StoredPiece
+from qcade_core.storage.run_folder import RunFolder
 
 SETTINGS = {"preset": "mlp", "device": "cpu", "warmup_steps": 100, "eval_every": 300, "eval_episodes": 1}
 STORED_RUNS = sorted((ROOT / "tests/stored_runs").glob("format-*/*"))
@@ -168,3 +169,12 @@ def test_a_stored_run_opens_whole(stored, cli, tmp_path):
     status, out, _ = cli("train", "--resume", run, *flags(steps=step + 20))
     assert status == 0 and f"Resuming at step {step:,}" in out and "altered" not in out
     assert cli("train", "--config", run / "config.toml", "--steps", 10)[0] == 0
+
+
+def test_settings_carry_their_schema(run):
+    folder = RunFolder(run)
+    settings = folder.read_config()
+    assert settings["schema"] == folder.checkpoints.load("last", print).metadata["config"]["schema"] == 2
+    folder.write_config(settings | {"schema": 3})
+    with pytest.raises(qcade.UserError, match="Upgrade qcade"):
+        qcade.train(config=folder.config_file)
