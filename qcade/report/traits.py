@@ -35,7 +35,8 @@ def traits_of(record: Record, left_out: Collection[str] = ()) -> Traits:
         taken = name in settings or name in record.made_by
         traits[f"env_kwargs.{name}" if taken else name] = _trait(value, shown["env_kwargs"][name])
     for name, value in record.made_by.items():
-        traits[name] = _trait(value, HIDDEN if _is_fingerprint(name) else value)
+        if _is_fingerprint(name) or name.partition(".")[2] not in settings["env_kwargs"]:  # Shop.size repeats size
+            traits[name] = _trait(value, HIDDEN if _is_fingerprint(name) else value)
     if record.stopped:
         traits["stopped"] = _trait("early", "early")
     return {name: trait for name, trait in traits.items() if name not in left_out}

@@ -5,7 +5,6 @@ import dataclasses
 import importlib.metadata
 import inspect
 import json
-import numbers
 import pkgutil
 import platform
 from pathlib import Path
@@ -14,15 +13,17 @@ from typing import Any
 import gymnasium as gym
 
 from qcade import __version__
-from qcade.runs.fingerprints import OUR_PACKAGES, fingerprint, package_of
+from qcade.runs.fingerprints import INCIDENTAL_NAMES, OUR_PACKAGES, fingerprint, package_of
 from qcade_core.errors import UserError
 from qcade_core.learner import Log, UserCode
+from qcade_core.redaction import redact
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
 from qcade_core.wrappers import layers
 
 LIBRARIES = ("torch", "ale-py", "gymnasium", "numpy")
 PACKAGES = ("qcade", *LIBRARIES)
+ROUTINE_WRAPPERS = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
 FILE = "provenance.json"
 
 
@@ -33,7 +34,7 @@ class Provenance:
     env: str
     protocol: str
     versions: dict[str, str]
-    environment: dict[str, Any]  # a fingerprint under "env.code", where the user's code makes the environment
+    environment: dict[str, Any]  # the arguments and fingerprint of an environment that the user's code makes
     code: dict[str, str]  # a fingerprint for each keyword that was given as a function
     inputs: dict[str, str] = dataclasses.field(default_factory=dict)  # a digest of the log, or of the first weights
     step: int = 0
@@ -92,20 +93,25 @@ def read(folder: RunFolder) -> list[Provenance]:
     raise UserError(f"{file} is truncated or altered.")
 
 
-def _describe_environment(task: Task, env: object) -> dict[str, str]:
-    """Makes one copy of the environment, and fingerprints its classes and arguments unless it is a standard one."""
+def _describe_environment(task: Task, env: object) -> dict[str, Any]:
+    """Makes one copy of the environment, and returns its arguments and a fingerprint unless it is a standard one."""
     sources = [each for each in task.sources or [env] if not isinstance(each, str | Path | None)]
     if not task.has_environment or (task.family and not sources):
         return {}
     with task.make_raw() as made:
         parts = [layer for layer in layers(made) if package_of(type(layer)) not in OUR_PACKAGES]
+        parts = [layer for layer in parts if not isinstance(layer, ROUTINE_WRAPPERS)]
         maker = made.unwrapped.spec and made.unwrapped.spec.entry_point
         maker = pkgutil.resolve_name(maker) if isinstance(maker, str) else maker
-        arguments = list(map(_arguments, parts))
+        arguments = {
+            f"{type(layer).__name__}.{name}": value
+            for layer in parts
+            for name, value in redact(_arguments(layer)).items()
+        }
     code = [*map(type, parts), *([maker] if maker else [])]
     if not sources and all(package_of(each) in ("gymnasium", *OUR_PACKAGES) for each in code):
         return {}
-    return {"env.code": fingerprint([sources, code, arguments])}
+    return arguments | {"env.code": fingerprint([sources, code])}
 
 
 def _arguments(layer: gym.Env) -> dict[str, Any]:
@@ -113,4 +119,5 @@ def _arguments(layer: gym.Env) -> dict[str, Any]:
     found = {name: vars(layer).get(name) for name in inspect.signature(type(layer).__init__).parameters}
     if not isinstance(layer, gym.Wrapper) and layer.spec:
         found |= layer.spec.kwargs
-    return {name: value for name, value in found.items() if isinstance(value, numbers.Number | str)}
+    plain = {name: value for name, value in found.items() if isinstance(value, int | float | str)}
+    return {name: value for name, value in plain.items() if name not in INCIDENTAL_NAMES and value == value}  # no NaN

@@ -164,10 +164,10 @@ def test_lambdas_and_wrappers_are_different_experiments(report):
 
     for seed, env in enumerate([lake(True), lake(True), lake(False), scaled(2), scaled(3), scaled(3)]):
         qcade.train(env, steps=10, eval_episodes=1, max_episode_steps=5, compiled=False, seed=seed, quiet=True)
-    assert [group["runs"] for group in report()["groups"]] == [2, 1, 1, 2]
+    assert sorted(group["runs"] for group in report()["groups"]) == [1, 1, 2, 2]
     assert runs_by_label(report(*Path("runs").glob("Frozen*"))) == {
-        "tabular-stepped env.code=v1": 2,
-        "tabular-stepped env.code=v2": 1,
+        "tabular-stepped FrozenLakeEnv.is_slippery=true env.code=v1": 2,
+        "tabular-stepped FrozenLakeEnv.is_slippery=false env.code=v2": 1,
     }
 
 
