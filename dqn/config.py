@@ -41,12 +41,22 @@ FALLING_RATE = given("--lr-schedule linear or cosine", lambda config: config.lr_
 class AtariSettings(Settings):
     """Atari's rules"""
 
-    sticky_actions: float = setting(0.0, "the chance that a frame repeats the last action", 0, 1, when=ATARI)
-    noop_max: int = setting(30, "a game starts with fewer idle frames than this", 0, 1000, when=ATARI)
-    full_action_space: bool = setting(False, "all 18 actions, not just the game's own", when=ATARI)
+    sticky_actions: float = setting(
+        0.0,
+        "the chance that a frame repeats the last action (default: 0.25 for ALE/GAME-v5, else the preset's)",
+        0,
+        1,
+        when=ATARI,
+    )
+    noop_max: int = setting(30, "a game starts with a random number of no-ops below this", 0, 1000, when=ATARI)
+    full_action_space: bool = setting(
+        False,
+        "use all 18 actions, in place of the game's minimal set (default: off, unless your own game has them)",
+        when=ATARI,
+    )
     frame_size: int = setting(84, "the side of a grey frame, from 16 to 160 pixels", 16, 160, when=ATARI)
     clip_rewards: bool = setting(True, "learn from rewards clipped to [-1, 1]", when=ATARI)
-    life_ends_return: bool = setting(False, "learn as if a lost life were an ending", when=ATARI)
+    life_ends_return: bool = setting(False, "treat a lost life as the end of an episode in the TD target", when=ATARI)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,14 +66,18 @@ class ExplorationSettings(Settings):
     num_envs: int = setting(1, "environments stepped side by side", 1, 1024)
     warmup_steps: int = setting(1_000, "steps of random play before learning; ε falls after them", 0, MOST_STEPS)
     exploration_run: int = setting(
-        1, "hold an exploring action for up to so many steps (εz-greedy)", 1, 10_000, replaces="exploration_run_steps"
+        1,
+        "repeat each random action for up to this many steps (εz-greedy)",
+        1,
+        10_000,
+        replaces="exploration_run_steps",
     )
     exploration_run_steps: int = setting(
-        0, "hold none after this step; 0: always", 0, MOST_STEPS,
+        0, "stop repeating random actions at this step; 0: never stop", 0, MOST_STEPS,
         when=given("--exploration-run above 1", lambda config: config.exploration_run > 1),
     )  # fmt: skip
     optimism: float = setting(
-        0.0, "explore by adding up to so many standard deviations of the return to Q", 0, 100,
+        0.0, "explore by acting on Q plus up to this many standard deviations of the return", 0, 100,
         when=given("--returns c51, qr or iqn", lambda config: config.returns != "scalar"), replaces="optimism_steps",
     )  # fmt: skip
     optimism_steps: int = setting(
@@ -78,29 +92,31 @@ class ReplaySettings(Settings):
     """Replay"""
 
     replay_size: int = setting(100_000, "steps that replay holds", 1, 2e9)
-    batch_size: int = setting(32, "transitions in an update", 1, 65_536)
+    batch_size: int = setting(32, "samples in each update", 1, 65_536)
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 100, replaces="early_n_step")
     early_n_step: int = setting(
-        0, "a larger n at first, which spreads rare rewards sooner; 0: none", 0, 100,
+        0, "start with this larger n-step, which spreads rare rewards sooner; 0: do not", 0, 100,
         when=given("a smaller --n-step", lambda config: not 0 < config.early_n_step <= config.n_step),
     )  # fmt: skip
     early_n_steps: int = setting(
-        200_000, "steps over which that falls to --n-step", 1, MOST_STEPS,
+        200_000, "steps over which --early-n-step falls to --n-step", 1, MOST_STEPS,
         when=given("--early-n-step", lambda config: config.early_n_step > config.n_step),
     )  # fmt: skip
-    early_gamma: float = setting(0.0, "a lower discount at first, which is quicker to learn; 0: none", 0, 1)
+    early_gamma: float = setting(0.0, "start with this lower discount, which is quicker to learn; 0: do not", 0, 1)
     early_gamma_steps: int = setting(
-        400_000, "steps over which that rises to --gamma", 1, MOST_STEPS,
+        400_000, "steps over which --early-gamma rises to --gamma", 1, MOST_STEPS,
         when=given("--early-gamma", lambda config: config.early_gamma > 0),
     )  # fmt: skip
-    prioritized: bool = setting(False, "replay surprising transitions more often")
-    priority_alpha: float = setting(0.5, "how strongly priorities count", 0, 1, when=PRIORITIZED)
-    priority_beta: float = setting(0.4, "the importance weights' exponent; 1 is unbiased", 0, 1, when=OUR_WEIGHTS)
+    prioritized: bool = setting(False, "replay transitions with a large error more often")
+    priority_alpha: float = setting(0.5, "the exponent α of the priorities; 0 is uniform", 0, 1, when=PRIORITIZED)
+    priority_beta: float = setting(
+        0.4, "the exponent β of the importance weights; 1 is unbiased", 0, 1, when=OUR_WEIGHTS
+    )
     priority_beta_steps: int = setting(
         0, "steps over which β rises to 1; 0: it stays", 0, MOST_STEPS, when=OUR_WEIGHTS, replaces="priority_beta_from"
     )
     priority_beta_from: int = setting(
-        0, "the step at which that rise begins", 0, MOST_STEPS,
+        0, "the step at which β begins to rise", 0, MOST_STEPS,
         when=[*OUR_WEIGHTS, given("--priority-beta-steps", lambda config: config.priority_beta_steps > 0)],
     )  # fmt: skip
     sample_fn: Literal["custom"] | None = setting(None, "your own way to sample from replay")
@@ -114,22 +130,26 @@ class ReplaySettings(Settings):
 class TorsoSettings(Settings):
     """The network's torso"""
 
-    centre_inputs: bool = setting(False, "subtract what random play typically sees, and rescale", when=CONTINUOUS)
+    centre_inputs: bool = setting(
+        False, "centre and scale observations by statistics from the warm-up", when=CONTINUOUS
+    )
     motion: bool = setting(
         False, "show the torso the newest frame and the differences of the frames", when=STACKED_IMAGES
     )
     track_inputs: bool = setting(
-        False, "keep that centring up to date with replay, for vectors",
+        False, "keep updating --centre-inputs from replay, for vectors",
         when=[FLAT, CONTINUOUS, given("--centre-inputs", lambda config: config.centre_inputs)],
     )  # fmt: skip
     torso: Literal["auto", "fine", "small", "pooled", "dqn2013", "nature", "impala", "custom"] = setting(
         "auto", "the convolutions; auto is fine under 32 pixels, else small", when=IMAGES
     )
     width: int = setting(1, "multiplies the torso's channels", 1, 16, when=[IMAGES, OUR_TORSO])
-    spectral_norm: bool = setting(False, "bound the residual convolutions of impala", when=IMAGES)
+    spectral_norm: bool = setting(
+        False, "apply spectral normalisation to the residual blocks of --torso impala", when=IMAGES
+    )
     pool: int = setting(0, "max-pool the torso's output down to this side; 0: don't", 0, 64, when=[IMAGES, OUR_TORSO])
     mlp_layers: tuple[int, ...] = setting((256,), "the MLP's layers, such as 64,64", 1, 16_384, when=[FLAT, OUR_TORSO])
-    layer_norm: bool = setting(False, "normalise the dense layers, also the head's")
+    layer_norm: bool = setting(False, "apply layer norm to the dense layers of the torso and the head")
 
     def check(self) -> None:
         super().check()
@@ -183,18 +203,23 @@ class HeadSettings(Settings):
 class TargetSettings(Settings):
     """Targets"""
 
-    scale_rewards: bool = setting(False, "learn in a unit fitted to the rewards, so that theirs makes no difference")
+    scale_rewards: bool = setting(False, "divide rewards by their typical size, so that their unit does not matter")
     double: bool = setting(
-        False, "the online network picks the next action, the target network values it",
+        False, "Double DQN: the online network picks the next action, and the target network values it",
         when=OUR_TARGET, replaces="munchausen",
     )  # fmt: skip
     munchausen: bool = setting(
-        False, "soft targets, with the log-policy added to the reward", when=OUR_TARGET, replaces="double"
+        False,
+        "Munchausen DQN: soft targets, with the log-policy added to the reward",
+        when=OUR_TARGET,
+        replaces="double",
     )
-    munchausen_alpha: float = setting(0.9, "the log-policy's weight", 0, 1, when=MUNCHAUSEN)
-    munchausen_steps: int = setting(0, "steps over which that rises from 0; 0: at once", 0, MOST_STEPS, when=MUNCHAUSEN)
-    munchausen_tau: float = setting(0.03, "the policy's temperature", 1e-6, 100, when=MUNCHAUSEN)
-    munchausen_floor: float = setting(-1.0, "the least that τ log π counts as", high=0, when=MUNCHAUSEN)
+    munchausen_alpha: float = setting(0.9, "the weight α of the log-policy", 0, 1, when=MUNCHAUSEN)
+    munchausen_steps: int = setting(
+        0, "steps over which --munchausen-alpha rises from 0", 0, MOST_STEPS, when=MUNCHAUSEN
+    )
+    munchausen_tau: float = setting(0.03, "the temperature τ of the soft policy", 1e-6, 100, when=MUNCHAUSEN)
+    munchausen_floor: float = setting(-1.0, "clip τ log π from below at this value", high=0, when=MUNCHAUSEN)
     target_fn: Literal["custom"] | None = setting(
         None, "your own target rule",
         when=When(lambda config, _: not config.loss_fn, "has no effect on your own loss_fn. Call it from there."),
@@ -209,15 +234,17 @@ class TargetSettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class UpdateSettings(Settings):
-    """The pace of updates"""
+    """Updates and the target network"""
 
-    update_every: float = setting(4.0, "steps for each update", FEWEST_STEPS_AN_UPDATE, 1e6)
+    update_every: float = setting(4.0, "environment steps between gradient updates", FEWEST_STEPS_AN_UPDATE, 1e6)
     target_every: int = setting(
         1_000, "steps between copies to the target network; 0: no target", 0, MOST_STEPS,
         when=When(lambda config, _: config.target_tau == 1, "has no effect with --target-tau. Leave one of them out."),
     )  # fmt: skip
-    target_tau: float = setting(1.0, "under 1: move the target by this share after every update", 1e-6, 1)
-    average_steps: int = setting(0, "evaluate and save weights averaged over about so many steps", 0, MOST_STEPS)
+    target_tau: float = setting(1.0, "if under 1, move the target network by this fraction after every update", 1e-6, 1)
+    average_steps: int = setting(
+        0, "evaluate and save a moving average of the weights over about this many steps; 0: do not", 0, MOST_STEPS
+    )
 
     @property
     def has_target(self) -> bool:
@@ -237,11 +264,15 @@ class OptimizerSettings(Settings):
         when=given("--optimizer rmsprop or centred-rmsprop", lambda config: "rmsprop" in config.optimizer),
     )  # fmt: skip
     lr: float = setting(5e-4, "the learning rate", 1e-12, 1e12)
-    lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", "how the rate falls")
-    lr_steps: int = setting(1_000_000, "steps over which the rate falls", 1, MOST_STEPS, when=FALLING_RATE)
-    lr_final_share: float = setting(0.1, "the share of the rate that is left after them", 0, 1, when=FALLING_RATE)
+    lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", "how the learning rate falls")
+    lr_steps: int = setting(1_000_000, "steps over which the learning rate falls", 1, MOST_STEPS, when=FALLING_RATE)
+    lr_final_share: float = setting(0.1, "the fraction of --lr that is left after --lr-steps", 0, 1, when=FALLING_RATE)
     lr_tail_from: int = setting(
-        0, "from this later step, the rate falls again, as 1 / step; 0: it stays", 0, MOST_STEPS, when=FALLING_RATE
+        0,
+        "from this step on, the learning rate falls further as 1 / step; 0: it does not",
+        0,
+        MOST_STEPS,
+        when=FALLING_RATE,
     )
     weight_decay: float = setting(0.0, "each update shrinks the weights by this times the rate, as in AdamW", 0, 100)
     max_grad_norm: float = setting(0.0, "clip the gradient's norm to this; 0: don't", 0)
@@ -252,11 +283,13 @@ class SpeedSettings(Settings):
     """Speed"""
 
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "of the hidden layers; auto is bfloat16 for images, where the device has it", resumable=True
+        "auto",
+        "the precision of the hidden layers; auto is bfloat16 for images, where the device has it",
+        resumable=True,
     )
-    torch_threads: int = setting(0, "how many of the cores torch gets; 0: chosen", 0, 4096, resumable=True)
+    torch_threads: int = setting(0, "the number of threads for torch; 0: choose automatically", 0, 4096, resumable=True)
     sparse_pixels: bool = setting(True, "on a CPU, convolutions skip the still background", when=IMAGES, resumable=True)
-    cuda_graphs: bool = setting(True, "on CUDA, replay acting and updating as captured graphs", resumable=True)
+    cuda_graphs: bool = setting(True, "on CUDA, run acting and updating as CUDA graphs", resumable=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -271,7 +304,7 @@ class NetworkRunConfig(SpeedSettings, OptimizerSettings, TorsoSettings, AtariSet
 
 @dataclasses.dataclass(frozen=True)
 class SoftmaxConfig(NetworkRunConfig):
-    """A network that gives probabilities"""
+    """The policy network"""
 
     has_critic = False
 

@@ -1,6 +1,6 @@
-"""One record for each `--algo`. The front door knows a learner only through its record.
+"""Lists the learners that `--algo` can name, each with the functions that build and load it.
 
-The functions import their learner on first use, so that tables and --help need no torch.
+Those functions import their learner on first use, so that tabular runs and --help never import torch.
 """
 
 import dataclasses
@@ -26,6 +26,8 @@ LARGEST_DEFAULT_TABLE = 10**7
 
 @dataclasses.dataclass(frozen=True)
 class Algorithm:
+    """Describes one learner: its settings, how to build it, how to load its policy, and which tasks it takes."""
+
     config: type[RunConfig]
     make_learner: Callable[[Any, Task, UserCode, Log], Learner]  # from a config of that type
     load_policy: Callable[[Any, Spaces, dict[str, np.ndarray], UserCode], Policy]  # from `Policy.arrays()`
@@ -38,12 +40,12 @@ class Algorithm:
 
 
 def _later(path: str) -> Callable[..., Any]:
-    """The function `module:name`, imported when it is called."""
+    """Returns a function that imports `module:name` when it is called, and calls that."""
     return lambda *arguments: pkgutil.resolve_name(path)(*arguments)
 
 
 def _by_source(playing: str, from_data: str) -> Callable[..., Any]:
-    """As `_later`, for whichever of two functions suits the config that it is called with."""
+    """Returns a function that calls `from_data` for a run with --data, and `playing` otherwise."""
     return lambda config, *rest: _later(from_data if config.data else playing)(config, *rest)
 
 
@@ -105,7 +107,7 @@ def algorithm(name: str) -> Algorithm:
 
 
 def default_algorithm(task: Task, user_values: Mapping[str, Any]) -> str:
-    """A table where one is small, unless the user has described a network."""
+    """Chooses a tabular learner for a small discrete task, and a network otherwise or if the user passed code."""
     spaces = task.spaces
     small = spaces.kind == "discrete" and spaces.states * spaces.actions <= LARGEST_DEFAULT_TABLE
     table, network = ("model-based", "offline-q") if task.load_data else ("q-learning", "dqn")

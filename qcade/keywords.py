@@ -1,4 +1,4 @@
-"""Messages name settings as flags. A caller from Python is given them as keywords."""
+"""Rewrites error messages for callers from Python, so that they name keywords in place of command-line flags."""
 
 import functools
 import re
@@ -18,7 +18,7 @@ _PLAIN_WORDS = ("out", "config", "resume", "env", "data", "video")  # would not 
 
 
 def naming_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The same function, whose errors name keywords."""
+    """Wraps a function so that the flags in its errors' messages are rewritten as keywords."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -32,7 +32,7 @@ def naming_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def as_keywords(message: str) -> str:
-    """`--n-step` becomes `n_step`, `--algo dqn` becomes `algo="dqn"`, and `--no-double` becomes `double=False`."""
+    """Rewrites the flags in a message: `--n-step` becomes `n_step`, and `--no-double` becomes `double=False`."""
     fields = [field for record in ALGORITHMS.values() for field in record.config.fields().values()]
     switches = {field.name for field in fields if field.type is bool}
     choices = {*ALGORITHMS, "best", "last", *(choice for field in fields for choice in typing.get_args(field.type))}

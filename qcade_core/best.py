@@ -1,4 +1,4 @@
-"""Decides which evaluated policy is the run's `best`."""
+"""Decides which evaluated policy is saved as the run's `best` checkpoint."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from qcade_core.storage.checkpoints import Checkpoint
 
 
 class Best:
-    """A newer policy is best unless it trails the top score by more than `margin` standard errors."""
+    """Tracks the top score. A newer policy becomes best unless it trails that by more than `margin` standard errors."""
 
     def __init__(self, margin: float) -> None:
         self._margin = margin
@@ -17,19 +17,24 @@ class Best:
         self._inherited: tuple[Policy, int, float] | None = None  # with its step and score
 
     def inherit(self, checkpoint: Checkpoint, policy: Policy | None) -> None:
-        """Goes on from a stored best. Give its `policy` if the environment may have changed since it was scored."""
+        """Continues from a stored `best` checkpoint. Pass its `policy` if the environment may have changed since."""
         metadata = checkpoint.metadata
         if math.isfinite(metadata["top"]["score"] + metadata["top"]["error"]):
             self.top = metadata["top"]
             self._inherited = (policy, metadata["step"], metadata["score"]) if policy else None
 
     def is_replaced_by(self, result: Evaluation, evaluate: Callable[[Policy, int], Evaluation]) -> bool:
-        """Takes in a new evaluation. `evaluate(policy, step)` repeats the one that was made at `step`."""
-        if not (latest := _estimate(result)):
+        """Records a new evaluation, and returns whether its policy becomes the best.
+
+        `evaluate(policy, step)` must repeat the evaluation that was made at `step`.
+        """
+        latest = _estimate(result)
+        if not latest:
             return False
         if self._inherited and not self._matches_top(latest):  # an old score must be earned again to keep one out
             policy, step, score = self._inherited
-            if (again := evaluate(policy, step)).mean != score:
+            again = evaluate(policy, step)
+            if again.mean != score:
                 self.top = _estimate(again)
         self._inherited = None
         if self.top is None or latest["score"] >= self.top["score"]:
@@ -42,7 +47,7 @@ class Best:
 
 
 def is_clearly_better(result: Evaluation, other: Evaluation) -> bool:
-    """Whether it leads by more than one standard error of the difference."""
+    """Returns whether `result` scores more than `other` by over one standard error of the difference."""
     one, two = _estimate(result), _estimate(other)
     return bool(one and two and one["score"] - two["score"] > math.hypot(one["error"], two["error"]))
 

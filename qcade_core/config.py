@@ -1,4 +1,4 @@
-"""The settings that every run has, whatever it learns with."""
+"""Declares the settings that every run has, whatever its learner."""
 
 import dataclasses
 from typing import Any, Literal
@@ -19,7 +19,7 @@ def _has_several_axes(task: Task) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class TaskSettings(Settings):
-    """What to learn, and with what"""
+    """The environment and the learner"""
 
     env: str = setting("", "an Atari game, a Gymnasium id, MODULE:NAME, FILE.py:NAME, a built-in model or its file")
     env_kwargs: dict[str, Any] = setting({}, "arguments for the environment, as NAME=VALUE")  # noqa: RUF009
@@ -38,13 +38,20 @@ class TaskSettings(Settings):
     data: str | None = setting(
         None, "learn from this log: a table, a recorded folder or .npz. --env then only evaluates", resumable=True
     )
-    algo: str = setting("dqn", "the learner (default: chosen from the environment's spaces)")
-    preset: str = setting("", "named settings (default: chosen by environment and device)")
+    algo: str = setting(
+        "dqn",
+        "the learner (default: q-learning for small discrete spaces, else dqn; with --data, model-based or offline-q)",
+    )
+    preset: str = setting(
+        "", "a named set of settings; see: qcade list presets (default: chosen by environment and device)"
+    )
     init_from: str = setting("", "start from this run's policy, and from its settings in place of a preset's")
     label: str = setting("", "a name for the experiment: reports never pool runs whose labels differ", resumable=True)
-    seed: int = setting(0, "fixes every random choice", 0, 2**32 - 1)
-    gamma: float = setting(0.99, "the discount", 0, 1, replaces="early_gamma")
-    device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", "where a network trains", resumable=True)
+    seed: int = setting(0, "the random seed", 0, 2**32 - 1)
+    gamma: float = setting(0.99, "the discount factor γ", 0, 1, replaces="early_gamma")
+    device: Literal["auto", "cpu", "cuda", "mps"] = setting(
+        "auto", "where a network trains; auto is CUDA if it is usable, else the CPU", resumable=True
+    )
     cores: int = setting(0, "most cores to use; 0: all that this process may", 0, 4096, resumable=True)
 
 
@@ -58,7 +65,9 @@ class DataSettings(Settings):
     features: tuple[str, ...] = setting(
         (), "the columns that the policy sees (default: the rest, but for ids and dates)", when=FROM_DATA
     )
-    reused_ids: bool = setting(False, "an id that goes on after its ending begins a new episode", when=FROM_DATA)
+    reused_ids: bool = setting(
+        False, "treat rows that follow an ending under the same episode id as a new episode", when=FROM_DATA
+    )
     date_order: Literal["auto", "day-first", "month-first"] = setting(
         "auto", "how to read a time such as 01/02/2025; auto: refuse it where that matters", when=FROM_DATA
     )
@@ -82,16 +91,21 @@ class LimitSettings(Settings):
     """When to stop"""
 
     steps: int | None = setting(
-        None, "stop after so many agent steps", 1, MOST_STEPS, resumable=True, replaces="stop_at_score"
+        None,
+        "stop after this many steps, summed over the environments",
+        1,
+        MOST_STEPS,
+        resumable=True,
+        replaces="stop_at_score",
     )
     minutes: float | None = setting(
         None,
-        "stop after so many minutes; alone, it lifts the preset's steps",
+        "stop after this many minutes; without --steps, there is then no limit on steps",
         1e-4,
         resumable=True,
         replaces="steps stop_at_score",
     )
-    stop_at_score: float | None = setting(None, "stop once an evaluation scores this", resumable=True)
+    stop_at_score: float | None = setting(None, "stop once an evaluation reaches this score", resumable=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,17 +122,17 @@ class EvaluationSettings(Settings):
     )
     eval_share: float = setting(
         0.0,
-        "play fewer episodes where they would take more steps than this share of those trained; 0: don't",
+        "limit an evaluation's steps to this fraction of the steps trained; 0: no limit",
         0,
         resumable=True,
     )
-    eval_epsilon: float = setting(0.0, "ε in evaluation", 0, 1)
+    eval_epsilon: float = setting(0.0, "the probability of a random action in evaluation", 0, 1)
     eval_every: int = setting(10_000, "steps between periodic evaluations", 1, MOST_STEPS, resumable=True)
     periodic_episodes: int = setting(
         10, "most episodes in a periodic evaluation", 1, 1e6, resumable=True, replaces="eval_share"
     )
     best_margin: float = setting(
-        0.0, "a newer policy is `best` unless it trails the top score by more standard errors than this", 0
+        0.0, "how many standard errors a newer policy may trail the top score by, and still become `best`", 0
     )
     log_every: int = setting(1_000, "steps between logged points", 1, MOST_STEPS, resumable=True)
     checkpoint_minutes: float = setting(2.0, "most minutes between checkpoints", 0, resumable=True)
@@ -128,8 +142,8 @@ class EvaluationSettings(Settings):
 class EpsilonSettings(Settings):
     """ε-greedy exploration"""
 
-    epsilon_start: float = setting(1.0, "the share of exploring steps at first", 0, 1)
-    epsilon_end: float = setting(0.05, "the share of exploring steps in the end", 0, 1)
+    epsilon_start: float = setting(1.0, "ε at the start: the fraction of steps that explore", 0, 1)
+    epsilon_end: float = setting(0.05, "ε once it has fallen", 0, 1)
     epsilon_steps: int = setting(10_000, "steps over which ε falls in a straight line", 0, MOST_STEPS)
 
     @property

@@ -1,4 +1,4 @@
-"""The failures that end a command with a short message in place of a traceback."""
+"""Defines the errors that end a command with a short message in place of a traceback."""
 
 import difflib
 import importlib.util
@@ -10,22 +10,22 @@ from qcade_core.shell import command_line
 
 
 class UserError(ValueError):
-    """A mistake in what the user gave us. The message names the cause and the cure; the exit status is 2."""
+    """Raised for a mistake in the user's input. Its message names the cause and the cure. The exit status is 2."""
 
 
 class RunError(RuntimeError):
-    """Work that could not go on, such as a diverged loss or a full disk. The exit status is 1."""
+    """Raised when a run cannot go on, as after a NaN loss or a full disk. The exit status is 1."""
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests close spellings, with a space before it, or nothing."""
+    """Returns " Did you mean …?" with the known names that are close to `name`, or "" if none is."""
     spellings = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), spellings, n=3)
     return f" Did you mean {' or '.join(spellings[match] for match in close)}?" if close else ""
 
 
 def missing_extra(extra: str, purpose: str) -> UserError:
-    """Its command adds the extra to this very Python, and leaves qcade installed as it is."""
+    """Returns an error with the pip command that installs an optional dependency into this Python."""
     root = Path(__file__).parents[1]
     in_clone = (root / "pyproject.toml").exists() and (root / "train.py").exists()
     # pip finds an installed qcade sufficient, and fetches only what the extra adds.

@@ -1,4 +1,4 @@
-"""Plays whole episodes with a policy. Episode i depends on `seed + i` alone, not on what runs beside it."""
+"""Plays whole episodes with a policy. Episode i depends only on `seed + i`, and not on the episodes beside it."""
 
 import contextlib
 import dataclasses
@@ -21,6 +21,8 @@ from qcade_core.task import Send, Task
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
+    """Holds each evaluation episode's score and length, and whether a time limit cut it off."""
+
     returns: list[float]
     lengths: list[int]
     truncated: list[bool]
@@ -38,7 +40,7 @@ class Evaluation:
         return float(np.std(self.returns))
 
     def protocol(self, task: Task) -> str:
-        """The rules that these episodes were played under. A short run's lower limit counts only where it cut one."""
+        """Describes the rules of these episodes. It names a short run's lower time limit only if that cut one off."""
         was_cut = any(cut and n == task.step_limit for n, cut in zip(self.lengths, self.truncated, strict=True))
         return task.protocol_if_cut if was_cut and task.protocol_if_cut else task.protocol
 
@@ -48,7 +50,7 @@ def score_text(mean: float, std: float) -> str:
 
 
 class Episode:
-    """One ε-greedy episode in progress."""
+    """Plays one episode, taking a random action in place of the policy's with probability ε."""
 
     def __init__(self, env: gym.Env, spaces: Spaces, seed: int, epsilon: float) -> None:
         self.env, self._spaces, self._epsilon = env, spaces, epsilon
@@ -56,13 +58,14 @@ class Episode:
         self.observation, self.info = env.reset(seed=seed)
         self.score, self.length = 0.0, 0
         self.done = self.truncated = False
+        self.policy_state: Any = None  # what the policy remembers of this episode
 
     def step(self, action: int) -> None:
-        """Takes the policy's action, counted from 0, or with chance ε a random legal one."""
+        """Steps the environment with the given action, counted from 0, or with probability ε a random legal one."""
         self.take(self.explore(action))
 
     def explore(self, action: int) -> int:
-        """What `step` would give the environment for this action."""
+        """Applies ε-greedy exploration to an action, and returns the result in the environment's own numbering."""
         if self._epsilon and self.random.random() < self._epsilon:
             action = int(masked_argmax(self.random.random(self._spaces.actions), self.info.get("action_mask")))
         return action + self._spaces.first_action
@@ -75,24 +78,27 @@ class Episode:
 
 
 def choose_actions(policy: Policy, episodes: list[Episode]) -> list[int]:
-    """The policy's action in each episode's current state, counted from 0."""
+    """Returns the policy's action, counted from 0, for each episode, and updates what it remembers of each."""
     masks = stack_action_masks([episode.info for episode in episodes], policy.spaces.actions)
     observations = np.array([episode.observation for episode in episodes])
-    if policy.draws:
-        return policy.draw_batch(observations, masks, np.array([e.random.random() for e in episodes])).tolist()
-    return policy.act_batch(observations, masks).tolist()
+    luck = np.array([episode.random.random() for episode in episodes]) if policy.draws else None
+    actions, states = policy.step_batch(observations, masks, [episode.policy_state for episode in episodes], luck)
+    for episode, state in zip(episodes, states, strict=True):
+        episode.policy_state = state
+    return actions.tolist()
 
 
 class EvaluationEnvs:
-    """The copies that evaluations play in. Each is made when first needed, and kept until `close`."""
+    """Keeps the copies of the environment that evaluations play in. Each is made when it is first needed."""
 
     def __init__(self, task: Task, cores: int = 0) -> None:
         self._task, self._opened = task, contextlib.ExitStack()
         self._made: list[gym.Env] = []
         self.map: Callable[..., Iterator[Any]] = map
+        threads = cores or usable_cores()
         if task.make_remote:  # each thread only waits for its process
             self.map = self._opened.enter_context(ThreadPoolExecutor(task.side_by_side)).map
-        elif task.releases_gil and (threads := cores or usable_cores()) > 1:
+        elif task.releases_gil and threads > 1:
             self.map = self._opened.enter_context(ThreadPoolExecutor(threads)).map
 
     def __iter__(self) -> Iterator[gym.Env]:
@@ -102,12 +108,12 @@ class EvaluationEnvs:
             yield self._made[index]
 
     def close(self) -> None:
-        """Closes the copies before it joins the threads, which frees any thread that waits for a stuck copy."""
+        """Closes the environments and then joins the threads, so that no thread stays waiting for a stuck one."""
         self._opened.close()
 
 
 def _step_emulators(send: Send, episodes: list[Episode], actions: list[int], at_once: int) -> None:
-    """Starts so many before it waits for any. Python's threads would lose a third of the time to handing over."""
+    """Steps the games in groups of `at_once`, on the emulator's own threads, which are quicker than Python's."""
     moves = [(episode, episode.explore(action)) for episode, action in zip(episodes, actions, strict=True)]
     for first in range(0, len(moves), at_once):
         for episode, action in moves[first : first + at_once]:
@@ -126,16 +132,16 @@ def evaluate(
     cores: int = 0,
     envs: EvaluationEnvs | None = None,
 ) -> Evaluation:
-    """Every episode that starts is played to its end, so short ones are not favoured.
+    """Plays `episodes` episodes and returns their scores. Each is played to its end, so short ones are not favoured.
 
-    `callback` is called at each step, and may raise to give up. Emulators run on `cores` threads; 0: all.
-    Without `envs`, it makes copies for this call alone.
+    `callback` is called at each step, and may raise to stop. Emulators run on `cores` threads, where 0 means all.
+    Without `envs`, copies of the environment are made for this call alone.
     """
     played: list[Episode] = []
     with contextlib.nullcontext(envs) if envs else contextlib.closing(EvaluationEnvs(task, cores)) as copies:
 
         def begin(idle: Iterable[gym.Env]) -> list[Episode]:
-            """A seeded reset loads an Atari game again, which threads can do while the next game is made."""
+            """Starts a new episode in each idle environment, until enough have been started."""
             seeds = range(seed + len(played), seed + episodes)
             begun = wait_for(copies.map(lambda seed, env: Episode(env, task.spaces, seed, epsilon), seeds, idle))
             played.extend(begun)
@@ -149,6 +155,7 @@ def evaluate(
                 _step_emulators(task.send, playing, actions, cores or len(playing))
             else:
                 wait_for(copies.map(Episode.step, playing, actions))
-            if idle := [episode.env for episode in playing if episode.done]:
+            idle = [episode.env for episode in playing if episode.done]
+            if idle:
                 playing = [episode for episode in playing if not episode.done] + begin(idle)
     return Evaluation.of(played)

@@ -1,4 +1,4 @@
-"""What the training session asks of a learner."""
+"""Defines the interface that a learner must have for a `Session` to run it."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -12,17 +12,17 @@ from qcade_core.policy import Policy
 SECONDS_AT_A_TIME = 0.25  # that `Learner.advance` trains for, so that signals and the progress bar are not kept waiting
 
 State = dict[str, Any]
-"""Nested dicts whose leaves are JSON values, NumPy arrays or `checkpoints.Pieces`. Keys hold no "/"."""
+"""What a checkpoint can store: nested dicts of JSON values, NumPy arrays or `Pieces`. No key may contain "/"."""
 
 Log = Callable[[str], None]
 """Shows the user a line of text."""
 
 UserCode = Mapping[str, Callable[..., Any]]
-"""The functions that a user gave in place of settings, such as `torso`. Each such setting is then "custom"."""
+"""The functions that a user passed to `qcade.train`, by keyword. The config says "custom" for each of them."""
 
 
 class Needs(NamedTuple):
-    """What a run asks of a machine, for sweeps."""
+    """Estimates the resources of one run, so that a sweep knows how many fit on a machine."""
 
     memory: int  # bytes
     network: bool = False  # it may train on a GPU
@@ -31,7 +31,7 @@ class Needs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Episodes:
-    """Whole training episodes that have just ended, oldest first, with their raw scores."""
+    """Holds the raw scores and lengths of the training episodes that have just ended, oldest first."""
 
     scores: np.ndarray
     lengths: np.ndarray
@@ -55,35 +55,35 @@ class Learner(Protocol):
     def updates(self) -> int: ...
 
     def describe(self) -> dict[str, str]:
-        """Lines for the opening banner, by label."""
+        """Returns lines for the banner that a run prints at its start, by label."""
 
     def advance(self, until: int) -> Episodes:
-        """Train for at least one step and a fraction of a second at most, stopping at step `until`.
+        """Trains for a fraction of a second, or until step `until`, and returns the episodes that ended.
 
-        Parallel environments may overshoot by less than their number. Where the calls are cut has no
-        effect on what is learned. Raises RunError once values are no longer finite.
+        It takes at least one step, and parallel environments may overshoot by less than their number. How training is
+        divided into calls has no effect on what is learned. Raises RunError once values are no longer finite.
         """
 
     def metrics(self) -> dict[str, float]:
-        """Figures since the previous call, by TensorBoard tag."""
+        """Returns the metrics since the previous call, by TensorBoard tag."""
 
     def policy(self) -> Policy: ...
 
     def state(self) -> State:
-        """Everything that training needs to go on, apart from `policy().arrays()`."""
+        """Returns everything that a resume needs, apart from `policy().arrays()`."""
 
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
-        """Go on from a checkpoint. Returns whether the episodes in progress go on too."""
+        """Loads a checkpoint. Returns whether the episodes that were in progress continue where they were."""
 
     def close(self) -> None: ...
 
 
 @runtime_checkable
 class WarmStartable(Protocol):
-    """A learner that --init-from works for."""
+    """A learner that can start from another run's policy, as --init-from asks."""
 
     def start_from(self, policy: dict[str, np.ndarray]) -> None:
-        """Takes another run's `Policy.arrays()`, before the first step."""
+        """Loads another run's `Policy.arrays()`, before the first step."""
 
 
 @runtime_checkable
@@ -94,7 +94,7 @@ class NetworkLearner(Protocol):
 
 
 class Findings(NamedTuple):
-    """What can be said of a policy without playing it."""
+    """Holds the results of judging a policy on a log, such as its estimated score."""
 
     figures: dict[str, Any]  # for the summary, under "data"
     text: str
@@ -103,14 +103,14 @@ class Findings(NamedTuple):
 
 @runtime_checkable
 class DataLearner(Protocol):
-    """A learner from a log. A step is one sample drawn."""
+    """A learner that trains on a log. Each sample that it draws counts as one step."""
 
     @property
     def is_finished(self) -> bool:
-        """More steps would not help."""
+        """True once more training would not help, so that the run can stop early."""
 
     def conclude(self, check_interrupts: Callable[[], None]) -> Findings:
-        """Called once training is over and saved. It changes nothing."""
+        """Judges the policy on the log, once training is over and saved. It does not change the learner."""
 
 
 def missing_code(name: str) -> UserError:

@@ -1,4 +1,4 @@
-"""A policy maps observations to actions. One with Q-values takes the action whose value is highest."""
+"""Defines the interface of a policy, which maps observations to actions."""
 
 import abc
 from typing import Any
@@ -15,51 +15,73 @@ NOT_GIVEN: Any = object()  # unlike a mask of None, which says that every action
 
 
 class Policy(abc.ABC):
+    """Chooses actions. Users call `act`, and evaluation calls `step_batch` on encoded observations."""
+
     mask_use: MaskUse = "none"  # in its training
     can_draw = False  # it gives each action a probability,
     draws = False  # and it plays by those, in place of taking the likeliest action
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
+        self._state: Any = None  # what `act` remembers of the current episode
 
     @abc.abstractmethod
     def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
-        """Actions [B], counted from 0, for encoded observations [B, …]. `action_masks` [B, A] marks the legal ones."""
+        """Returns the best legal action [B], counted from 0, for each encoded observation [B, …]."""
 
     @abc.abstractmethod
     def arrays(self) -> dict[str, np.ndarray]:
-        """All that a checkpoint needs to rebuild this policy."""
+        """Returns the arrays that a checkpoint needs to rebuild this policy."""
 
     def draw_batch(self, observations: np.ndarray, action_masks: np.ndarray | None, luck: np.ndarray) -> np.ndarray:
-        """As `act_batch`, but each action is drawn by its probability. `luck` [B] is uniform from 0 to 1."""
+        """Samples each action by its probability, using the uniform random numbers `luck` [B] from 0 to 1."""
         return self.act_batch(observations, action_masks)
 
+    def step_batch(
+        self, observations: np.ndarray, action_masks: np.ndarray | None, states: list[Any], luck: np.ndarray | None
+    ) -> tuple[np.ndarray, list[Any]]:
+        """Returns an action for each of B episodes, and what the policy remembers of each episode afterwards.
+
+        A state is None at an episode's start. A policy with memory overrides this method; others keep no state.
+        Actions are drawn at random if `luck` is given, as in `draw_batch`.
+        """
+        if luck is None:
+            return self.act_batch(observations, action_masks), states
+        return self.draw_batch(observations, action_masks, luck), states
+
+    def reset(self) -> None:
+        """Makes `act` forget the current episode. This matters only for a policy with memory."""
+        self._state = None
+
     def knows_masks(self, observations: np.ndarray) -> bool:
-        """Whether it remembers the legal actions in all of these encoded observations."""
+        """Returns whether the policy has stored the legal actions for all of these encoded observations."""
         return False
 
     def act_as_trained(self, mask_use: MaskUse, draws: bool) -> None:
-        """Takes what the run has found out about the environment, which the policy's arrays do not hold."""
+        """Tells the policy how its environment masked actions in training, and whether to sample its actions."""
         self.draws = draws
         if mask_use != "none":
             self.mask_use = mask_use
 
     def act(self, observation: Any, mask: Any = NOT_GIVEN) -> Any:
-        """The action for an observation as the environment gives it, in the form that its `step` takes.
+        """Chooses an action for one observation.
 
-        A policy that was learned from a table takes a dict or a labelled row by name, and a sequence by position.
-        `mask` has a 1 for each legal action, or is None where all are. A policy that was trained under masks needs
-        it, unless a Dict observation holds it, or the policy remembers it for that state.
+        Args:
+            observation: As the environment gives it. A policy that was learned from a table also takes a dict or a
+                labelled row, whose columns are matched by name.
+            mask: A 1 for each legal action, or None if all are legal. A policy that was trained with masks needs
+                this, unless a Dict observation holds the mask or the policy has stored it for this state.
+
+        Returns:
+            The action, in the form that the environment's `step` takes.
         """
         observations, masks = self._observation_batch(observation), self._mask_batch(observation, mask)
-        if self.draws:
-            actions = self.draw_batch(observations, masks, np.random.default_rng().random(1))
-        else:
-            actions = self.act_batch(observations, masks)
+        luck = np.random.default_rng().random(1) if self.draws else None
+        actions, (self._state,) = self.step_batch(observations, masks, [self._state], luck)
         return self.spaces.action(int(actions[0]))
 
     def encode(self, observation: Any) -> np.ndarray:
-        """An observation as `act` takes it, in the form that `act_batch` takes."""
+        """Converts an observation from the form that `act` takes to the array that `act_batch` takes."""
         try:
             return encode_row(self.spaces, observation)
         except Misfit as misfit:
@@ -67,7 +89,7 @@ class Policy(abc.ABC):
             raise UserError(f"{misfit}{cure}") from None
 
     def masks_for(self, observations: np.ndarray) -> np.ndarray | None:
-        """The masks [B, A] that `act` would find for itself, in these encoded observations."""
+        """Returns the legal actions [B, A] that these encoded observations imply, or None if no mask is needed."""
         spaces = self.spaces
         if self.mask_use == "none" and not any(part.path[-1] in CLEAR_NAMES for part in spaces.parts):
             return None
@@ -75,7 +97,8 @@ class Policy(abc.ABC):
             return None
         masks = np.ones((len(observations), spaces.actions), bool)
         for row, encoded in enumerate(observations):
-            if (mask := self._mask_batch(_in_parts(spaces, encoded), NOT_GIVEN)) is not None:
+            mask = self._mask_batch(_in_parts(spaces, encoded), NOT_GIVEN)
+            if mask is not None:
                 masks[row] = mask
         return masks
 
@@ -106,11 +129,21 @@ class Policy(abc.ABC):
 
 
 class QPolicy(Policy):
+    """A policy that takes the legal action with the highest Q-value."""
+
     @abc.abstractmethod
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
-        """Q-values [B, A] of encoded observations [B, …]; −inf for an action known to be illegal."""
+        """Returns the Q-values [B, A] of encoded observations [B, …]. An action known to be illegal gets −inf."""
 
     def q_values(self, observation: Any) -> np.ndarray:
+        """Gives the Q-value of each action.
+
+        Args:
+            observation: One observation, as `act` takes it.
+
+        Returns:
+            An array with one value for each action, in the environment's unit of reward.
+        """
         return self.q_batch(self._observation_batch(observation))[0]
 
     def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
@@ -121,7 +154,7 @@ class QPolicy(Policy):
 
 
 def _in_parts(spaces: Spaces, encoded: np.ndarray) -> Any:
-    """Undoes `Spaces.encode` for a Dict or Tuple."""
+    """Splits an encoded Dict or Tuple observation back into nested parts. It is the reverse of `Spaces.encode`."""
     whole: dict[Any, Any] = {}
     ends = np.cumsum([width(part, spaces.dtype) for part in spaces.parts])
     for part, end in zip(spaces.parts, ends, strict=True):
@@ -134,7 +167,7 @@ def _in_parts(spaces: Spaces, encoded: np.ndarray) -> Any:
 
 
 def masked_argmax(values: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
-    """The legal action with the highest value, along the last axis."""
+    """Returns the index of the legal action with the highest value, along the last axis."""
     if action_masks is None:
         return values.argmax(-1)
     return np.where(action_masks, np.maximum(values, np.finfo(values.dtype).min), -np.inf).argmax(-1)

@@ -1,4 +1,4 @@
-"""The unit in which a network sees rewards, so that the environment's own unit makes no difference."""
+"""Rescales rewards to a size of about 1, so that a network learns the same whatever the environment's unit."""
 
 import dataclasses
 import math
@@ -11,14 +11,14 @@ OUTLIERS = 5
 
 @dataclasses.dataclass
 class RewardScale:
-    """The unit is about the root mean square of the rewards so far. Zeros don't count: a rare prize is worth 1."""
+    """Tracks the unit that rewards are divided by: about the root mean square of the nonzero rewards so far."""
 
     unit: float = 0.0  # until a reward is seen
     count: int = 0
     mean_square: float = 0.0  # in units
 
     def update(self, rewards: np.ndarray) -> float:
-        """Takes raw rewards. Returns the factor by which values in the old unit become values in the new one."""
+        """Adds raw rewards to the statistics. Returns the factor that converts values to the new unit, usually 1."""
         paid = rewards[rewards != 0]
         if not len(paid):
             return 1.0
@@ -37,17 +37,17 @@ class RewardScale:
 
 
 def unit_of(rewards: np.ndarray) -> float:
-    """The unit for rewards that are all known at once."""
+    """Returns the root mean square of the nonzero rewards, for a log whose rewards are all known at once."""
     scale = RewardScale()
     scale.update(rewards)
     return scale.unit * math.sqrt(scale.mean_square)
 
 
 def without_outliers(rewards: np.ndarray) -> np.ndarray:
-    """Limits the few rewards that outweigh all the rest, as in Catoni's and Huber's robust means.
+    """Clips the few rewards that are so large that they outweigh all the rest, as a robust mean does.
 
     The limit is the size at which `OUTLIERS` rewards would hold as much of the sum of squares as all do. So a prize
-    or a penalty that the log shows that often stays whole, however large it is.
+    or a penalty that occurs that often in the log is not clipped, however large it is.
     """
     squares = np.sort(np.square(rewards[rewards != 0]))[::-1]
     for limited in range(OUTLIERS) if len(squares) > 10 * OUTLIERS else ():

@@ -1,4 +1,4 @@
-"""Runs any learner to its limits: train, evaluate, log, save."""
+"""Runs any learner until a limit is reached, and evaluates, logs and saves it along the way."""
 
 import contextlib
 import dataclasses
@@ -31,6 +31,8 @@ LATEST_EPISODES = 20  # of training, which stand for the current policy
 
 @dataclasses.dataclass
 class Session:
+    """Runs one stretch of training, from a start or a resume until the run stops."""
+
     config: RunConfig
     task: Task
     learner: Learner
@@ -56,9 +58,9 @@ class Session:
         self._data_learner = self.learner if isinstance(self.learner, DataLearner) else None
 
     def run(self, check_interrupts: Callable[[], None]) -> dict[str, Any]:
-        """Trains, saves and scores, and returns the summary. If it raises, call `save_unfinished`.
+        """Trains, saves and scores the policy, and returns the summary. If this raises, call `save_unfinished`.
 
-        `check_interrupts` is called wherever it is safe to stop, and raises to do so.
+        `check_interrupts` is called wherever it is safe to stop, and raises to stop the run.
         """
         self._check_interrupts = check_interrupts
         with self.display:
@@ -142,7 +144,10 @@ class Session:
         self.display.progress(min(share, 1), steps, self.state.mean_score(LATEST_EPISODES), speed, max(left, 0))
 
     def _log_point(self, evaluation_is_due: bool) -> None:
-        """Evaluation comes first, so that a signal during it leaves the whole point due."""
+        """Evaluates if that is due, calls the user's callback, and logs the metrics of the current step.
+
+        Evaluation comes first, so that a run interrupted during it repeats the whole point on resume.
+        """
         state, step = self.state, self.learner.steps
         scalars = self._evaluate_and_keep_best() if evaluation_is_due or self._is_done() else {}
         if step > state.logged_step:
@@ -173,7 +178,7 @@ class Session:
                 self.writer.gif(self.learner.steps, "eval/clip", gif)
 
     def _evaluate_and_keep_best(self) -> dict[str, float]:
-        """Returns the scalars to log: none where evaluation is off, or this step has had one."""
+        """Evaluates the policy, saves it if it is the new best, and returns the scores to log. Runs once a step."""
         state, step = self.state, self.learner.steps
         if not self.config.eval_episodes or step <= state.evaluated_step:
             return {}
@@ -192,7 +197,7 @@ class Session:
         return policy
 
     def _evaluate_current_policy(self) -> Evaluation:
-        """Also settles `state.draws`: where states look alike, the best policy may have to act at random."""
+        """Evaluates the policy, and for a stochastic one decides whether sampling its actions scores more."""
         policy, step = self._policy(), self.learner.steps
         policy.draws = False
         result = self._evaluate_periodic(policy, step)
@@ -216,7 +221,7 @@ class Session:
         return {"data": self.task.dataset.summary() | findings.figures}
 
     def _final_score(self) -> dict[str, Any]:
-        """From fresh episodes: those that chose `best` would flatter it."""
+        """Scores the final policy on fresh episodes. The episodes that chose `best` would overrate it."""
         if not self.config.eval_episodes:
             return {"earlier": self.earlier_score} if self.earlier_score else {}
         checkpoint = self.folder.checkpoints.load_default(self.display.log)
@@ -243,7 +248,7 @@ class Session:
         return self._evaluate(policy, episodes, derive_seed(self.config.seed, "periodic", step))
 
     def _affordable(self, episodes: int, steps_trained: int) -> int:
-        """Judged by the length of recent training episodes or, where none has ended, by the time limit."""
+        """Lowers a number of evaluation episodes so that they take at most --eval-share of the steps trained."""
         if not self.config.eval_share:
             return episodes
         length = np.mean(self.state.recent_lengths[-LATEST_EPISODES:] or [self.task.step_limit])

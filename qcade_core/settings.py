@@ -1,4 +1,4 @@
-"""Settings as dataclass fields: one declaration gives the flag, its help, its TOML key and its checks."""
+"""Declares settings as dataclass fields. One declaration gives the flag, its help, its TOML key and its checks."""
 
 import dataclasses
 import functools
@@ -21,7 +21,7 @@ TUPLE = "__tuple__"
 
 
 class When(NamedTuple):
-    """The runs in which a setting has an effect, and what to say in the others."""
+    """A condition for a setting to have any effect, with the message to show if it is given when that fails."""
 
     holds: Callable[[Any, Task], bool]  # of the run's config and task
     otherwise: str
@@ -45,10 +45,17 @@ def setting(
     when: When | list[When] | None = None,
     replaces: str = "",
 ) -> Any:
-    """A field within [low, high].
+    """Declares one setting, and returns its dataclass field.
 
-    `resumable`: it may change on resume. `when`: as a flag, it is refused unless all these hold.
-    `replaces`: the settings, with spaces between, whose values in a preset are dropped once the user sets this one.
+    Args:
+        default: The value when neither a preset nor the user sets one.
+        help: The text for --help.
+        low: The smallest number allowed.
+        high: The largest number allowed.
+        resumable: Whether it may be changed when a run is resumed.
+        when: Conditions that must all hold, or giving the flag is an error.
+        replaces: Names of other settings, separated by spaces. If the user sets this one, a preset's values for those
+            are dropped.
     """
     conditions = [when] if isinstance(when, When) else when or []
     metadata = {
@@ -70,7 +77,7 @@ def flag(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """Checked on construction. Values may be text, as typed on a command line."""
+    """A group of settings, which are converted and checked on construction. Values may be given as text."""
 
     def __post_init__(self) -> None:
         for name in self.fields():
@@ -78,10 +85,10 @@ class Settings:
         self.check()
 
     def check(self) -> None:
-        """Refuse combinations that make no sense."""
+        """Raises UserError for a combination of settings that makes no sense. Subclasses extend it."""
 
     def inactive_settings(self, task: Task) -> dict[str, str]:
-        """The settings that have no effect on this task beside the others, each with the reason."""
+        """Returns the settings that would have no effect in this run, each with a message that says why."""
         return {
             name: f"{flag(name)} {when.otherwise}"
             for name, field in self.fields().items()
@@ -112,7 +119,7 @@ class Settings:
         return cls(**{name: cls.parse(name, value) for name, value in values.items()})
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values that TOML and JSON can both hold; a setting that is None is left out."""
+        """Returns the settings as values that TOML and JSON can both hold. A setting that is None is left out."""
         values = {
             name: _tuples_marked(value) if isinstance(value, dict) else value
             for name, value in dataclasses.asdict(self).items()
@@ -122,7 +129,7 @@ class Settings:
 
 
 class _Expected(Exception):
-    """Says what a value should have been."""
+    """Raised for a value of the wrong kind. Its message describes the kind that was expected."""
 
 
 _hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
@@ -164,7 +171,7 @@ def _convert(value: Any, kind: Any, limits: Mapping[str, Any]) -> Any:
 
 
 def _tuples_marked(value: Any) -> Any:
-    """TOML and JSON would turn a tuple into a list, and `(1, 1) != [1, 1]` in the user's code."""
+    """Wraps each tuple in a marked dict, so that it is still a tuple after being stored as TOML or JSON."""
     if isinstance(value, dict):
         return {key: _tuples_marked(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""What a run counts as it goes, whatever it learns with, and the limits that end it."""
+"""Keeps a run's counters and recent scores, and tests the limits that end the run."""
 
 import dataclasses
 import math
@@ -15,7 +15,7 @@ MOST_INFO_NAMES = 100
 
 @dataclasses.dataclass
 class TrainState:
-    """The session's own part of a checkpoint, where it is stored as "tally"."""
+    """Holds the counters that every run has, whatever its learner. A checkpoint stores them as "tally"."""
 
     seconds: float = 0.0
     episodes: int = 0
@@ -45,7 +45,7 @@ class TrainState:
         self.recent_infos = (self.recent_infos + [_numbers(info) for info in episodes.infos[newest]])[newest]
 
     def metrics(self) -> dict[str, float]:
-        """Means over the recent episodes, by tag."""
+        """Returns the mean score, length and `info` values of the recent episodes, by TensorBoard tag."""
         series: dict[str, list[Any]] = {
             "rollout/ep_rew_mean": self.recent_scores,
             "rollout/ep_len_mean": self.recent_lengths,
@@ -59,7 +59,7 @@ class TrainState:
 
 
 def limits_reached(config: RunConfig, steps: int, state: TrainState) -> list[str]:
-    """The names of the settings that say to stop."""
+    """Returns the names of the limits, such as `steps`, that the run has reached."""
     used = {"steps": steps, "minutes": state.seconds / 60, "stop_at_score": state.evaluated_score}
     limits = {name: getattr(config, name) for name in used}
     return [name for name, value in used.items() if None not in (value, limits[name]) and value >= limits[name]]

@@ -26,15 +26,15 @@ class OfflineQConfig(QConfig):
     """Offline Q-learning"""
 
     cql_alpha: tuple[float, ...] = setting(
-        (0.1,), "how hard values are pushed toward the log's actions; of several, held-out episodes choose", 0, 1e4
+        (0.1,), "the weight of the conservative term; given several, held-out episodes choose one", 0, 1e4
     )
-    cautious_n_step: int = setting(1, "n for the largest of several --cql-alpha; it leans on what the log did", 1, 100)
+    cautious_n_step: int = setting(1, "the n-step that goes with the largest of several --cql-alpha values", 1, 100)
     folds: int = setting(0, "parts of the log that are held out in turn, to judge the policy; 0: none", 0, 20)
     weight_prior: float = setting(
-        0.0, "how hard the weights are shrunk where the log is small or noisy; 0: not", 0, 1e6
+        0.0, "how strongly weights are shrunk when the log is small or noisy; 0: not at all", 0, 1e6
     )
     exact_targets: bool = setting(False, "where observations repeat, fit the values that solve the log exactly")
-    limit_outliers: bool = setting(False, "limit a reward that is too large and too rare to learn a value from")
+    limit_outliers: bool = setting(False, "clip rewards that are too large and too rare to learn from")
 
     def check(self) -> None:
         super().check()

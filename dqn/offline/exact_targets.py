@@ -25,8 +25,7 @@ class ExactTargets(NamedTuple):
 
 def exact_targets(data: Dataset, rewards: np.ndarray, gamma: float, learned_rows: list[np.ndarray]) -> ExactTargets:
     """Solves the log once for each member. Each array of `learned_rows` marks the rows that one member learns from."""
-    _, states = np.unique(data.keys, return_inverse=True)
-    values = [_solve(data, states, rewards, gamma, rows) for rows in learned_rows]
+    values = [_solve(data, rewards, gamma, rows) for rows in learned_rows]
     return ExactTargets(np.stack(values), _even_shares(data))
 
 
@@ -42,8 +41,9 @@ def _even_shares(data: Dataset) -> np.ndarray:
     return shares
 
 
-def _solve(data: Dataset, states: np.ndarray, rewards: np.ndarray, gamma: float, rows: np.ndarray) -> np.ndarray:
+def _solve(data: Dataset, rewards: np.ndarray, gamma: float, rows: np.ndarray) -> np.ndarray:
     """Returns Q* of each row's state and action, by value iteration on the steps that `rows` marks."""
+    states = data.state_numbers
     steps = np.flatnonzero(data.is_transition & rows)
     targets = np.zeros(len(states), np.float32)
     if not len(steps):

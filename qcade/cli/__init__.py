@@ -1,4 +1,4 @@
-"""The `qcade` command: finds the subcommand, and turns failures into a short message and an exit status."""
+"""Runs the `qcade` command: finds the subcommand, and turns failures into a short message and an exit status."""
 
 import argparse
 import importlib
@@ -89,7 +89,7 @@ def _hint(unknown: str, parser: Parser) -> str:
 
 
 def _output_is_closed() -> bool:
-    """Tells our own broken pipe from that of an environment whose child process died."""
+    """Returns whether standard output is closed, as opposed to some pipe that an environment uses."""
     try:
         poll = select.poll()
         poll.register(sys.stdout, select.POLLERR)

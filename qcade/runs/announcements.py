@@ -1,4 +1,4 @@
-"""What a run says before it starts and after it ends."""
+"""Writes the messages that a run prints when it starts, ends or is interrupted."""
 
 import sys
 from typing import Any

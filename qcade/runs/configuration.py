@@ -1,4 +1,4 @@
-"""Settles a new run's settings: defaults < preset < file < flags."""
+"""Works out a new run's settings. Flags override a config file, which overrides the preset and the defaults."""
 
 import dataclasses
 import types
@@ -26,6 +26,8 @@ from qcade_core.task import Task
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """Holds the checked settings and the task of a run that has not started yet."""
+
     config: RunConfig
     task: Task
     model_file: Path | None = None  # a CSV file, which the run keeps a copy of
@@ -47,14 +49,15 @@ def plan_run(
     *,
     strict: bool = True,
 ) -> Plan:
-    """Checks everything that can be checked without a learner, and writes nothing.
+    """Works out and checks a run's settings and task, without building a learner or writing anything.
 
-    A flag that would have no effect is refused; unless `strict`, it is listed as unused. A file that holds all of a
-    run's settings takes nothing from its preset, which may have changed since.
+    A flag that would have no effect is an error if `strict`, and is otherwise listed as unused. A run's own
+    config.toml holds every setting, so it takes nothing from its preset, which may have changed since.
     """
     flags, frame = take_frame(flags)
     file_values = _read_settings(Path(config_file)) if config_file else {}
-    if unknown := [name for name in file_values | flags if name not in all_settings()]:
+    unknown = [name for name in file_values | flags if name not in all_settings()]
+    if unknown:
         raise UserError(f"Unknown setting {flag(unknown[0])}.{setting_hint(unknown[0]) or ' See: qcade train --help'}")
     if is_stored(file_values) and flags.get("preset", file_values["preset"]) != file_values["preset"]:
         raise UserError(f"--preset has no effect on {config_file}, which holds every setting. Leave one of them out.")
@@ -101,7 +104,7 @@ def plan_run(
 
 
 def replaced_settings(config: type[RunConfig], user_values: dict[str, Any]) -> set[str]:
-    """The preset's settings that would cut the user's short, put them off or contradict them."""
+    """Returns the names of the preset's settings that must be dropped because they conflict with the user's."""
     return {
         replaced
         for name, field in config.fields().items()
@@ -111,8 +114,9 @@ def replaced_settings(config: type[RunConfig], user_values: dict[str, Any]) -> s
 
 
 def _turns_off(config: type[RunConfig], name: str, flags: dict[str, Any]) -> bool:
-    """To ask for none of a part is no mistake, even where that part could not act."""
-    return config.parse(name, flags[name]) == config.fields()[name].default == 0
+    """Returns whether the flag only switches off something that is off by default, which is always allowed."""
+    is_off_by_default = config.fields()[name].default == 0
+    return is_off_by_default and config.parse(name, flags[name]) == 0
 
 
 def _read_settings(file: Path) -> dict[str, Any]:
@@ -120,21 +124,23 @@ def _read_settings(file: Path) -> dict[str, Any]:
 
 
 def _env_from_file(file_values: dict[str, Any]) -> str:
-    if not (name := RunConfig.parse("env", file_values.get("env", ""))):
+    name = RunConfig.parse("env", file_values.get("env", ""))
+    if not name:
         raise UserError("Name an environment, such as: --env Pong. To learn from a log, give --data.")
     environments.require_named_by_user(name)
     return name
 
 
 def _model_beside(config_file: str | Path | None) -> Path | None:
-    """The copy that a run keeps, where the file is that run's config.toml."""
+    """Returns the model.csv stored in a run folder, if `config_file` is that run's config.toml."""
     folder = RunFolder(Path(config_file or "").parent)
     in_run = config_file and Path(config_file) == folder.config_file and folder.metrics_file.exists()
     return folder.model_file if in_run and folder.model_file.exists() else None
 
 
 def _inherited_settings(user_values: dict[str, Any], env: Environment | None) -> dict[str, Any]:
-    if not (run := user_values.get("init_from")):
+    run = user_values.get("init_from")
+    if not run:
         return {}
     if user_values.get("data"):
         raise UserError("A run that learns from --data cannot start from another run's policy. Drop --init-from.")
@@ -154,7 +160,7 @@ def _fixed_by_task(task: Task, config_type: type[RunConfig], flags: dict[str, An
 def _choose_learner(
     task: Task, user_values: dict[str, Any], inherited: dict[str, Any], stored: bool
 ) -> tuple[str, str, dict[str, Any]]:
-    """The algorithm, the preset's name, and its values."""
+    """Chooses the algorithm and the preset. Returns the algorithm's name, the preset's name and its values."""
     preset = RunConfig.parse("preset", user_values.get("preset", "")).lower()
     preset_values = read_preset(preset, task) if preset and not stored else {}
     if "preset" in inherited and not preset:
@@ -165,7 +171,8 @@ def _choose_learner(
         or inherited.get("algo")
         or default_algorithm(task, user_values)
     )
-    record = algorithm(algo := RunConfig.parse("algo", algo).lower())
+    algo = RunConfig.parse("algo", algo).lower()
+    record = algorithm(algo)
     if algorithm(preset_values.get("algo", algo)).config is not record.config:
         raise UserError(
             f"The preset {preset} is for --algo {preset_values['algo']}, not {algo}. Leave one of them out."

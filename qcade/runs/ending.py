@@ -1,4 +1,4 @@
-"""Whatever ends a run, a signal or an error, what it has learned is saved first."""
+"""Runs a session, and saves it first if a signal or an error ends it."""
 
 import contextlib
 from collections.abc import Callable
@@ -42,7 +42,7 @@ def run_to_the_end(session: Session, close: Callable[[], None]) -> dict[str, Any
 
 
 def _save(session: Session, cause: BaseException | None) -> str:
-    """Saves if that is possible. Returns what to tell the user."""
+    """Saves the unfinished run if that is possible, and returns a message that says whether it was saved."""
     if isinstance(cause, Interrupted) and not cause.can_save:
         return announcements.not_saved(session, "")
     try:

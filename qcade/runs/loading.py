@@ -1,4 +1,4 @@
-"""Opens a stored run: its policy, and the environment that it was trained in."""
+"""Opens a stored run: loads its policy, and makes the environment that it was trained in."""
 
 import copy
 import dataclasses
@@ -35,7 +35,7 @@ from qcade_core.task import Task
 
 
 class TrainedPolicy(Policy):
-    """A learned policy with the run that it came from. It has all that `learned` has, such as `q_values`."""
+    """The policy that `qcade.load` returns. It adds the run's settings and environment to the learned policy."""
 
     def __init__(self, folder: RunFolder, checkpoint: Checkpoint, code: UserCode) -> None:
         self.learned = policy_from(checkpoint, code)
@@ -60,6 +60,11 @@ class TrainedPolicy(Policy):
     def draw_batch(self, observations: np.ndarray, action_masks: np.ndarray | None, luck: np.ndarray) -> np.ndarray:
         return self.learned.draw_batch(observations, action_masks, luck)
 
+    def step_batch(
+        self, observations: np.ndarray, action_masks: np.ndarray | None, states: list[Any], luck: np.ndarray | None
+    ) -> tuple[np.ndarray, list[Any]]:
+        return self.learned.step_batch(observations, action_masks, states, luck)
+
     def knows_masks(self, observations: np.ndarray) -> bool:
         return self.learned.knows_masks(observations)
 
@@ -79,16 +84,16 @@ class TrainedPolicy(Policy):
 
     @property
     def ranking(self) -> QPolicy:
-        """What the policy takes the highest of: its Q-values, or else the logits of its probabilities."""
+        """A policy whose `q_values` are what this one ranks actions by: its Q-values, or else its logits."""
         return self.learned if isinstance(self.learned, QPolicy) else self.logits
 
     @property
     def summary(self) -> dict[str, Any]:
-        """The run's summary.json."""
+        """The contents of the run's summary.json."""
         return self._folder.read_summary()
 
     def playing(self, env: Environment | None, env_kwargs: dict[str, Any] | None = None, wrapper: Any = None) -> Self:
-        """The same policy in another environment, or with other arguments or wrappers. None keeps what it has."""
+        """Returns a copy of this policy that is evaluated in another environment. None leaves that part as it is."""
         other = copy.copy(self)
         vars(other).pop("task", None)
         other._env, wrapper = environments.with_wrapper_functions(self._env if env is None else env, wrapper)
@@ -109,23 +114,38 @@ class TrainedPolicy(Policy):
 
     @property
     def statistics(self) -> list[dict[str, Any]]:
-        """The running statistics that the environment's wrappers had at this checkpoint."""
+        """The running means and variances that the environment's normalising wrappers had at this checkpoint."""
         return self._metadata.get("statistics", [])
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
-        """The environment under the run's own rules, with raw rewards and whole games. Any mask is in `info`."""
+        """Makes the environment as the run saw it, with its wrappers and frame stack, but with unclipped rewards.
+
+        Args:
+            render_mode: As for `gymnasium.make`.
+
+        Returns:
+            A Gymnasium environment whose observations fit `act`. Any mask is in `info["action_mask"]`.
+        """
         env = self.task.make_raw(render_mode)
         return MaskInInfo(env, self.spaces) if self.task.make_unadapted and self.mask_use != "none" else env
 
     def plot(self, show: str | None = None, **options: Any) -> Any:
-        """A Matplotlib figure of the values and actions in every discrete state, as `Solution.plot` draws one."""
+        """Draws the policy's value and action in every state, for discrete observations.
+
+        Args:
+            show: What to draw, as for `Solution.plot`.
+            **options: The other arguments of `Solution.plot`.
+
+        Returns:
+            A Matplotlib figure.
+        """
         from tabular.learning.inspection import plot_policy
 
         return plot_policy(self.learned, lambda: self.task, self.config, self.step, show, **options)
 
     @functools.cached_property
     def model(self) -> "tabular.MDP":
-        """The model that a model-based run has estimated."""
+        """The MDP that a model-based run has estimated from its steps."""
         from tabular.learning.inspection import estimated_mdp
 
         return estimated_mdp(self.learned, lambda: self.task, self.config)
@@ -140,17 +160,25 @@ def load(
     wrapper: Any = None,
     **code: Callable[..., Any],
 ) -> TrainedPolicy:
-    """A run's policy: its "best" checkpoint unless training has left that behind, else its "last".
+    """Loads the policy of a stored run, on the CPU.
 
-    `run` is its folder, or a shipped agent's name. It runs on the CPU. `env`, and keywords such as `torso`, hand back
-    the user's own code, which a run never stores.
-    `env_kwargs` and `wrapper` change the environment that it plays in.
+    Args:
+        run: The run's folder, what `qcade.train` returned, or the name of a shipped agent.
+        checkpoint: "best" or "last". The default is "best", unless training went on after the last evaluation.
+        env: The environment to evaluate in. Give it if the run trained on your own code, which is never stored.
+        env_kwargs: Arguments for the environment, which replace the run's own of the same names.
+        wrapper: Wrappers for the environment, in place of the run's own.
+        **code: `torso=`, if the run was trained with a torso of your own.
+
+    Returns:
+        A policy, with `act` and, if it learned values, `q_values`.
     """
     if checkpoint not in (None, "last", "best"):
         raise UserError(f'checkpoint must be "last" or "best", not {checkpoint!r}.')
-    folder = RunFolder.existing(run := find_run(run))
-    store = folder.checkpoints
-    if found := store.load(checkpoint, _warn) if checkpoint else store.load_default(_warn):
+    run = find_run(run)
+    folder = RunFolder.existing(run)
+    found = folder.checkpoints.load(checkpoint, _warn) if checkpoint else folder.checkpoints.load_default(_warn)
+    if found:
         for name in provenance.changed_code(folder, code, found.metadata["step"]):
             _warn(f"This {name} is not the code that {run} was trained with, so the policy may act differently.")
         return TrainedPolicy(folder, found, code).playing(env, env_kwargs, wrapper)
@@ -172,9 +200,9 @@ def policy_from(checkpoint: Checkpoint, code: UserCode, device: str = "cpu") -> 
 def stored_task(
     folder: RunFolder, config: RunConfig, metadata: dict[str, Any], env: Environment | None, named: Collection[str] = ()
 ) -> Task:
-    """The task that a checkpoint was trained on or, under the same rules, the `env` that the user names.
+    """Rebuilds the task that a checkpoint was trained on or, with the same settings, the task for another `env`.
 
-    `named` are the settings of `config` that the user has given just now.
+    `named` lists the settings in `config` that the user has given in this call.
     """
     if env is None and not config.env:
         if "spaces" not in metadata:
@@ -209,7 +237,7 @@ def stored_task(
 
 
 def _with_columns_of(stored: Spaces, task: Task) -> Task:
-    """The task, for a network that was built for a log's columns."""
+    """Returns the task with the column names and action labels of a policy that was learned from a table."""
     for column in stored.columns if stored.kind == "vector" else ():
         if column.dtype == "string":
             _warn(f"{task.name} must give the {column.name} as its place, from 0, in: {', '.join(column.categories)}.")
@@ -218,7 +246,7 @@ def _with_columns_of(stored: Spaces, task: Task) -> Task:
 
 
 def starting_point(config: RunConfig, task: Task) -> tuple[Checkpoint, Task]:
-    """The checkpoint that --init-from names, and the task as its network reads it."""
+    """Loads the checkpoint that --init-from names, checks that it fits the task, and returns both."""
     checkpoint = RunFolder.existing(find_run(config.init_from)).checkpoints.load_default(_warn)
     if checkpoint is None:
         raise UserError(f"{config.init_from} has no checkpoint to start from yet.")
@@ -241,7 +269,7 @@ def _difference(task: Task, run: str, spaces: Spaces) -> str:
 
 
 def model_note(content: bytes) -> dict[str, str]:
-    """What a checkpoint keeps of the run's model.csv."""
+    """Returns the hash of the run's model.csv, which each checkpoint stores to detect a changed file."""
     return {"model_sha256": hashlib.sha256(content).hexdigest()}
 
 

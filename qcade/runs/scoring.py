@@ -1,4 +1,4 @@
-"""`qcade.evaluate`: scores a stored policy, or a rule of one's own, on whole episodes."""
+"""Implements `qcade.evaluate`, which scores a stored policy or a hand-written rule on whole episodes."""
 
 import os
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from qcade_core.evaluation import Episode, Evaluation
 DEFAULT_EPISODES = 10  # for a run that was trained without evaluation
 
 Rule = Callable[[Any, dict[str, Any]], Any]
-"""(observation, info) → action, each as the environment has it."""
+"""A user's function that maps the environment's own observation and info to an action."""
 
 
 def evaluate(
@@ -28,10 +28,18 @@ def evaluate(
     env: Environment | None = None,
     **settings: Any,
 ) -> Evaluation:
-    """As `qcade eval` does: episode i is seeded with `seed + i`, and the rest defaults to the run's own rules.
+    """Plays whole episodes with a policy or with a rule of your own, as `qcade eval` does.
 
-    `policy` is a loaded policy, a run, or a rule, which needs `env`. `settings` are the environment's: `env_kwargs`,
-    `wrapper` and, for a rule, `max_episode_steps`.
+    Args:
+        policy: What `qcade.load` returned, a run, or a function that maps (observation, info) to an action.
+        episodes: How many to play. The default is the run's `eval_episodes`.
+        seed: Episode i is seeded with `seed + i`.
+        epsilon: The probability of a random action. The default is the run's `eval_epsilon`.
+        env: The environment to play in. A rule needs one, and a policy defaults to its own.
+        **settings: `env_kwargs` and `wrapper` and, for a rule, `max_episode_steps`.
+
+    Returns:
+        An object with the `mean` and `std` of the scores, and each episode's `returns` and `lengths`.
     """
     if callable(policy):
         return _evaluate_rule(policy, env, settings, episodes, seed, epsilon)
@@ -43,7 +51,7 @@ def evaluate(
 
 
 def rules(config: RunConfig, episodes: int | None, seed: int, epsilon: float | None) -> tuple[int, int, float]:
-    """Episodes, seed and ε, checked and with the defaults filled in."""
+    """Checks the number of episodes, the seed and ε, and returns them with the run's defaults filled in."""
     if episodes is None:
         episodes = config.eval_episodes or DEFAULT_EPISODES
     if epsilon is None:
@@ -63,7 +71,7 @@ def _evaluate_rule(
     seed: int,
     epsilon: float | None,
 ) -> Evaluation:
-    """One episode after another, since a rule may remember."""
+    """Plays a user's rule for one episode at a time, since the rule may keep state between calls."""
     env, wrapper = environments.with_wrapper_functions(env, settings.pop("wrapper", ()))
     if env is None:
         raise UserError("A rule needs an environment to play in: add env=.")
@@ -72,7 +80,8 @@ def _evaluate_rule(
     played = []
     with Adapter(task.make_raw(), task.spaces, task.statistics) as adapted:
         for index in range(episodes):
-            played.append(episode := Episode(adapted, task.spaces, seed + index, epsilon))
+            episode = Episode(adapted, task.spaces, seed + index, epsilon)
+            played.append(episode)
             while not episode.done:
                 action = rule(adapted.raw_observation, episode.info | (adapted.raw_info or {}))
                 index_of_action, mask = int(task.spaces.action_index(action)), episode.info.get("action_mask")

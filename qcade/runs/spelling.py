@@ -1,4 +1,4 @@
-"""What to tell a user who names a setting that does not exist."""
+"""Suggests the right name when a user gives a setting that does not exist."""
 
 from qcade.algorithms import all_settings
 from qcade_core.errors import did_you_mean
@@ -42,7 +42,7 @@ CLEANRL = {
 
 
 def setting_hint(name: str) -> str:
-    """For a flag or a keyword: a sentence with a space before it, or nothing."""
+    """Returns a sentence, after a space, that names the setting the user probably meant, or "" if none is close."""
     name = name.lstrip("-").replace("-", "_")
     for library, names in (("Stable-Baselines3", STABLE_BASELINES3), ("CleanRL", CLEANRL)):
         if name in names:

@@ -1,4 +1,4 @@
-"""`qcade.train`: starts or resumes a run, and saves it whatever ends it."""
+"""Implements `qcade.train`, which starts or resumes a run and saves it however it ends."""
 
 import contextlib
 import dataclasses
@@ -51,11 +51,22 @@ def train(
     started: float | None = None,
     **settings: Any,
 ) -> Run:
-    """Train on `env`, a name, a class, a function, an object or an MDP. Every flag is a keyword: `n_step=3`.
+    """Trains an agent, and saves it in a run folder. Ctrl-C or an error saves the run before it is raised.
 
-    `config` is a TOML file, and `resume` a run to go on with. `torso`, `target_fn` and `loss_fn` take a
-    function of your own. `callback(event)` is called at each logged point, and stops the run by returning False.
-    `started` is the `time.monotonic()` that minutes count from. Ctrl-C or an error saves the run, then is raised.
+    Args:
+        env: The name of an Atari game, a Gymnasium id or a model; or your own environment, as a class, a function,
+            an object or a `tabular.MDP`. Leave it out with `resume=` or `data=`.
+        out: The folder for the run. The default is runs/ENV-N.
+        config: A TOML file of settings.
+        resume: A run to continue. Add `steps=` to extend a finished one.
+        callback: A function that is called with an event at each logged point. Returning False stops the run.
+        quiet: If true, nothing is printed.
+        started: The `time.monotonic()` from which `minutes` counts. The default is now.
+        **settings: Any flag of `qcade train --help`, such as `steps=50_000` or `n_step=3`. `loss_fn`, `target_fn`,
+            `sample_fn`, `bonus_fn` and `torso` take your own code, as docs/extending.md describes.
+
+    Returns:
+        The finished run, with `path`, `score`, `summary` and `metrics`. Pass it to `qcade.load` to get the policy.
     """
     if callback is not None and not callable(callback):
         raise UserError(f"callback must be a function of one event, not a {type(callback).__name__}.")
@@ -67,17 +78,19 @@ def train(
     }
     code = {name: value for name, value in settings.items() if callable(value)}
     settings |= dict.fromkeys(code, "custom")
-    trainer = _Trainer(code, callback, Display(quiet=quiet), started or time.monotonic())
-    with trainer.cleanup:
+    launcher = _Launcher(code, callback, Display(quiet=quiet), started or time.monotonic())
+    with launcher.cleanup:
         if resume is None:
-            return trainer.start(env, settings, config, out)
+            return launcher.start(env, settings, config, out)
         if config or (out and Path(out).resolve() != Path(resume).resolve()):
             raise UserError("--resume goes on in the run's own folder, with its own settings. Drop --out and --config.")
-        return trainer.resume(RunFolder.existing(resume), env, settings)
+        return launcher.resume(RunFolder.existing(resume), env, settings)
 
 
 @dataclasses.dataclass
-class _Trainer:
+class _Launcher:
+    """Prepares the folder, the learner and the session of a new or resumed run, and runs the session."""
+
     code: UserCode
     callback: Callback | None
     display: Display

@@ -1,4 +1,4 @@
-"""What a run takes over from the run that --init-from names."""
+"""Works out the settings and weights that a new run takes from the run that --init-from names."""
 
 from typing import Any
 
@@ -17,9 +17,9 @@ NAMES_THE_TASK = ("env", "env_kwargs", "wrapper", "frame_stack", "image_layout")
 
 
 def inherited_settings(earlier: RunConfig, env_name: str | None) -> dict[str, Any]:
-    """They stand in place of a preset. From a run on a log, only those that shape its policy do, over a preset.
+    """Returns the earlier run's settings that the new run uses in place of a preset. ε starts at its final value.
 
-    `env_name` is the new run's, if the user has named one. The policy is good already, so ε starts low.
+    From a run on a log, only the settings that shape the policy are kept. `env_name` is the new run's environment.
     """
     values, own = earlier.to_dict(), {"seed", "label", "init_from", "stop_at_score", *MACHINE_SETTINGS}
     if env_name not in (None, earlier.env):
@@ -34,7 +34,7 @@ def inherited_settings(earlier: RunConfig, env_name: str | None) -> dict[str, An
 
 
 def over_preset(inherited: dict[str, Any], preset: dict[str, Any], config: type[RunConfig]) -> dict[str, Any]:
-    """A preset's values, for a policy that was learned from a log."""
+    """Merges the settings of a policy that was learned from a log into an online learner's preset."""
     values = preset | {name: value for name, value in inherited.items() if name in config.fields() and name != "algo"}
     if "epsilon_end" in config.fields():
         values["epsilon_start"] = values.get("epsilon_end", config.fields()["epsilon_end"].default)
@@ -42,7 +42,7 @@ def over_preset(inherited: dict[str, Any], preset: dict[str, Any], config: type[
 
 
 def starting_arrays(checkpoint: Checkpoint, algo: str) -> dict[str, np.ndarray]:
-    """The earlier policy's arrays, for a network of `algo`. A clone has no critic, so it gets one that says 0."""
+    """Returns the earlier policy's weights for the new network. A cloned policy gets a critic that predicts 0."""
     arrays = checkpoint.policy
     if (checkpoint.metadata["config"].get("algo"), algo) != ("cloning", "policy-gradient"):
         return arrays
