@@ -14,6 +14,7 @@ from qcade.report.statistics import iqm, iqm_interval, probability_of_improvemen
 from qcade.runs.provenance import PACKAGES
 from qcade.runs.run import Curve
 from qcade_core.errors import UserError, did_you_mean
+from qcade_core.redaction import HIDDEN
 
 T = TypeVar("T")
 UNKNOWN_PROTOCOL = "protocol not recorded yet"
@@ -155,6 +156,9 @@ def group_records(records: list[Record], pool_over: Collection[str] = ()) -> lis
         texts = traits.shareable_texts([traits_by_path[group.records[0].path] for group in family])
         for group, own_texts in zip(family, texts, strict=True):
             group.texts = own_texts
+            for name in group.settings["env_kwargs"]:  # two maps stay two environments, though their names are hidden
+                text = own_texts.get(f"env_kwargs.{name}") or own_texts.get(name)
+                group.protocol = group.protocol.replace(f"{name}={HIDDEN}", f"{name}={text}")
         for peers in partition(family, _name):
             for group, label in zip(peers, traits.labels([g.texts for g in peers], _name(peers[0])), strict=True):
                 group.label = label

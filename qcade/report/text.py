@@ -26,6 +26,8 @@ def as_text(groups: list[Group], aggregates: list[Aggregate], metric: Metric | N
         blocks.append(_block(title, aggregates_table(methods), comparisons_table(methods)))
     if metric:
         blocks.append(_block(caption(metric), metric_table(summarise(groups, metric), metric, standalone=True)))
+    if any("<hidden" in group.label for group in groups):
+        blocks.append("To see a hidden value, add --show with its name.")
     return "\n\n".join(blocks)
 
 

@@ -21,6 +21,7 @@ OUR_PACKAGES = {"qcade", "qcade_core", "dqn", "tabular"}
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 # Values under these names differ between repeats of one experiment. `training` is the mode of a torch module.
 INCIDENTAL_NAMES = {"seed", "run_name", "log_dir", "out", "render_mode", "training", "__file__", "__name__"}
+MOST_DEPTH = 100  # so that a long chain of objects stays within Python's recursion limit
 
 
 def fingerprint(value: Any) -> str:
@@ -38,17 +39,17 @@ def package_of(thing: Any) -> str:
     return str(getattr(thing, "__module__", None)).partition(".")[0]
 
 
-def _texts(value: Any, seen: dict[int, Any]) -> Iterator[str]:
+def _texts(value: Any, seen: dict[int, Any], depth: int = 0) -> Iterator[str]:
     """Yields the text that stands for a value and all its parts. `seen` stops it from going round a cycle."""
     if isinstance(value, int | float | complex | str | bytes | np.generic | None):
         yield repr(value)
     elif isinstance(value, np.ndarray):
         content = b"" if value.dtype.hasobject else value.tobytes()
         yield f"{value.shape} {hashlib.sha256(content).hexdigest()}"
-    elif id(value) not in seen or isinstance(value, tuple):
+    elif depth < MOST_DEPTH and (id(value) not in seen or isinstance(value, tuple)):
         seen[id(value)] = value  # holding the value keeps its id from being reused
         for part in _parts(value):
-            yield from _texts(part, seen)
+            yield from _texts(part, seen, depth + 1)
 
 
 def _parts(value: Any) -> list[Any]:
@@ -97,7 +98,7 @@ def _attributes(value: Any) -> dict[str, Any]:
         name: item
         for name, item in sorted(getattr(value, "__dict__", {}).items())
         if (inspect.isfunction(item) or not name.startswith(("__", "_np_random")))
-        and not isinstance(item, list | dict | set)
+        and not isinstance(item, list | Mapping | set)
         and not isinstance(getattr(type(value), name, None), functools.cached_property)
     }
 
@@ -110,7 +111,7 @@ def _variables(function: types.FunctionType, loads: list[str]) -> dict[str, Any]
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     scope = function.__globals__ | {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
     names = sorted((read - assigned) & scope.keys())
-    return {name: scope[name] for name in names if not isinstance(scope[name], list | dict | set)}
+    return {name: scope[name] for name in names if not isinstance(scope[name], list | Mapping | set)}
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:

@@ -289,6 +289,7 @@ def test_secrets_set_runs_apart_and_reach_no_output(cli, tmp_path, monkeypatch):
         assert "size=5" in text and "at most 9 steps" in text
         assert not any(secret in text for secret in ("abc123", "xyz789", "swordfish", "annabel"))
     assert runs_by_label(json.loads(as_json)) == {"mlp token=<hidden 1>": 2, "mlp token=<hidden 2>": 1}
+    assert json.loads(as_json)["comparisons"] == []  # other arguments make another environment
 
 
 def test_the_probability_that_one_group_beats_another(report, cli):
