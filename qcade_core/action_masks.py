@@ -1,4 +1,4 @@
-"""Action masks under every common convention, as one: a bool for each action counted from 0."""
+"""Finds an environment's action mask under any common convention, and converts it to one bool for each action."""
 
 import functools
 import inspect
@@ -26,7 +26,7 @@ VAGUE_NAMES = (
 
 
 def flat_mask(spaces: Spaces, mask: Any) -> np.ndarray:
-    """[A]. For MultiDiscrete actions, `mask` covers the combinations, or each choice by itself."""
+    """Converts a mask to a bool array [actions]. A MultiDiscrete mask may cover combinations or each choice alone."""
     sizes = spaces.action_sizes
     by_choice = isinstance(mask, tuple) or (isinstance(mask, list) and sizes != (2, 2))  # where both would fit
     if sizes and by_choice and [np.shape(part) for part in mask] == [(size,) for size in sizes]:
@@ -48,7 +48,7 @@ def flat_mask(spaces: Spaces, mask: Any) -> np.ndarray:
 
 
 def mask_in_observation(spaces: Spaces, observation: Any, vague_too: bool = False) -> np.ndarray | None:
-    """From a part of a Dict observation, at any depth. Of a stack, the newest counts."""
+    """Returns the action mask that a part of a Dict observation holds, or None. In a frame stack, the newest counts."""
     for names in (CLEAR_NAMES, VAGUE_NAMES) if vague_too else (CLEAR_NAMES,):
         for part in spaces.parts:
             if part.path[-1] in names:
@@ -57,34 +57,33 @@ def mask_in_observation(spaces: Spaces, observation: Any, vague_too: bool = Fals
                 mask = mask[-1] if mask.ndim > 1 and mask[-1].size == spaces.actions else mask
                 if names is CLEAR_NAMES:
                     return flat_mask(spaces, mask)
-                if (found := _as_mask(spaces, "mask", mask)) is not None:
+                found = _as_mask(spaces, "mask", mask)
+                if found is not None:
                     return found
     return None
 
 
 class MaskFinder:
-    """Looks for the current mask in `info`, in the observation, and in the environment. `source` says where it was."""
+    """Finds the current action mask in `info`, the observation or the environment, and notes where in `source`.
+
+    Create it after the first reset, because an environment may set its mask attribute only then.
+    """
 
     def __init__(self, spaces: Spaces, env: gym.Env) -> None:
-        """After a reset, which may set the attribute."""
         self._spaces, self.source = spaces, ""
         self._members = _mask_members(env)
         self._not_masks: set[str] = set()  # vague names that have held something else
-        self._flattened = next((layer.env for layer in layers(env) if isinstance(layer, FlattenObservation)), None)
-        if self._flattened and isinstance(self._flattened.observation_space, gym.spaces.Dict):
-            self._unflattened = read_spaces(self._flattened.observation_space, env.action_space)
-        else:
-            self._flattened = None
+        # FlattenObservation hides a Dict's mask, so its output is unflattened to find the mask.
+        inner = [layer.env.observation_space for layer in layers(env) if isinstance(layer, FlattenObservation)]
+        self._dict = inner[0] if inner and isinstance(inner[0], gym.spaces.Dict) else None
+        self._dict_spaces = read_spaces(self._dict, env.action_space) if self._dict else spaces
 
     def __call__(self, observation: Any, info: Mapping[str, Any] | None) -> np.ndarray | None:
         spaces = self._spaces
-        if not (info or spaces.parts or self._members or self._flattened):
+        if not (info or spaces.parts or self._members or self._dict):
             return None
-        if self._flattened and np.size(observation) == gym.spaces.flatdim(self._flattened.observation_space):
-            spaces, observation = (
-                self._unflattened,
-                gym.spaces.unflatten(self._flattened.observation_space, observation),
-            )
+        if self._dict and np.size(observation) == gym.spaces.flatdim(self._dict):
+            spaces, observation = self._dict_spaces, gym.spaces.unflatten(self._dict, observation)
         for source, mask in self._candidates(spaces, observation, info or {}):
             if mask is not None:
                 self.source = source
@@ -94,7 +93,7 @@ class MaskFinder:
     def _candidates(
         self, spaces: Spaces, observation: Any, info: Mapping[str, Any]
     ) -> Iterator[tuple[str, np.ndarray | None]]:
-        """Each place where a mask may be, with what it holds, in the order in which they count."""
+        """Yields each place where a mask may be, and the mask there or None, in order of priority."""
         for names in (CLEAR_NAMES, VAGUE_NAMES):
             for name in filter(info.__contains__, names):
                 yield f'info["{name}"]', self._read(name, info[name])
@@ -107,13 +106,14 @@ class MaskFinder:
     def _read(self, name: str, value: Any) -> np.ndarray | None:
         if value is None or name in self._not_masks:
             return None
-        if (mask := _as_mask(self._spaces, name, value)) is None:
+        mask = _as_mask(self._spaces, name, value)
+        if mask is None:
             self._not_masks.add(name)
         return mask
 
 
 class MaskInInfo(gym.Wrapper):
-    """Puts the mask in `info["action_mask"]`, one entry for each action, wherever the environment has it."""
+    """Copies the action mask to `info["action_mask"]`, from wherever the environment keeps it."""
 
     def __init__(self, env: gym.Env, spaces: Spaces) -> None:
         super().__init__(env)
@@ -142,7 +142,7 @@ class MaskInInfo(gym.Wrapper):
 
 
 def _mask_members(env: gym.Env) -> list[tuple[gym.Env, str]]:
-    """The methods and attributes that may give masks, each with its layer, from the outside in."""
+    """Returns (wrapper or environment, name) for each method or attribute that may give a mask, outermost first."""
     members, renumbering = list[tuple[gym.Env, str]](), None
     for layer in layers(env):
         for name in (*CLEAR_NAMES, *(name for name in VAGUE_NAMES if name != "mask" and not renumbering)):
@@ -170,7 +170,7 @@ def _gives_masks(member: Any) -> bool:
 
 
 def _as_mask(spaces: Spaces, name: str, value: Any) -> np.ndarray | None:
-    """The mask that `value` gives. None if a vague name holds something else."""
+    """Converts the value found under `name` to a mask. Returns None if the name is vague and the value is no mask."""
     try:
         if name in LIST_NAMES:
             return _mask_from_list(spaces, list(value))
@@ -183,7 +183,8 @@ def _as_mask(spaces: Spaces, name: str, value: Any) -> np.ndarray | None:
 
 def _mask_from_list(spaces: Spaces, listed: list[Any]) -> np.ndarray:
     array = np.asarray(listed)
-    if array.shape == (spaces.actions,) and (array.dtype == bool or len(set(listed)) < len(listed)):  # no list repeats
+    # A list of actions never repeats one, so a repeat means that these are the ones and zeros of a mask.
+    if array.shape == (spaces.actions,) and (array.dtype == bool or len(set(listed)) < len(listed)):
         return flat_mask(spaces, array)
     mask = np.zeros(spaces.actions, bool)
     mask[spaces.action_index(listed, (len(listed),))] = True
@@ -191,7 +192,7 @@ def _mask_from_list(spaces: Spaces, listed: list[Any]) -> np.ndarray:
 
 
 def stack_action_masks(infos: list[dict[str, Any]], actions: int) -> np.ndarray | None:
-    """The legal actions [B, A], or None where no `info` has a mask."""
+    """Returns the masks in `infos` as one bool array [batch, actions], or None if no `info` has a mask."""
     if not any("action_mask" in info for info in infos):
         return None
     return np.array([info.get("action_mask", np.ones(actions)) for info in infos], bool)

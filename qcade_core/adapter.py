@@ -1,4 +1,4 @@
-"""A user's environment as learners want it, with each slip in what it returns named."""
+"""Converts a user's environment to the form that learners use, and checks everything that it returns."""
 
 import math
 from typing import Any
@@ -13,11 +13,11 @@ from qcade_core.spaces import Misfit, Spaces
 
 
 class EnvironmentFault(RunError):
-    """The environment broke Gymnasium's contract. Found before a run begins, it is a UserError."""
+    """Reports that an environment returned something that Gymnasium's API, or its own spaces, do not allow."""
 
 
 class Adapter(gym.Wrapper):
-    """Observations are `spaces.encode`d, actions are single numbers, and any mask is a flat `info["action_mask"]`."""
+    """Wraps an environment so that an observation is one array, an action is one number, and a mask is in `info`."""
 
     def __init__(self, env: gym.Env, spaces: Spaces, statistics: RunningStatistics | None = None) -> None:
         super().__init__(env)
@@ -40,7 +40,7 @@ class Adapter(gym.Wrapper):
         return observation, unit * _finite_number(reward), terminated, truncated, info
 
     def own_action(self, action: Any) -> Any:
-        """As the user's environment takes it."""
+        """Converts an action's number to the value that the user's environment takes, such as a MultiDiscrete array."""
         return self._spaces.action(action) if self._spaces.action_sizes else action
 
     def _observe(

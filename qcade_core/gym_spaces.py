@@ -1,4 +1,4 @@
-"""Reads Gymnasium's spaces as `Spaces`: which parts are images, vectors or discrete, and how actions are numbered."""
+"""Converts Gymnasium's spaces to `Spaces`, which says which parts are images, vectors or discrete."""
 
 import dataclasses
 import math
@@ -23,7 +23,7 @@ def spaces_of(env: gym.Env, layout: str = "auto") -> Spaces:
 
 
 def read_spaces(observations: gym.Space, actions: gym.Space, layout: str = "auto") -> Spaces:
-    """`layout` is a value of --image-layout."""
+    """Returns the `Spaces` for a Gymnasium observation space and action space. `layout` is `--image-layout`."""
     return dataclasses.replace(_describe(observations, layout), **_describe_actions(actions))
 
 
@@ -73,7 +73,10 @@ def _describe_array(space: gym.Space, layout: str) -> Spaces | None:
 
 
 def _guess_layout(shape: tuple[int, ...], is_bytes: bool) -> str:
-    """Two equal sides are a square's; else the channels are the fewer. A fourth axis is a stack."""
+    """Returns "flat", "channels-first" or "channels-last" for an observation's shape.
+
+    Two equal sides are taken as height and width. Otherwise the shorter end axis is the channels.
+    """
     if len(shape) == 2 and is_bytes:
         shape = (*shape, 1)
     if len(shape) not in (3, 4) or sorted(shape[-3:])[1] < SMALLEST_IMAGE:
@@ -103,7 +106,8 @@ def _describe_actions(space: gym.Space) -> dict[str, Any]:
             f"{type(space).__name__} actions are not supported. Use Discrete, MultiDiscrete or MultiBinary."
         )
     sizes = tuple(space.nvec.ravel().tolist())
-    if (count := math.prod(sizes)) > MOST_ACTIONS:
+    count = math.prod(sizes)
+    if count > MOST_ACTIONS:
         raise UserError(
             f"The action space has over {MOST_ACTIONS:,} combinations, and each needs a value of its own. "
             "Offer fewer choices, or let the agent make one of them at each step."

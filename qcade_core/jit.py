@@ -1,4 +1,4 @@
-"""Compiles functions with Numba, and caches the machine code where it can."""
+"""Compiles functions with Numba, and caches the machine code on disk where it can."""
 
 import contextlib
 import inspect
@@ -12,7 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def jit(**options: Any) -> Callable[[Function], Function]:
-    """`numba.njit(cache=True, **options)`. With no writable cache folder, each process compiles for itself."""
+    """Returns `numba.njit(cache=True, **options)` as a decorator, which skips the cache if no folder is writable."""
 
     def decorate(function: Function) -> Function:
         try:
@@ -27,7 +27,7 @@ def jit(**options: Any) -> Callable[[Function], Function]:
 
 
 def _drop_stale_index(source: Path, name: str, cache: Path) -> None:
-    """Numba unpickles an index before it checks its age, and fails if an upgrade has renamed a class in it."""
+    """Deletes a function's Numba cache if its source file is newer, since Numba can fail on an outdated cache."""
     for index in cache.glob(f"{source.stem}.{name}-*.nbi"):
         with contextlib.suppress(OSError):  # another process may be doing the same
             if index.stat().st_mtime < source.stat().st_mtime:

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may really use: the limits of containers, systemd and SLURM count."""
+"""Finds how many cores and how much memory this process may use, under the limits of containers, systemd and SLURM."""
 
 import math
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-# Where and how fast a run goes, not what it learns.
+# These settings change where and how fast a run goes, but not what it learns.
 MACHINE_SETTINGS = {
     "device",
     "cores",
@@ -28,19 +28,22 @@ def usable_cores() -> int:
         match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period]:
                 limits.append(math.ceil(quota / period))
-    if slurm_cores := _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE"):
+    slurm_cores = _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
+    if slurm_cores:
         limits.append(slurm_cores)
     return min(limits)
 
 
 def available_memory() -> int:
-    """Bytes that may still be taken: the least that any limit leaves."""
+    """Returns how many more bytes this process can allocate before it reaches any memory limit."""
     left = [psutil.virtual_memory().available]
     for group in _cgroups("memory"):
-        if limits := _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes"):
+        limits = _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
+        if limits:
             left.append(min(limits) - _used_memory(group))
     # Some clusters enforce this by watching the job, with no cgroup.
-    if megabytes := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE"):
+    megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE")
+    if megabytes:
         left.append(megabytes * 2**20 - psutil.Process().memory_info().rss)
     return max(0, min(left))
 
@@ -50,7 +53,7 @@ def gigabytes(size: float) -> str:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's groups and all above them, in versions 1 and 2. A container sees only some of these folders."""
+    """Yields the folders of this process's Linux cgroups and their parents. In a container, some do not exist."""
     for line in _read(OWN_CGROUPS).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):  # version 2 names none
@@ -60,7 +63,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def _used_memory(group: Path) -> int:
-    """Without the caches that the kernel gives up when memory is asked for."""
+    """Returns the bytes that a cgroup uses, not counting the caches that the kernel can free."""
     stat = dict(line.split() for line in _read(group / "memory.stat").splitlines())
     caches = ("active_file", "inactive_file", "slab_reclaimable")
     cached = sum(int(stat.get(f"total_{name}", stat.get(name, 0))) for name in caches)  # version 1 has totals apart
@@ -68,7 +71,7 @@ def _used_memory(group: Path) -> int:
 
 
 def _numbers(group: Path, *files: str) -> list[int]:
-    """Those in the files that exist. "max" and -1, which mean no limit, are left out."""
+    """Returns the whole numbers in a cgroup's files. Missing files, and "max" or -1 for no limit, are skipped."""
     return [int(word) for file in files for word in _read(group / file).split() if word.isdigit()]
 
 
@@ -80,6 +83,6 @@ def _read(file: Path) -> str:
 
 
 def _slurm(name: str) -> int:
-    """0 outside a job, and where the job has no such limit."""
+    """Returns the number in the environment variable SLURM_`name`, or 0 if it is not set."""
     value = os.environ.get(f"SLURM_{name}", "")
     return int(value) if value.isdigit() else 0

@@ -5,18 +5,21 @@ from typing import Any, Literal
 import numpy as np
 
 MaskUse = Literal["none", "by state", "varying"]
-"""No action was ever illegal; each discrete state always had the same legal actions; or neither."""
+"""Says how masks were used: never, always the same way in each discrete state, or in some other way."""
 
 
 class MaskHistory:
-    """Shared by all training copies of one environment. Checkpoints keep `use`."""
+    """Tracks whether training has seen illegal actions, and whether each state always had the same mask.
+
+    All training copies of an environment share one history. Its result is `use`, which checkpoints keep.
+    """
 
     def __init__(self) -> None:
         self.use: MaskUse = "none"
         self._mask_by_state: dict[int, int] = {}  # hashes of both, to save memory
 
     def note(self, state: Any, mask: Any) -> None:
-        """`state` is the observation if that is discrete, else None. `mask` is None where all actions are legal."""
+        """Records one step's mask, or None if all actions are legal. `state` is a discrete observation, or None."""
         if self.use == "varying" or (mask is None and self.use == "none"):
             return
         legal = b"" if mask is None else np.asarray(mask, bool).tobytes()

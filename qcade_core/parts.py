@@ -1,4 +1,4 @@
-"""Matches a flat row of numbers to the parts of a Dict or Tuple observation."""
+"""Splits flat rows of numbers into the parts of a Dict or Tuple observation."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from qcade_core.tables.names import heading_key
 def split_into_parts(
     flat: np.ndarray, frame: Spaces, headings: list[str], source: str, remark: Callable[[str], None]
 ) -> dict[Any, Any]:
-    """Rows of numbers as the parts of a Dict or Tuple: by their headings, or else in the space's own order."""
+    """Splits rows of numbers into a Dict or Tuple's parts, by the columns' headings or else in the space's order."""
     flat, parts = flat.reshape(len(flat), -1), frame.parts
     sizes = [math.prod(part.shape) for part in parts]
     one_hot_sizes = [sum(part.sizes) or size for part, size in zip(parts, sizes, strict=True)]
@@ -33,17 +33,22 @@ def split_into_parts(
         pieces = list(map(_from_one_hot, parts, np.split(flat, np.cumsum(one_hot_sizes)[:-1], axis=1)))
     else:
         raise UserError(f"{source} has {flat.shape[1]} numbers an observation. The environment needs: {layout}.")
+    return nest_parts(frame, pieces, (len(flat),))
+
+
+def nest_parts(spaces: Spaces, pieces: list[np.ndarray], leading: tuple[int, ...]) -> dict[Any, Any]:
+    """Returns one array for each part as nested dicts, with the observation's keys and shapes [*leading, *shape]."""
     whole: dict[Any, Any] = {}
-    for part, piece in zip(parts, pieces, strict=True):
+    for part, piece in zip(spaces.parts, pieces, strict=True):
         branch = whole
         for key in part.path[:-1]:
             branch = branch.setdefault(key, {})
-        branch[part.path[-1]] = piece.reshape(len(flat), *part.shape)
+        branch[part.path[-1]] = piece.reshape((*leading, *part.shape))
     return whole
 
 
 def _from_one_hot(part: Spaces, numbers: np.ndarray) -> np.ndarray:
-    """Undoes `gymnasium.spaces.flatten`."""
+    """Converts one-hot columns, as `gymnasium.spaces.flatten` writes them, back to a discrete part's values."""
     if not part.sizes:
         return numbers
     return np.stack([code.argmax(1) for code in np.split(numbers, np.cumsum(part.sizes)[:-1], axis=1)], 1) + part.starts

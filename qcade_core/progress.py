@@ -1,4 +1,4 @@
-"""What a run shows: a live bar on a terminal or in a notebook, plain lines when piped."""
+"""Prints a run's progress: as a live bar in a terminal or notebook, and as plain lines when output is piped."""
 
 import contextlib
 import datetime
@@ -12,7 +12,7 @@ SECONDS_BETWEEN_LINES = 10
 
 
 def printable(text: str) -> str:
-    """Names come from users and from strangers' files, and must not steer the terminal."""
+    """Returns `text` with control characters escaped, so that a name from a file cannot control the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
@@ -21,7 +21,7 @@ def clock(seconds: float) -> str:
 
 
 def number(value: float, digits: int) -> str:
-    """With so many significant digits, but a large number in full: 1,283 where Python would write 1.28e+03."""
+    """Formats a number to `digits` significant digits, but writes a large one in full: 1,283 and not 1.28e+03."""
     text = f"{value:z,.{digits}g}"
     return f"{value:,.0f}" if "e+" in text and abs(value) < 1e15 else text
 
@@ -77,7 +77,7 @@ class Display:
             self.console.print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
     def status(self, text: str) -> None:
-        """Shows it only where nothing else has been shown for a while."""
+        """Prints a status line, unless progress or a status was shown in the last 10 seconds."""
         if time.monotonic() - self._shown_at >= SECONDS_BETWEEN_LINES:
             self._shown_at = time.monotonic()
             self.log(text)
@@ -104,5 +104,5 @@ class Display:
 
 
 def despite_lost_output() -> contextlib.suppress:
-    """A run must still save when its terminal closes, or Ctrl-C ends `| tee`. rich exits on a closed pipe."""
+    """Returns a context manager that ignores errors from a closed terminal or pipe, so that the run can still save."""
     return contextlib.suppress(SystemExit, OSError)

@@ -1,4 +1,4 @@
-"""Puts a Gymnasium environment back where it was, by replaying its episode's seed and actions."""
+"""Restores a Gymnasium environment in mid-episode, by replaying that episode's seed and actions."""
 
 import hashlib
 from typing import Any
@@ -8,21 +8,21 @@ import numpy as np
 
 from qcade_core.adapter import Adapter
 from qcade_core.seeds import derive_seed
-from qcade_core.single_copy import Lease
+from qcade_core.single_copy import SharedEnv
 from qcade_core.task import Task
 from qcade_core.wrappers import layers
 
 
 class RestorableEnv:
-    """Seeds every episode, and remembers the current one. `observation` and `info` are the latest."""
+    """Steps an environment and records the current episode's seed and actions, so that a resumed run can replay it."""
 
     def __init__(self, env: gym.Env, seed: int, task: Task) -> None:
         self.env, self.seed = env, seed
         self._mask_history, self._is_discrete = task.mask_history, task.spaces.kind == "discrete"
-        self.episode = -1
+        self.episode, self._first_action = -1, task.spaces.first_action
         if isinstance(env, Adapter):
             env.is_training = True
-        self._lease = next((layer for layer in layers(env) if isinstance(layer, Lease)), None)
+        self._shared = next((layer for layer in layers(env) if isinstance(layer, SharedEnv)), None)
         self.reset()
 
     def reset(self) -> None:
@@ -33,7 +33,7 @@ class RestorableEnv:
         self._note_mask()
 
     def step(self, action: int) -> tuple[float, bool, bool]:
-        """Returns the reward, terminated and truncated."""
+        """Takes a step and returns (reward, terminated, truncated). It also updates `observation` and `info`."""
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         self.actions.append(action)
         self.score += float(reward)
@@ -47,15 +47,15 @@ class RestorableEnv:
 
     @property
     def done(self) -> bool:
-        """Also once an evaluation has taken the only copy, which cuts the episode short."""
-        return self._done or (self._lease is not None and self._lease.is_displaced)
+        """Returns whether the episode has ended, or was cut short because evaluation took over the only copy."""
+        return self._done or (self._shared is not None and self._shared.is_taken_over)
 
     def state(self) -> dict[str, Any]:
         actions = np.array(self.actions, np.int64)
         return {"episode": self.episode, "actions": actions, "fingerprint": self._fingerprint()}
 
     def restore(self, state: dict[str, Any]) -> bool:
-        """Whether the replay led to the same place. If it did not, a new episode has begun."""
+        """Replays a saved episode, and returns whether it reached the same state. If not, a new episode starts."""
         self.episode = state["episode"] - 1
         self.reset()
         for action in state["actions"].tolist():
@@ -67,10 +67,6 @@ class RestorableEnv:
             return True
         self.reset()
         return False
-
-    @property
-    def _first_action(self) -> int:
-        return int(getattr(self.env.action_space, "start", 0))
 
     def _fingerprint(self) -> str:
         seen = np.asarray(self.observation, np.float64).tobytes()

@@ -1,8 +1,8 @@
 """Carries wrappers' running statistics from training to evaluation, checkpoints and the loaded policy.
 
-Without that they would start afresh in each copy of the environment, and the policy would see other inputs than it
-was trained on. Gymnasium's NormalizeObservation and NormalizeReward share one set among all copies. A user's own
-wrappers cannot, so every other copy takes the numbers of the first copy that trains.
+Otherwise the statistics would start afresh in each copy of the environment, and the policy would see other inputs than
+it was trained on. All copies of Gymnasium's NormalizeObservation and NormalizeReward share one set of statistics. For a
+user's own wrappers, each evaluation copy gets the numbers of the first training copy.
 """
 
 import contextlib
@@ -18,10 +18,12 @@ from qcade_core.wrappers import is_from_library, layers
 
 
 class RunningStatistics:
-    """One for each task: training moves the statistics, and evaluation does not."""
+    """Holds the running statistics of one task's wrappers. Training updates them, and evaluation does not.
+
+    `fresh` is an unused copy of the environment, and `own_wrappers` names the user's wrappers that keep statistics.
+    """
 
     def __init__(self, fresh: gym.Env, own_wrappers: Collection[str] = ()) -> None:
-        """`own_wrappers` names the user's wrappers that keep statistics."""
         self._shared = [getattr(wrapper, name) for wrapper, name in normalisers(fresh)]
         self._of_rewards = [(w.return_rms, w.epsilon) for w, _ in normalisers(fresh) if isinstance(w, NormalizeReward)]
         self._notes = [
@@ -33,7 +35,7 @@ class RunningStatistics:
         self._training_copy: gym.Env | None = None
 
     def share_with(self, env: gym.Env) -> None:
-        """Gives a new copy the statistics."""
+        """Makes a new copy of the environment use these statistics."""
         for (wrapper, name), shared in zip(normalisers(env), self._shared, strict=True):
             setattr(wrapper, name, shared)
         if self._own_wrappers and (self._own_numbers or self._training_copy):
@@ -50,11 +52,11 @@ class RunningStatistics:
 
     @property
     def reward_unit(self) -> float:
-        """What NormalizeReward has just divided by. Undoing that keeps scores true, and learners fit their own unit."""
+        """Returns the number that NormalizeReward last divided a reward by, so that the raw reward can be recovered."""
         return float(np.prod([np.sqrt(moments.var + epsilon) for moments, epsilon in self._of_rewards]))
 
     def state(self) -> list[dict[str, Any]]:
-        """An entry for each of Gymnasium's wrappers, from the outside in; then one for the user's own, if any."""
+        """Returns the statistics for a checkpoint: a dict for each Gymnasium wrapper, then one for the user's own."""
         entries = [
             {name: np.asarray(value).tolist() for name, value in vars(moments).items()} | notes
             for moments, notes in zip(self._shared, self._notes, strict=True)
@@ -79,7 +81,7 @@ class RunningStatistics:
             self.restore(now)
 
     def _latest_own_numbers(self) -> Numbers:
-        """Only those that training has changed. The rest are arguments, which may be secret, or be given anew."""
+        """Returns the numbers in the user's wrappers that training has changed. Unchanged ones may be secrets."""
         if self._training_copy is None:
             return self._own_numbers
         now, fresh = read_numbers(self._training_copy), self._fresh_numbers
@@ -90,7 +92,7 @@ class RunningStatistics:
 
 
 def normalisers(env: gym.Env) -> list[tuple[Any, str]]:
-    """Each of Gymnasium's normalising wrappers, with the attribute that holds its statistics."""
+    """Returns (wrapper, name of its statistics attribute) for each NormalizeObservation and NormalizeReward."""
     return [
         (layer, "obs_rms" if isinstance(layer, NormalizeObservation) else "return_rms")
         for layer in layers(env)
@@ -104,7 +106,7 @@ def set_updating(env: gym.Env, on: bool) -> None:
 
 
 def _is_last_to_change_observations(wrapper: gym.Env, env: gym.Env) -> bool:
-    """Whether it is a NormalizeObservation whose output the policy sees, so that an exported model can include it."""
+    """Returns whether `wrapper` is a NormalizeObservation whose output no later wrapper changes."""
 
     def may_change_them(layer: gym.Env) -> bool:
         if isinstance(layer, gym.RewardWrapper | gym.ActionWrapper):

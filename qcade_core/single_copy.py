@@ -1,4 +1,4 @@
-"""An environment that allows only one copy, as one that holds a port does. Its users take turns."""
+"""Lets training and evaluation share an environment that allows only one copy, such as one that holds a port."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,38 +7,42 @@ import gymnasium as gym
 
 
 class SingleCopy:
-    """Makes the copy for its first user, and closes it after its last. An object that was handed over stays open."""
+    """Makes an environment once, and returns a new `SharedEnv` around that same environment on every call.
 
-    def __init__(self, make: Callable[[str | None], gym.Env], closes: bool) -> None:
-        self._make, self._closes = make, closes
-        self.leases: set[Lease] = set()
-        self.user: Lease | None = None
+    `reason` tells the user why there is only one copy. With `closes`, closing the last `SharedEnv` closes the copy.
+    """
 
-    def __call__(self, render_mode: str | None = None) -> "Lease":
-        if not self.leases:
+    def __init__(self, make: Callable[[str | None], gym.Env], reason: str, closes: bool = True) -> None:
+        self._make, self.reason, self._closes = make, reason, closes
+        self._open: set[SharedEnv] = set()
+        self.last_reset_by: SharedEnv | None = None
+
+    def __call__(self, render_mode: str | None = None) -> "SharedEnv":
+        if not self._open:
             self._env = self._make(render_mode)
-        self.leases.add(lease := Lease(self._env, self))
-        return lease
+        shared = SharedEnv(self._env, self)
+        self._open.add(shared)
+        return shared
 
-    def release(self, lease: "Lease") -> None:
-        if self.leases == {lease} and self._closes:
+    def release(self, shared: "SharedEnv") -> None:
+        if self._open == {shared} and self._closes:
             self._env.close()
-        self.leases.discard(lease)
+        self._open.discard(shared)
 
 
-class Lease(gym.Wrapper):
-    """Whoever resets last has the environment."""
+class SharedEnv(gym.Wrapper):
+    """Lets training and evaluation share one environment. A reset takes it over from the other user."""
 
     def __init__(self, env: gym.Env, owner: SingleCopy) -> None:
         super().__init__(env)
         self._owner = owner
 
     @property
-    def is_displaced(self) -> bool:
-        return self._owner.user is not self
+    def is_taken_over(self) -> bool:
+        return self._owner.last_reset_by is not self
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._owner.user = self
+        self._owner.last_reset_by = self
         return self.env.reset(seed=seed, options=options)
 
     def close(self) -> None:

@@ -12,14 +12,14 @@ import numpy as np
 
 from qcade_core.wrappers import is_from_library, layers
 
-DEEPEST = 3  # such as a wrapper's dict of objects that each hold a mean
+DEEPEST = 3  # levels of attributes to search, which is enough for a dict of objects that each hold a mean
 
 Numbers = dict[str, dict[str, Any]]
-"""By wrapper, and then by the path of attributes and keys that leads to each number or array."""
+"""Maps each wrapper's name to its numbers and arrays, keyed by their paths of attributes, such as "rms/mean"."""
 
 
 def own_wrappers(env: gym.Env) -> dict[str, gym.Env]:
-    """The wrappers that run the user's code, named by class, and numbered from the inside out."""
+    """Returns the wrappers that run the user's code, keyed by class name and position, such as "Centred 1"."""
     found: dict[str, gym.Env] = {}
     for layer in reversed(layers(env)[:-1]):
         if not is_from_library(layer) and not type(layer).__module__.startswith(("qcade.", "qcade_core.", "dqn.")):
@@ -46,14 +46,14 @@ def write_numbers(env: gym.Env, numbers: Numbers) -> None:
 
 
 def _cells(holder: Any) -> dict[str, types.CellType]:
-    """The variables that a nested function shares with the function around it."""
+    """Returns a function's closure cells by variable name, or {} for anything that is not a function."""
     if not inspect.isfunction(holder):
         return {}
     return dict(zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True))
 
 
 def _members(holder: Any) -> dict[str, Any]:
-    """A dict itself, a function's outer variables, or an object's attributes. Empty for classes, modules and spaces."""
+    """Returns what an object holds, by name: a dict's items, a function's closure variables, or else attributes."""
     if isinstance(holder, dict):
         return holder
     if inspect.isfunction(holder):
@@ -71,14 +71,15 @@ def _numbers_in(holder: Any, depth: int) -> Iterator[tuple[str, Any]]:
     for key, value in _members(holder).items():
         if not isinstance(key, str) or "/" in key or isinstance(value, gym.Env):
             continue
-        if (stored := _to_json(value)) is not None:
+        stored = _to_json(value)
+        if stored is not None:
             yield key, stored
         elif depth > 1:
             yield from ((f"{key}/{path}", number) for path, number in _numbers_in(value, depth - 1))
 
 
 def _to_json(value: Any) -> Any:
-    """None for anything but a number, an array, or a list or deque of those."""
+    """Converts a number, an array, or a list or deque of those to a JSON value. Anything else gives None."""
     if isinstance(value, np.ndarray | np.generic):
         return {"dtype": str(value.dtype), "values": value.tolist()} if value.dtype.kind in "biuf" else None
     if isinstance(value, list | collections.deque):

@@ -1,1 +1,1 @@
-"""Environments side by side, and the Atari games."""
+"""Steps many copies of an environment at once for the learners with networks, and provides the Atari games."""

@@ -1,4 +1,4 @@
-"""Atari games: their names and rules, many side by side for training, and one as a Gymnasium environment."""
+"""Runs Atari games through ALE: many at once for training, or one as a Gymnasium environment for evaluation."""
 
 import dataclasses
 import functools
@@ -27,7 +27,7 @@ UNLOADABLE = ("combat", "joust", "maze_craze", "warlords")  # ALE exits the proc
 @dataclasses.dataclass(frozen=True)
 class Game:
     rom: str
-    sticky_actions: float | None = None  # where the spelling fixes it
+    sticky_actions: float | None = None  # set by a name such as ALE/Pong-v5
 
     @property
     def title(self) -> str:
@@ -39,11 +39,13 @@ def titles() -> list[str]:
 
 
 def find_game(name: str) -> Game | None:
-    """The game that `name` spells, if it does."""
+    """Returns the Atari game that `name` refers to, such as Pong or ALE/Pong-v5, or None if there is none."""
     stem, sticky = name.strip(), None
-    if match := re.fullmatch(r"ALE/(.+?)(-v5)?|(.+)NoFrameskip-v4", stem, re.IGNORECASE):
+    match = re.fullmatch(r"ALE/(.+?)(-v5)?|(.+)NoFrameskip-v4", stem, re.IGNORECASE)
+    old = re.fullmatch(r"(.+?)(Deterministic|NoFrameskip)?-v\d", stem)
+    if match:
         stem, sticky = (match[1], 0.25) if match[1] else (match[3], 0.0)
-    elif (old := re.fullmatch(r"(.+?)(Deterministic|NoFrameskip)?-v\d", stem)) and _key(old[1]) in _roms():
+    elif old and _key(old[1]) in _roms():
         title = Game(_roms()[_key(old[1])]).title
         raise UserError(f"{name} is not a protocol that we play. Use {title}, or ALE/{title}-v5 for sticky actions.")
     rom = _roms().get(_key(stem))
@@ -53,7 +55,7 @@ def find_game(name: str) -> Game | None:
 
 
 def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, frame_stack: int | None) -> Task:
-    """A spelling that fixes the stickiness overrides `rules`."""
+    """Returns the `Task` for an Atari game. A name such as ALE/Pong-v5 overrides `rules.sticky_actions`."""
     if game.sticky_actions is not None:
         rules = dataclasses.replace(rules, sticky_actions=game.sticky_actions)
     stack = frame_stack or FRAME_STACK
@@ -94,7 +96,7 @@ def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, 
 
 @dataclasses.dataclass(frozen=True)
 class GameRules:
-    """A game under fixed rules."""
+    """Holds an Atari game's ROM, settings and time limit, and creates ALE emulators that follow them."""
 
     rom: str
     rules: AtariSettings
@@ -106,7 +108,7 @@ class GameRules:
         return console.getLegalActionSet() if self.rules.full_action_space else console.getMinimalActionSet()
 
     def emulator(self, games: int, threads: int, *, colour: bool = False) -> ale_py.vector_env.AtariVectorEnv:
-        """Gives single frames and raw rewards: ALE's own clipping and life options would lose the true score."""
+        """Returns an ALE vector environment that gives single frames and raw rewards, so that scores stay true."""
         rules = self.rules
         height, width = _console(self.rom).getScreenDims() if colour else (rules.frame_size, rules.frame_size)
         return ale_py.vector_env.AtariVectorEnv(
@@ -127,8 +129,15 @@ class GameRules:
         )
 
 
+def with_training_rules(step: Step, lost_life: np.ndarray, rules: AtariSettings) -> Step:
+    """Returns the step with rewards clipped to [−1, 1] and a lost life marked as terminal, where `rules` ask for it."""
+    rewards = step.rewards.clip(-1, 1) if rules.clip_rewards else step.rewards
+    terminated = step.terminated | lost_life if rules.life_ends_return else step.terminated
+    return Step(step.frames, rewards, terminated, step.is_transition, step.action_masks, step.finished)
+
+
 class AtariVectorEnv:
-    """A `VectorEnv` for training. ALE's threads emulate between `send` and `recv`, while the caller learns."""
+    """Steps many Atari games for training. ALE's threads emulate between `send` and `recv`, while the caller learns."""
 
     def __init__(self, game_rules: GameRules, count: int, threads: int, seed: int) -> None:
         self._rules, self._count, self._seed = game_rules.rules, count, seed
@@ -150,15 +159,13 @@ class AtariVectorEnv:
     def recv(self) -> Step:
         frames, raw_rewards, terminated, truncated, info = self._emulator.recv()
         is_transition, self.done = ~self.done, terminated | truncated
-        if self._rules.life_ends_return:
-            terminated = terminated | (info["lives"] < self._lives)
-        self._lives = info["lives"]
+        lost_life, self._lives = info["lives"] < self._lives, info["lives"]
         self._scores += raw_rewards
         self._lengths += is_transition
         finished = Episodes(self._scores[self.done], self._lengths[self.done])
         self._scores[self.done] = self._lengths[self.done] = 0
-        rewards = np.sign(raw_rewards) if self._rules.clip_rewards else raw_rewards  # they are whole numbers
-        return Step(frames[:, 0], rewards.astype(np.float32), terminated, is_transition, None, finished)
+        step = Step(frames[:, 0], raw_rewards.astype(np.float32), terminated, is_transition, None, finished)
+        return with_training_rules(step, lost_life, self._rules)
 
     def state(self) -> State:
         return {}
@@ -171,7 +178,7 @@ class AtariVectorEnv:
 
 
 class AtariGame(gym.Env):
-    """One game, for evaluation and video. Observations are single grey frames, as in training."""
+    """Runs one Atari game as a Gymnasium environment, for evaluation and video. Observations are single grey frames."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 60 // FRAME_SKIP}  # type: ignore[misc]
 
@@ -180,7 +187,7 @@ class AtariGame(gym.Env):
             raise UserError('Atari games render as "rgb_array" only. To watch one: qcade eval RUN --video game.mp4')
         self._game_rules, self.render_mode = game_rules, render_mode
         self._emulators = [game_rules.emulator(1, 1)]
-        if render_mode:  # the vector environment cannot render, but a twin in colour keeps in lockstep with it
+        if render_mode:  # the vector environment cannot render, so a second one plays the same game in colour
             self._emulators.append(game_rules.emulator(1, 1, colour=True))
         self.action_space = self._emulators[0].single_action_space
         self.observation_space = gym.spaces.Box(0, 255, (game_rules.rules.frame_size,) * 2, np.uint8)
@@ -193,7 +200,7 @@ class AtariGame(gym.Env):
         return self._observe([emulator.reset(seed=seeds) for emulator in self._emulators])
 
     def send(self, action: Any) -> None:
-        """Starts a step on ALE's own thread. `step` then only waits for it."""
+        """Starts a step on ALE's own thread and returns at once. The next `step` call waits for that step's result."""
         if self._screen is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         if not self.action_space.contains(int(action)):  # ALE would hang for ever
@@ -221,7 +228,7 @@ class AtariGame(gym.Env):
         self._emulators.clear()  # their threads live until they are deleted
 
     def _observe(self, results: list[Any]) -> tuple[np.ndarray, dict[str, Any]]:
-        """The grey frame and the info, from each emulator's result."""
+        """Returns the grey frame and the info from the emulators' results, and keeps the screen for `render`."""
         (frames, *_, info), (screens, *_) = results[0], results[-1]
         self._screen = screens[0, 0]
         return frames[0, 0], {key: int(values[0]) for key, values in info.items() if key != "env_id"}
@@ -229,7 +236,7 @@ class AtariGame(gym.Env):
 
 @functools.cache
 def _console(rom: str) -> ale_py.ALEInterface:
-    """Answers questions about a game. It is never played."""
+    """Returns an emulator that is used only to look up a game's actions and screen size."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     console = ale_py.ALEInterface()
     console.loadROM(str(roms.get_rom_path(rom)))

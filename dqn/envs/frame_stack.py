@@ -1,4 +1,4 @@
-"""Each environment's current observation, kept on the device that acts on it."""
+"""Keeps each environment's current stack of frames on the device where the network chooses actions."""
 
 import math
 
@@ -9,7 +9,7 @@ from qcade_core.task import Task
 
 
 class FrameStack:
-    """Holds the newest `task.frame_stack` frames, oldest first. An episode's first frame stands in for earlier ones."""
+    """Holds each environment's newest frames, oldest first. A new episode's first frame fills its whole stack."""
 
     def __init__(self, task: Task, envs: int, device: torch.device) -> None:
         shape, dtype = task.spaces.shape, getattr(torch, task.spaces.dtype)
@@ -18,7 +18,7 @@ class FrameStack:
         self._joined = torch.arange(envs * (task.frame_stack + 1), device=device).view(envs, -1)
 
     def push(self, frames: Tensor, is_transition: Tensor) -> None:
-        """Takes a frame from each environment. Where `is_transition` is false, it begins an episode."""
+        """Adds one new frame for each environment. Where `is_transition` is false, the frame begins a new episode."""
         newest = frames.reshape(len(frames), 1, -1)
         if self._frames.shape[1] > 1:
             # Choosing among the frames' places is quicker than choosing among their pixels.

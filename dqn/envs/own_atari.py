@@ -1,6 +1,5 @@
-"""An Atari game that the user has built, with a game mode or wrappers, under the recipe that named games get."""
+"""Applies the standard Atari preprocessing to a game that the user has built with a game mode or wrappers."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -10,7 +9,7 @@ from ale_py.env import AtariEnv
 from PIL import Image
 
 from dqn.config import AtariSettings
-from dqn.envs.atari import FRAME_SKIP
+from dqn.envs.atari import FRAME_SKIP, with_training_rules
 from dqn.envs.vector import GymVectorEnv, Step
 from qcade_core.task import Fixed, Task
 from qcade_core.wrappers import layers
@@ -21,7 +20,7 @@ def shows_atari_screens(env: gym.Env) -> bool:
 
 
 def frames_in_a_step(env: gym.Env) -> int:
-    """However the environment or its wrappers skip them."""
+    """Returns how many emulator frames one step of the environment takes, measured by taking a step."""
     ale = env.unwrapped.ale  # type: ignore[attr-defined]
     env.reset(seed=0)
     before = ale.getEpisodeFrameNumber()
@@ -30,7 +29,10 @@ def frames_in_a_step(env: gym.Env) -> int:
 
 
 def fixed_rules(env: gym.Env, skips: bool) -> dict[str, Fixed]:
-    """What the user's game has decided. One that skips frames itself also starts as it likes."""
+    """Returns the Atari settings that the user's game has already decided, which flags cannot change.
+
+    `skips` says that the game skips frames itself. No no-ops are then added at the start of its episodes.
+    """
     game: Any = env.unwrapped
     cure = "To change that, give the game {}, in --env-kwargs or where you build it."
     stickiness = round(game.ale.getFloat("repeat_action_probability"), 6)
@@ -45,7 +47,7 @@ def fixed_rules(env: gym.Env, skips: bool) -> dict[str, Fixed]:
 
 
 def with_recipe(env: gym.Env, rules: AtariSettings, skips: bool) -> gym.Env:
-    """Gives single grey frames of the rules' size, 4 emulator frames apart unless it `skips` already."""
+    """Wraps a game to give single resized grey frames. Unless it `skips` already, no-ops and frame skip are added."""
     env = _with_true_scores(env)
     if not skips:
         env = gym.wrappers.MaxAndSkipObservation(_NoopStart(env, rules.noop_max), FRAME_SKIP)
@@ -53,7 +55,7 @@ def with_recipe(env: gym.Env, rules: AtariSettings, skips: bool) -> gym.Env:
 
 
 def _with_true_scores(env: gym.Env) -> gym.Env:
-    """Takes out the usual wrappers that clip rewards and end episodes at a lost life. The rules do both in training."""
+    """Removes the usual wrappers that clip rewards or end an episode at a lost life, so that scores are true."""
     if not isinstance(env, gym.Wrapper):
         return env
     env.env = _with_true_scores(env.env)
@@ -63,7 +65,7 @@ def _with_true_scores(env: gym.Env) -> gym.Env:
 
 
 class OwnAtariVectorEnv(GymVectorEnv):
-    """The learner sees clipped rewards and, if the rules say so, a lost life as an ending. Scores stay raw."""
+    """Steps copies of a user's Atari game, and applies the settings for reward clipping and lost lives to each step."""
 
     def __init__(self, task: Task, rules: AtariSettings, count: int, seed: int) -> None:
         super().__init__(task, count, seed)
@@ -74,10 +76,8 @@ class OwnAtariVectorEnv(GymVectorEnv):
         super().send(actions)
 
     def recv(self) -> Step:
-        step, rules = super().recv(), self._rules
-        lost_life = (self._lives() < self._lives_before) & step.is_transition & rules.life_ends_return
-        rewards = step.rewards.clip(-1, 1) if rules.clip_rewards else step.rewards
-        return dataclasses.replace(step, rewards=rewards, terminated=step.terminated | lost_life)
+        step = super().recv()
+        return with_training_rules(step, (self._lives() < self._lives_before) & step.is_transition, self._rules)
 
     def _lives(self) -> np.ndarray:
         return np.array([env.info.get("lives", 0) for env in self._envs])
@@ -96,7 +96,7 @@ class _NoopStart(gym.Wrapper):
 
 
 class _GreyFrames(gym.ObservationWrapper):
-    """From screens in colour or grey, in bytes or from 0 to 1, stacked first or last or not: the newest, resized."""
+    """Converts an observation to its newest screen, in grey and resized. It accepts colour, floats and stacks."""
 
     def __init__(self, env: gym.Env, size: int) -> None:
         super().__init__(env)
@@ -118,6 +118,9 @@ class _GreyFrames(gym.ObservationWrapper):
 
 
 def _colours(env: gym.Env) -> int:
-    """3, or 1 where the screen is made grey. The last shape alone cannot tell three colours from three frames."""
+    """Returns the number of colour channels, 3 or 1.
+
+    It looks at every wrapper's shape, since the last shape alone cannot tell three colours from three frames.
+    """
     shapes = [layer.observation_space.shape or () for layer in layers(env)]
     return 3 if all(math.prod(sorted(shape)[:-2]) % 3 == 0 for shape in shapes) else 1

@@ -1,7 +1,7 @@
-"""Environments side by side, behind one `Step`.
+"""Steps several copies of an environment at once, and returns their results as one `Step`.
 
-After an episode ends, the next step ignores that environment's action and shows the new episode's first
-frame. That step is not a transition: `is_transition` is false for it, and the clock does not count it.
+After an episode ends, the next step ignores that copy's action and returns the new episode's first frame. For that step
+`is_transition` is false, and it does not count towards `--steps`.
 """
 
 import contextlib
@@ -23,11 +23,11 @@ from qcade_core.task import Task
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """One row for each environment."""
+    """Holds the result of one step of all the environments, as arrays with one row for each environment."""
 
     frames: np.ndarray  # the newest frame, or the whole observation where nothing is stacked
     rewards: np.ndarray  # as the learner sees them
-    terminated: np.ndarray  # the return stops here. A time limit is not an ending
+    terminated: np.ndarray  # the return stops here, which it does not at a time limit
     is_transition: np.ndarray
     action_masks: np.ndarray | None  # the legal actions, where the environment says
     finished: Episodes  # whole episodes, with raw scores
@@ -36,20 +36,20 @@ class Step:
 class VectorEnv(Protocol):
     @property
     def done(self) -> np.ndarray:
-        """Whose next step will only reset."""
+        """Returns an array [envs] that is True where the episode has ended, so the next step only resets."""
 
     def reset(self, clock: int) -> Step:
-        """Begins new episodes everywhere, with seeds that this run has not used."""
+        """Starts a new episode in every copy. `clock` is the run's step count, so a resumed run gets new seeds."""
 
     def send(self, actions: np.ndarray) -> None:
-        """Takes actions counted from 0. The environments may step while the caller works, until `recv`."""
+        """Starts a step with these actions, counted from 0. The caller may do other work before it calls `recv`."""
 
     def recv(self) -> Step: ...
 
     def state(self) -> State: ...
 
     def restore(self, state: State) -> bool:
-        """Returns whether every episode goes on where it was."""
+        """Restores what `state` returned, and returns whether every episode continues from where it was saved."""
 
     def close(self) -> None: ...
 
@@ -59,7 +59,7 @@ def make_vector_env(task: Task, count: int, threads: int, seed: int) -> VectorEn
 
 
 class GymVectorEnv:
-    """Any Gymnasium environment. Copies in other processes step while the caller works."""
+    """Steps several copies of a Gymnasium environment, in this process or each in a worker process."""
 
     def __init__(self, task: Task, count: int, seed: int) -> None:
         if task.single_copy and count > 1:

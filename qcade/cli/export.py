@@ -1,4 +1,4 @@
-"""Write a run's policy as ONNX: raw observations in, Q-values or logits out, for any batch size."""
+"""Write a run's policy as an ONNX file, which takes raw observations and returns Q-values or logits."""
 
 import argparse
 
@@ -32,8 +32,8 @@ def run(args: argparse.Namespace) -> int:
     ]
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
     print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.actions}]"))
-    if wrappers := wrappers_to_apply(policy):
-        print(wrappers)
+    if wrappers_to_apply(policy):
+        print(wrappers_to_apply(policy))
     if policy.draws:
         print("This policy draws its actions at random, by the softmax of the logits.")
     print(f"On sample observations, ONNX Runtime differs from the policy by at most {difference:.1g}.")

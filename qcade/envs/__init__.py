@@ -1,1 +1,1 @@
-"""From what a user hands over to a `Task`: finding it, trying it out, and making copies of it."""
+"""Turns the environment that a user passes into a `Task`: finds it, checks it, and makes copies of it."""

@@ -1,4 +1,4 @@
-"""Makes copies of an environment that was handed over as an id, a class, a function or an object."""
+"""Makes copies of an environment that the user passed as an id, a class, a function or an object."""
 
 import copy
 import dataclasses
@@ -11,10 +11,16 @@ import gymnasium as gym
 from qcade.envs.imports import attribute, find_wrapper, import_users_module
 from qcade.envs.registry import find_id, make_gymnasium, require_switches
 from qcade_core.errors import UserError
+from qcade_core.single_copy import SingleCopy
+from qcade_core.wrappers import is_all_from_libraries
+
+EnvMaker = Callable[[str | None], gym.Env]  # takes a render mode
 
 
 @dataclasses.dataclass(frozen=True)
 class Factory:
+    """Makes a new copy of an environment, with its arguments and wrappers, each time it is called."""
+
     source: Any  # an id, something to call, or an object to copy
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     wrappers: tuple[Callable[[gym.Env], gym.Env], ...] = ()
@@ -54,6 +60,35 @@ class Factory:
         if render_mode in made.metadata.get("render_modes", ()):
             made.unwrapped.render_mode = render_mode
         return made
+
+
+def copy_maker(factory: Factory) -> EnvMaker:
+    """Returns a function that makes copies of the environment, or a `SingleCopy` if a second copy cannot be made.
+
+    To find out, it makes up to two copies and closes them. An object that the user passed in is never closed.
+    """
+    if isinstance(factory.source, gym.Env):
+        return _object_copier(factory.source, factory)
+    first = factory()
+    try:
+        if not (isinstance(factory.source, str) and is_all_from_libraries(first)):
+            second = factory()
+            if second.unwrapped is first.unwrapped:  # as from `lambda: env`
+                return _object_copier(first, dataclasses.replace(factory, kwargs={}, wrappers=()))
+            second.close()
+    except Exception as error:
+        first.close()
+        return SingleCopy(factory, f"a second one fails with {type(error).__name__}")
+    first.close()
+    return factory
+
+
+def _object_copier(env: gym.Env, factory: Factory) -> EnvMaker:
+    try:
+        return dataclasses.replace(factory, source=copy.deepcopy(env))
+    except Exception as error:
+        reason = f"copying the object fails with {type(error).__name__}"
+        return SingleCopy(dataclasses.replace(factory, source=lambda: env), reason, closes=False)
 
 
 def name_of(source: Any) -> str:

@@ -1,4 +1,4 @@
-"""Imports the modules and files that a user names."""
+"""Imports the modules and files that a user names in `--env` and `--wrapper`."""
 
 import ast
 import functools
@@ -16,14 +16,15 @@ from qcade_core.errors import UserError, did_you_mean
 
 
 def import_users_module(name: str) -> ModuleType:
-    """A module's name, or a file's path. As when Python runs that file, the modules beside it can be imported."""
+    """Imports a module by its name or its file's path, and lets it import the modules in the same folder."""
     file = Path(name) if name.lower().endswith(".py") else None
     if file and not file.is_file():
         raise UserError(f"There is no file {file}. Check the path.")
     folder, module = (file.resolve().parent, file.stem) if file else (Path.cwd(), name)
     if str(folder) not in sys.path:  # an installed command does not look there by itself
         sys.path.append(str(folder))
-    if message := clash(module.partition(".")[0]):
+    message = clash(module.partition(".")[0])
+    if message:
         raise UserError(message)
     try:
         found = importlib.import_module(module)
@@ -42,7 +43,7 @@ def attribute(module: ModuleType, name: str) -> Any:
 
 
 def parse_wrapper(text: str) -> tuple[str, str, list[Any], dict[str, Any]]:
-    """The module, the name and the arguments of `module:Name` or `module:Name(4, size=2)`."""
+    """Splits a `--wrapper` text, such as `module:Name(4, size=2)`, into its module, name, args and kwargs."""
     head, parenthesis, rest = text.partition("(")
     module, _, name = head.rpartition(":")
     try:
@@ -61,7 +62,10 @@ def find_wrapper(text: str) -> Callable[[gym.Env], gym.Env]:
 
 
 def is_harmless_wrapper(text: str, env: str) -> bool:
-    """Whether a stored file may name it: it takes no text, and is Gymnasium's or defined with the named environment."""
+    """Returns whether a wrapper that a stored run names is safe to apply without the user naming it again.
+
+    It is safe if it comes from Gymnasium or from the environment's own module, and no argument of it is text.
+    """
     module, name, args, kwargs = parse_wrapper(text)
     home = env.rpartition(":")[0] or ("minigrid" if env.lower().startswith("minigrid-") else "")
     if module not in ("gymnasium.wrappers", home, f"{home}.wrappers") or "'" in repr([args, *kwargs.values()]):

@@ -1,7 +1,8 @@
-"""Tries an environment for a few steps before anything is written, to name its slips and learn what it allows."""
+"""Runs a user's environment for a few steps before training, to report its mistakes and find out what it needs."""
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import time
 from collections.abc import Callable, Iterator
@@ -15,85 +16,83 @@ from qcade_core.adapter import Adapter, EnvironmentFault
 from qcade_core.errors import UserError
 from qcade_core.spaces import Spaces
 from qcade_core.wrapper_numbers import own_wrappers, read_numbers, write_numbers
-from qcade_core.wrappers import is_from_library, layers
 
-STEPS = 4  # in each of a few plays
+STEPS = 4  # in each trial
+RETURN_VALUES = {"reset": ("observation", "info"), "step": ("observation", "reward", "terminated", "truncated", "info")}
 
 
 @dataclasses.dataclass(frozen=True)
-class Play:
-    seen: list[tuple[bytes, float]]  # observations and rewards
-    mask_source: str  # empty where no mask was seen
-    uses_global_generators: bool
-    step_seconds: float  # of the quickest step, since the first may compile and any may be interrupted,
-    step_cpu_seconds: float  # and how much of that it computed
-    notes: dict[str, str]
+class Trial:
+    """Holds what was observed in a few random steps of an environment."""
+
+    observations: list[bytes]
+    rewards: list[float]
+    mask_source: str = dataclasses.field(compare=False)  # empty if no mask was seen
+    uses_global_generators: bool = dataclasses.field(compare=False)
+    # Both times are of the quickest step, since the first step may compile and any step may be interrupted.
+    step_seconds: float = dataclasses.field(compare=False)
+    step_cpu_seconds: float = dataclasses.field(compare=False)
 
 
-def is_stock(env: gym.Env) -> bool:
-    """Whether no user's code runs in it. Then it keeps Gymnasium's contract, and shows any mask from the start."""
-    return all(map(is_from_library, layers(env)))
-
-
-def play(env: gym.Env, spaces: Spaces, seed: int = 0, between: Callable[[], object] = lambda: None) -> Play:
-    """A few random legal steps. Raises a UserError for a slip."""
-    adapted, choices = Adapter(seeded := OwnGenerators(env), spaces), np.random.default_rng(seed)
-    times: list[tuple[float, float]] = []
-    notes: dict[str, str] = {}
+def run_trial(env: gym.Env, spaces: Spaces, before_step: Callable[[], object] = lambda: None) -> Trial:
+    """Takes a few random legal steps from a fixed seed. Raises UserError if the environment breaks Gymnasium's API."""
+    seeded, generator = OwnGenerators(env), np.random.default_rng(0)
+    adapted, rewards, times = Adapter(seeded, spaces), [], []
     try:
-        with _contract_checked(env.unwrapped):
-            observation, info = adapted.reset(seed=seed)
-            seen = [(observation.tobytes(), 0.0)]
+        with _return_values_checked(env.unwrapped):
+            observation, info = adapted.reset(seed=0)
+            observations = [observation.tobytes()]
             for _ in range(STEPS):
-                notes |= _outside_bounds(env, adapted.raw_observation)
-                between()
-                action = choices.choice(np.flatnonzero(info.get("action_mask", np.ones(spaces.actions))))
+                before_step()
+                action = generator.choice(np.flatnonzero(info.get("action_mask", np.ones(spaces.actions))))
                 began = time.perf_counter(), time.thread_time()
                 observation, reward, terminated, truncated, info = adapted.step(int(action) + spaces.first_action)
                 times.append((time.perf_counter() - began[0], time.thread_time() - began[1]))
-                seen.append((observation.tobytes(), reward))
+                observations.append(observation.tobytes())
+                rewards.append(reward)
                 if terminated or truncated:
-                    observation, info = adapted.reset(seed=seed)
+                    _, info = adapted.reset(seed=0)
     except EnvironmentFault as fault:
         raise UserError(str(fault)) from None
     mask_source = adapted.mask_finder.source if adapted.mask_finder else ""
-    return Play(seen, mask_source, seeded.has_drawn_since(seed), *min(times), notes)
+    return Trial(observations, rewards, mask_source, seeded.has_drawn_since(0), *min(times))
 
 
-def disturbs(first: gym.Env, second: gym.Env, spaces: Spaces, alone: Play) -> bool:
-    """Whether resetting `second` between `first`'s steps changes a play that otherwise repeats."""
+def conflict_between(first: gym.Env, second: gym.Env, spaces: Spaces, alone: Trial) -> str:
+    """Returns the reason why two copies of an environment cannot run at once, or "" if they can.
 
-    def disturb() -> None:
-        OwnGenerators(second).reset(seed=1)
-
-    return play(first, spaces, between=disturb).seen != alone.seen and play(first, spaces).seen == alone.seen
+    `alone` is a trial of `first` by itself. The copies share state if resetting `second` changes that trial.
+    """
+    reset_second = functools.partial(OwnGenerators(second).reset, seed=1)
+    try:
+        reset_second()
+    except Exception as error:
+        return f"a second one's reset() fails with {type(error).__name__}"
+    is_disturbed = run_trial(first, spaces, reset_second) != alone and run_trial(first, spaces) == alone
+    return "two would share their state" if is_disturbed else ""
 
 
 def wrappers_with_statistics(env: gym.Env, spaces: Spaces) -> list[str]:
-    """Names the user's wrappers that carry numbers from one episode to the next, and change observations by them.
+    """Returns the names of the user's wrappers that change observations by running statistics, such as a mean.
 
-    Call it after one `play`. It repeats that play, so a number that differs has outlasted a reset.
+    Call it after `run_trial`. It repeats the trial, so a wrapper's number that then differs has survived a reset.
     """
     before = read_numbers(env)
     if not before:
         return []
-
-    def observations() -> list[bytes]:
-        return [observation for observation, _ in play(env, spaces).seen]
-
-    seen = observations()
-    carrying = [name for name, numbers in read_numbers(env).items() if numbers != before[name]]
-    if carrying and observations() != seen:
+    seen = run_trial(env, spaces).observations
+    changed = [name for name, numbers in read_numbers(env).items() if numbers != before[name]]
+    if changed and run_trial(env, spaces).observations != seen:
         write_numbers(env, before)
-        if observations() == seen:
-            return carrying
-    # One that waits for enough samples has no effect yet.
-    return [name for name in carrying if isinstance(own_wrappers(env)[name], gym.ObservationWrapper)]
+        if run_trial(env, spaces).observations == seen:
+            return changed
+    # A wrapper that waits for enough samples has no effect on the observations yet.
+    return [name for name in changed if isinstance(own_wrappers(env)[name], gym.ObservationWrapper)]
 
 
 @contextlib.contextmanager
-def _contract_checked(core: gym.Env) -> Iterator[None]:
-    """Looks at what the innermost methods return, before a wrapper fails to unpack it."""
+def _return_values_checked(core: gym.Env) -> Iterator[None]:
+    """Reports the old Gym API in an unwrapped environment's `reset` and `step`, before a wrapper fails on it."""
     try:
         inspect.signature(core.reset).bind(seed=0, options=None)
     except TypeError:
@@ -101,39 +100,19 @@ def _contract_checked(core: gym.Env) -> Iterator[None]:
             "reset() takes no seed and options, as in the old Gym API. Write: def reset(self, *, seed=None, "
             "options=None), and begin it with super().reset(seed=seed)"
         ) from None
-    wanted = {"reset": ("observation", "info"), "step": ("observation", "reward", "terminated", "truncated", "info")}
-
-    def checked(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            result = method(*args, **kwargs)
-            if (
-                isinstance(result, tuple | list)
-                and len(result) == len(wanted[name])
-                and isinstance(result[-1], dict | None)
-            ):
-                return result
-            raise UserError(
-                f"{name}() must return ({', '.join(wanted[name])}), with a dict for info, unlike the old Gym API."
-            )
-
-        return call
-
-    own = {name: vars(core)[name] for name in wanted if name in vars(core)}
-    vars(core).update({name: checked(name, getattr(core, name)) for name in wanted})
-    try:
+    with contextlib.ExitStack() as undo:
+        for name in RETURN_VALUES:
+            method = getattr(core, name)
+            if name in vars(core):
+                undo.callback(setattr, core, name, method)
+            else:
+                undo.callback(delattr, core, name)
+            setattr(core, name, functools.partial(_call_checked, name, method))
         yield
-    finally:
-        for name in wanted:
-            del vars(core)[name]
-        vars(core).update(own)
 
 
-def _outside_bounds(env: gym.Env, observation: Any) -> dict[str, str]:
-    space = env.observation_space
-    if isinstance(space, gym.spaces.Box):
-        values = np.reshape(observation, space.shape)
-        if (outside := (values < space.low) | (values > space.high)).any():
-            return {
-                "Note": f"an observation holds {values[outside][0]:g}, outside its Box; learning ignores the bounds"
-            }
-    return {}
+def _call_checked(name: str, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    result, wanted = method(*args, **kwargs), RETURN_VALUES[name]
+    if isinstance(result, tuple | list) and len(result) == len(wanted) and isinstance(result[-1], dict | None):
+        return result
+    raise UserError(f"{name}() must return ({', '.join(wanted)}), with a dict for info, unlike the old Gym API.")

@@ -1,55 +1,60 @@
-"""Copies of a slow environment, each in a process of its own, which runs `worker.py`."""
+"""Steps copies of a slow environment in worker processes, each of which runs `worker.py`.
+
+The standard library's workers do not suit: spawned ones rerun a script that has no main guard, and forked ones can
+deadlock once torch has started threads.
+"""
 
 import contextlib
 import dataclasses
 import functools
 import os
 import pickle
+import pkgutil
 import signal
 import subprocess
 import sys
 import threading
 import warnings
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from qcade.envs import worker
 from qcade_core.errors import RunError
 
 
 def remote_maker(make: Callable[[], gym.Env], action_space: gym.Space) -> Callable[[], "RemoteEnv"]:
-    """Returns a function that starts one copy. Raises if `make` cannot be pickled."""
-    recipe = functools.partial(_make_in_worker, cloudpickle.dumps(make), _registered_ids())
-    return functools.partial(RemoteEnv, pickle.dumps(recipe), action_space)
+    """Returns a function that starts one copy of an environment in a worker process. `make` must be picklable."""
+    recipe = cloudpickle.dumps(functools.partial(_make_in_worker, make, _pickled_registry()))
+    return functools.partial(RemoteEnv, recipe, action_space)
 
 
 class RemoteEnv(gym.Env):
-    """Waiting for its answer releases the GIL, so threads can step several at once."""
+    """Forwards `reset` and `step` to an environment in a worker process. Threads can step several of these at once."""
 
     def __init__(self, recipe: bytes, action_space: gym.Space) -> None:
         self.action_space, self._is_busy = action_space, False
-        self._unsent = pickle.dumps(recipe)  # goes with the first request, so that the copies start side by side
+        self._unsent = pickle.dumps(recipe)  # sent with the first request, so that all copies start in parallel
         self._process = subprocess.Popen(
             [sys.executable, "-P", worker.__file__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path)},
-            start_new_session=True,  # signals go to the run alone, and `close` can end whatever a copy has started
+            start_new_session=True,  # so Ctrl-C reaches only the run, and `close` can kill the worker's children
         )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return self.call(functools.partial(_reset, seed))
+        return self.call(functools.partial(_without_objects, methodcaller("reset", seed=seed)))
 
     def step(self, action: Any) -> Any:
-        return self.call(functools.partial(_step, action))
+        return self.call(functools.partial(_without_objects, methodcaller("step", action)))
 
     def call(self, function: Callable[[gym.Env], Any]) -> Any:
-        """Returns `function(env)`, computed in the copy's process."""
+        """Returns `function(env)`, computed in the worker process. An error there is raised here."""
         assert self._process.stdin and self._process.stdout
         self._is_busy = True
         try:
@@ -66,23 +71,23 @@ class RemoteEnv(gym.Env):
         raise result
 
     def close(self) -> None:
-        """Waits for an idle copy to close itself. One that is busy may be stuck, and is killed at once."""
+        """Closes the environment and ends its worker. A worker that is in a step may be stuck, so it is killed."""
         assert self._process.stdin and self._process.stdout
         try:
             if not (self._is_busy or self._process.stdin.closed):
                 self._is_busy = True
-                self._process.stdin.close()  # which tells it to close
+                self._process.stdin.close()  # which tells the worker to close its environment
                 self._process.stdout.read()
                 self._is_busy = False
         finally:
             if self._is_busy:
                 _end(self._process, seconds=0)
-            else:  # Python takes a while to exit, so let the copies do that side by side
+            else:  # Python takes a while to exit, so let all the workers exit in parallel
                 threading.Thread(target=_end, args=(self._process, worker.CLOSING_SECONDS)).start()
 
 
 def _end(process: subprocess.Popen[bytes], seconds: float) -> None:
-    """Kills a worker, with all that it has started, unless it exits within `seconds`."""
+    """Kills a worker and its child processes, unless the worker exits within `seconds`."""
     try:
         process.wait(seconds)
     except subprocess.TimeoutExpired:
@@ -92,47 +97,26 @@ def _end(process: subprocess.Popen[bytes], seconds: float) -> None:
         process.wait()
 
 
-def _reset(seed: int | None, env: gym.Env) -> tuple[Any, ...]:
-    return _with_plain_info(*env.reset(seed=seed))
-
-
-def _step(action: Any, env: gym.Env) -> tuple[Any, ...]:
-    return _with_plain_info(*env.step(action))
-
-
-def _with_plain_info(*result: Any) -> tuple[Any, ...]:
-    """Keeps the numbers in `info`. The rest is not used, and may not be picklable."""
-    *values, info = result
+def _without_objects(method: Callable[[gym.Env], Any], env: gym.Env) -> tuple[Any, ...]:
+    """Calls `reset` or `step`, and keeps only the numbers in `info`. Other values may not be picklable."""
+    *values, info = method(env)
     return *values, {key: v for key, v in info.items() if isinstance(v, int | float | np.generic | np.ndarray)}
 
 
-def _registered_ids() -> dict[str, bytes]:
-    """Gymnasium's registry, pickled. A worker never runs the script or notebook that has added to it."""
+def _pickled_registry() -> dict[str, bytes]:
+    """Returns Gymnasium's registry as pickles, because a worker never runs the script that registered the user's id."""
     specs = {}
     for name, spec in gym.registry.items():
-        with contextlib.suppress(Exception):  # one that cannot be pickled matters only if it is made
-            specs[name] = cloudpickle.dumps(_portable(spec))
+        with contextlib.suppress(Exception):  # an id that cannot be pickled matters only if the worker makes it
+            if str(spec.entry_point).startswith("__main__:"):
+                spec = dataclasses.replace(spec, entry_point=pkgutil.resolve_name(str(spec.entry_point)))
+            specs[name] = cloudpickle.dumps(spec)
     return specs
 
 
-def _portable(spec: EnvSpec) -> EnvSpec:
-    """The spec, with an entry point that works in another process, and imports nothing until it is used."""
-    creator: Any = spec.entry_point
-    if isinstance(creator, str) and creator.startswith("__main__:"):
-        creator = load_env_creator(creator)
-    if callable(creator):
-        creator = functools.partial(_call_pickled, cloudpickle.dumps(creator))
-    return dataclasses.replace(spec, entry_point=creator, vector_entry_point=None)
-
-
-def _call_pickled(function: bytes, /, **kwargs: Any) -> Any:
-    return pickle.loads(function)(**kwargs)
-
-
-def _make_in_worker(make: bytes, specs: dict[str, bytes]) -> gym.Env:
-    function = pickle.loads(make)  # first, since the modules that it imports may register ids of their own
+def _make_in_worker(make: Callable[[], gym.Env], specs: dict[str, bytes]) -> gym.Env:
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # a module may register its id again on import
     for name, spec in specs.items():
         with contextlib.suppress(Exception):
             gym.registry[name] = pickle.loads(spec)
-    warnings.filterwarnings("ignore", ".*Overriding environment")  # when a module that is imported later does so
-    return function()
+    return make()

@@ -1,4 +1,4 @@
-"""Gymnasium's ids, in any letter case, with or without a version."""
+"""Finds and makes Gymnasium's environments by id, in any letter case, with or without a version."""
 
 import importlib
 import importlib.util
@@ -49,7 +49,7 @@ def make_gymnasium(name: str, kwargs: dict[str, Any], **make_args: Any) -> gym.E
 
 
 def require_switches(maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
-    """Any text is true in Python, so `is_slippery=no` would turn it on."""
+    """Refuses text for a true-or-false argument, because Python would read `is_slippery=no` as true."""
     for name, parameter in inspect.signature(maker).parameters.items():
         if isinstance(parameter.default, bool) and isinstance(kwargs.get(name), str):
             raise UserError(f"The environment's {name} is true or false, not a text. Write {name}=true or {name}=false")
@@ -60,7 +60,7 @@ def gymnasium_ids() -> list[str]:
 
 
 def find_id(name: str) -> str | None:
-    """Letter case is free, and a name without a version means the newest."""
+    """Returns the registered id that `name` matches in any letter case, or None. No version means the newest."""
     if name in gym.registry:
         return name
     wanted = name.strip().lower()
@@ -76,8 +76,9 @@ def find_id(name: str) -> str | None:
 
 
 def registered_id(name: str, module: str = "") -> str:
-    """Gymnasium's own spelling of an id. `module` is the one that the user has named with it, if any."""
-    if found := find_id(name):
+    """Returns the registered id that `name` matches, or raises UserError. `module` is from `--env MODULE:ID`."""
+    found = find_id(name)
+    if found:
         return found
     if _is_known_to_old_gym(name):
         raise UserError(
@@ -96,7 +97,7 @@ def registered_id(name: str, module: str = "") -> str:
 
 
 def _is_known_to_old_gym(name: str) -> bool:
-    """Looks only if the user's code has imported that package."""
+    """Returns whether the user's code has registered this id with the old `gym` package instead of Gymnasium."""
     registry = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
     ids = [known.lower() for known in getattr(registry, "env_specs", registry)]  # as gym had it before 0.24
     return any(name.strip().lower() in (known, known.rpartition("-v")[0]) for known in ids)

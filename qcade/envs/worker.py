@@ -1,7 +1,7 @@
-"""The program that holds one copy of an environment for `processes.RemoteEnv`.
+"""Runs one copy of an environment in a worker process, for `processes.RemoteEnv`.
 
-Its input and output are pickles. It first reads a function that makes the environment. Then it answers each
-request, a function, with what that returns for the environment, or with its error and traceback.
+The worker reads pickled functions from standard input. The first function makes the environment. Each later one is
+called with the environment, and its result, or its error and traceback, is pickled to standard output.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import sys
 import threading
 import traceback
 
-CLOSING_SECONDS = 3  # that a worker gets to exit by itself
+CLOSING_SECONDS = 3  # how long a worker has to exit before it is killed
 
 
 def serve() -> None:
@@ -36,9 +36,9 @@ def serve() -> None:
 
 
 def guard(worker: int, run: int) -> None:
-    """Ends the worker and all that it has started, once it has finished or the run has died.
+    """Kills the worker process and its children, once the worker has finished or the training process has died.
 
-    This takes a process of its own, since a step that hangs in C code can stop every thread in the worker.
+    This runs in a process of its own, because a step that hangs in C code can block every thread in the worker.
     """
     os.close(0)
     os.close(1)
@@ -51,8 +51,10 @@ def guard(worker: int, run: int) -> None:
 
 
 if __name__ == "__main__":
-    if not hasattr(os, "fork"):  # Windows, where Ctrl-C reaches every process. The run saves first, then ends this
+    if not hasattr(os, "fork"):  # on Windows, Ctrl-C reaches every process, and the run must save before workers end
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-    elif child := os.fork():
-        guard(child, run=int(sys.argv[1]))
+    else:
+        child = os.fork()
+        if child:
+            guard(child, run=int(sys.argv[1]))
     serve()

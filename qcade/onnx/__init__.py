@@ -1,1 +1,1 @@
-"""A policy as an ONNX file."""
+"""Exports a trained policy as an ONNX file."""

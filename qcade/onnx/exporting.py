@@ -1,4 +1,4 @@
-"""A policy as one ONNX file: raw observations in, Q-values or logits out, for any batch size."""
+"""Writes a policy as one ONNX file, which takes a batch of raw observations and returns Q-values or logits."""
 
 import json
 import math
@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qcade.onnx.inputs import ColumnInput, column_inputs, encoded_inputs, sample_inputs
-from qcade.onnx.normalising import Normaliser, add_normaliser, final_normaliser
+from qcade.onnx.inputs import ColumnInput, Normaliser, column_inputs, final_normaliser, sample_inputs
 from qcade.runs.action_names import action_names
 from qcade.runs.environments import is_own_code
 from qcade.runs.loading import TrainedPolicy
 from qcade_core.errors import RunError, UserError, require_extra
 from qcade_core.policy import QPolicy
 from qcade_core.redaction import redact, redact_location
+from qcade_core.spaces import Spaces
 from qcade_core.storage.outputs import output_path, replacing
-from qcade_core.task import Spaces
 from tabular.learning.policy import TablePolicy
 
 if TYPE_CHECKING:
@@ -28,19 +27,25 @@ TOLERANCE = 1e-3  # of the largest Q-value; rounding in float32 stays far below 
 
 
 def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None = None) -> float:
-    """Writes the model once ONNX Runtime has agreed with the policy, and returns their largest difference.
+    """Writes a policy as an ONNX file, after checking that ONNX Runtime computes the same values as the policy.
 
-    `action_mask` says whether the model has that optional input. By default it has, if `may_have_masks`.
+    Args:
+        policy: A trained policy, from `qcade.load`.
+        file: The path to write, which must end in `.onnx`.
+        action_mask: Whether the model gets an optional `action_mask` input. By default it gets one if the environment
+            may have masks.
+
+    Returns:
+        The largest difference between the model's values and the policy's, on random sample observations.
     """
     path = output_path(file, ".onnx")
-    ranking, columns = policy.ranking, column_inputs(policy)
+    ranking, columns, normaliser = policy.ranking, column_inputs(policy), final_normaliser(policy.statistics)
     require_extra("export", "Export", "onnx", "onnxscript", "onnxruntime")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use to its makers
     import onnx
 
     from qcade.onnx.columns import with_column_inputs
-    from qcade.onnx.masks import add_mask_input
-    from qcade.onnx.tables import detach_output, table_model
+    from qcade.onnx.graphs import add_mask_input, rename_output, table_model
 
     if sum(array.nbytes for array in policy.arrays().values()) > LARGEST_MODEL:
         raise UserError("This policy is over 2 GB, too large for one ONNX file. Use qcade.load instead.")
@@ -50,14 +55,12 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
         else:
             from qcade.onnx.networks import network_model
 
-            model = network_model(ranking, sample_inputs(policy.spaces, 2))  # type: ignore[arg-type]
-        if normaliser := final_normaliser(policy.statistics):
-            add_normaliser(model.graph, normaliser)
+            model = network_model(ranking, sample_inputs(policy.spaces, 2), normaliser)  # type: ignore[arg-type]
         if columns:
             model = with_column_inputs(model, policy.spaces, columns)
         if may_have_masks(policy) if action_mask is None else action_mask:
             add_mask_input(model.graph, policy.spaces.actions)
-        model.graph.output[0].name = detach_output(model.graph, output_name(policy))
+        rename_output(model.graph, output_name(policy))
         onnx.helper.set_model_props(model, _metadata(policy))
         difference = _verify(model, ranking, normaliser, columns)
         onnx.save(model, partial)
@@ -69,7 +72,7 @@ def output_name(policy: TrainedPolicy) -> str:
 
 
 def may_have_masks(policy: TrainedPolicy) -> bool:
-    """A user's environment may show its first mask at any step. Gymnasium's own show one from the start, or never."""
+    """Returns whether the policy's environment may give action masks. A user's own environment always may."""
     if column_inputs(policy):
         return False
     if is_own_code(policy.config.env) or not policy.config.env:
@@ -93,10 +96,10 @@ def _verify(
     differences = []
     for count in (1, 5):
         inputs = sample_inputs(policy.spaces, count)
-        seen = encoded_inputs(policy.spaces, inputs, count)
+        seen = inputs["observations"] if "observations" in inputs else policy.spaces.join([*inputs.values()], (count,))
         if normaliser:
-            inputs = {"observations": normaliser.undo(seen)}
-            seen = normaliser.apply(inputs["observations"])
+            inputs = {"observations": seen * normaliser.deviation + normaliser.mean}
+            seen = (inputs["observations"] - normaliser.mean) / normaliser.deviation
         if columns:
             inputs, seen = sample_columns(columns, seen)
         theirs, ours = session.run(None, inputs)[0], policy.q_batch(seen)
@@ -127,15 +130,17 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
         metadata["columns"] = json.dumps({c.name: c.categories or None for c in spaces.columns}, ensure_ascii=False)
     if column_inputs(policy):
         metadata["preprocessing"] = "None: pass each column to the input of its name. A blank is NaN, or empty text."
-    if wrappers := wrappers_to_apply(policy):
+    wrappers = wrappers_to_apply(policy)
+    if wrappers:
         metadata["preprocessing"] = f"{wrappers} {str(metadata['preprocessing']).removeprefix('None: ')}"
-    if outside := [entry for entry in policy.statistics if not entry.get("is_last")]:
+    outside = [entry for entry in policy.statistics if not entry.get("is_last")]
+    if outside:
         metadata["statistics"] = json.dumps(outside)
     return {key: str(value) for key, value in metadata.items()}
 
 
 def wrappers_to_apply(policy: TrainedPolicy) -> str:
-    """Says what the environment's wrappers must still do to an observation before the model takes it."""
+    """Returns a sentence that tells the user which wrappers to apply before the model, or "" if there are none."""
     if final_normaliser(policy.statistics):
         return "NormalizeObservation is inside the model, so apply only the wrappers beneath it."
     if policy.statistics:
@@ -152,7 +157,7 @@ def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
         return {key: json.dumps(names, ensure_ascii=False) for key, names in named.items() if names}
     try:
         task = policy.task
-    except UserError:  # own code that was not handed back, or a missing package: the model needs neither
+    except UserError:  # the user's code was not passed again, or a package is missing; the model needs neither
         return {"env": Path(redact_location(policy.config.env)).name}
     with task.make() as env:
         names = json.dumps(action_names(task, env), ensure_ascii=False)

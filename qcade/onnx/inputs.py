@@ -1,4 +1,4 @@
-"""What a policy's ONNX model takes, and samples of it."""
+"""Describes the inputs of a policy's ONNX model, and makes random samples of them."""
 
 from typing import Any, NamedTuple
 
@@ -16,8 +16,22 @@ class ColumnInput(NamedTuple):
     codes: dict[Any, int]  # the number that stands for each name; none for a column of numbers
 
 
+class Normaliser(NamedTuple):
+    mean: np.ndarray
+    deviation: np.ndarray
+
+
+def final_normaliser(statistics: list[dict[str, Any]]) -> Normaliser | None:
+    """Returns the statistics of the NormalizeObservation wrapper whose output the policy sees, if there is one."""
+    for entry in statistics:
+        if entry.get("is_last"):
+            variance = np.array(entry["var"], np.float32)
+            return Normaliser(np.array(entry["mean"], np.float32), np.sqrt(variance + np.float32(entry["epsilon"])))
+    return None
+
+
 def column_inputs(policy: TrainedPolicy) -> list[ColumnInput]:
-    """One for each column of the policy's table. None where it takes an environment's observations, or a stack."""
+    """Returns an input for each column of the table that the policy learned from, or [] if it takes observations."""
     spaces, inputs = policy.spaces, []
     if policy.config.env or spaces.frames > 1 or not spaces.headings:
         return []
@@ -35,22 +49,18 @@ def column_inputs(policy: TrainedPolicy) -> list[ColumnInput]:
 
 
 def model_inputs(spaces: Spaces) -> dict[str, Spaces]:
-    """By name. Each part of a mixed observation is an input of its own."""
+    """Returns the ONNX model's observation inputs by name. Each part of a Dict or Tuple is usually its own input."""
     if spaces.kind != "mixed":
         return {"observations": spaces}
     return {f"observations.{part.name}": part.stacked(spaces.frames) for part in spaces.parts}
 
 
 def sample_inputs(spaces: Spaces, count: int) -> dict[str, np.ndarray]:
-    return {name: sample_observations(part, count) for name, part in model_inputs(spaces).items()}
+    return {name: _sample(part, count) for name, part in model_inputs(spaces).items()}
 
 
-def encoded_inputs(spaces: Spaces, inputs: dict[str, np.ndarray], count: int) -> np.ndarray:
-    return spaces.join(list(inputs.values()), (count,)) if spaces.kind == "mixed" else inputs["observations"]
-
-
-def sample_observations(spaces: Spaces, count: int) -> np.ndarray:
-    """Made without the environment, which may be code that the user has not handed back."""
+def _sample(spaces: Spaces, count: int) -> np.ndarray:
+    """Returns `count` random observations. It needs no environment, since the user may not have passed one."""
     random, shape = np.random.default_rng(0), (count, *spaces.shape)
     if spaces.kind == "discrete":
         return (random.integers(spaces.sizes, size=(count, len(spaces.sizes))) + spaces.starts).reshape(shape)

@@ -15,19 +15,21 @@ from torch import Tensor, nn
 from dqn.fast.path import use_plain_torso
 from dqn.networks.parts import Parts
 from dqn.policy import NetworkPolicy
-from qcade.onnx.tables import BATCH, OPSET, OUTPUT, add_known_masks
+from qcade.onnx.graphs import BATCH, OPSET, add_known_masks
+from qcade.onnx.inputs import Normaliser
 from qcade_core.errors import UserError
 
 
-def network_model(policy: NetworkPolicy, example: dict[str, np.ndarray]) -> onnx.ModelProto:
+def network_model(
+    policy: NetworkPolicy, example: dict[str, np.ndarray], normaliser: Normaliser | None
+) -> onnx.ModelProto:
     """Returns the policy as an ONNX model. `example` needs two or more rows, or the batch size would be fixed."""
     try:
         with _quietly():
             program = torch.onnx.export(
-                _QValues(policy).eval(),
+                _QValues(policy, normaliser).eval(),
                 (tuple(map(torch.from_numpy, example.values())),),
                 input_names=list(example),
-                output_names=[OUTPUT],
                 dynamic_shapes=(tuple({0: BATCH} for _ in example),),
                 opset_version=OPSET,
                 dynamo=True,
@@ -38,16 +40,18 @@ def network_model(policy: NetworkPolicy, example: dict[str, np.ndarray]) -> onnx
         raise UserError(f"ONNX cannot express this network ({reason}). Use plainer layers in the torso.") from error
     assert program is not None
     for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
+        node.metadata_props.clear()  # stack traces, with the paths of the user's files
     model = program.model_proto
-    if (seen := policy.action_masks) is not None and policy.mask_use != "varying":
+    seen = policy.action_masks
+    if seen is not None and policy.mask_use != "varying":
         add_known_masks(model.graph, policy.spaces, seen | ~seen.any(1, keepdims=True))
     return model
 
 
 class _QValues(nn.Module):
-    def __init__(self, policy: NetworkPolicy) -> None:
+    def __init__(self, policy: NetworkPolicy, normaliser: Normaliser | None) -> None:
         super().__init__()
+        self._normaliser = [torch.as_tensor(values) for values in normaliser or ()]
         self._reward_unit = policy.reward_unit or 1
         self.network = copy.deepcopy(policy.network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         use_plain_torso(self.network, policy.spaces)
@@ -57,6 +61,9 @@ class _QValues(nn.Module):
 
     def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
         observations = list(inputs) if isinstance(self.network.inputs, Parts) else inputs[0]
+        if self._normaliser:
+            mean, deviation = self._normaliser
+            observations = (inputs[0] - mean) / deviation
         scores, *_ = self.network(observations)  # Q-values, or logits
         return scores * self._reward_unit
 

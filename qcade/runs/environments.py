@@ -1,4 +1,4 @@
-"""From what the user names or hands over to a `Task`: a game, a model, or a Gymnasium environment."""
+"""Turns a user's `env` argument into a `Task`, whether it is an Atari game, an MDP or a Gymnasium environment."""
 
 import ast
 import dataclasses
@@ -27,41 +27,46 @@ from qcade_core.task import Fixed, Task
 
 Environment = Union[str, Path, Callable[..., gym.Env], gym.Env, "tabular.MDP"]
 TaskMaker = Callable[[RunConfig, Spaces | None], Task]
-"""Takes the run's settings, and the spaces that it has stored, if any."""
+"""Builds a `Task` from a run's settings and from the spaces that the run has stored, if any."""
 
 WRAPPED = "wrapped by wrapper="  # the name of an environment that was given with wrappers as functions
 
 
 def env_name(env: Environment) -> str:
-    """What the settings call it."""
+    """Returns the text that stands for an environment in a run's settings, such as `<function Shop>`."""
     if isinstance(env, str | Path):
         return str(env)
     return f"<{'function' if callable(env) else 'object'} {name_of(env)}>"
 
 
 def is_own_code(name: str) -> bool:
-    """Whether making it would run code that the name chooses. Gymnasium's GymV… ids import what kwargs say."""
+    """Returns whether an environment's name refers to the user's code, and not to a built-in id or a model file.
+
+    Gymnasium's GymV… ids count as the user's code, because they import any module that their arguments name.
+    """
     return not tabular.is_model_file(name) and (":" in name or name.strip().lower().startswith(("<", "gymv")))
 
 
 def require_named_by_user(name: str) -> None:
-    """For a name that was read from a file."""
+    """Refuses an environment's name that was read from a file, if making that environment would run the user's code."""
     if is_own_code(name):
         option = "--env MODULE:NAME" if name.startswith("<") else command_line(["--env", name])
         raise UserError(f"The environment {name} is code that runs only if you name it: add {option} (env= in Python).")
 
 
 def require_wrappers_named(stored: Sequence[str], env: Environment) -> None:
-    """For wrappers that were read from a file, and that the user has not named again."""
+    """Refuses wrappers that were read from a file and not passed again by the user, unless they are harmless."""
     if not all(is_harmless_wrapper(text, env_name(env)) for text in stored):
         raise UserError(
-            f"This run's wrappers are code that runs only if you name it: add {command_line(wrapper_options(stored))}"
+            "This run's wrappers are code, which runs only if you name it again. Only wrappers from Gymnasium or the "
+            "environment's own module, without text arguments, are applied unasked. "
+            f"To go on, add {command_line(wrapper_options(stored))}"
         )
 
 
 def require_wrapper_functions(trained_on: str, env: Environment) -> None:
     if WRAPPED in trained_on and WRAPPED not in env_name(env):
-        raise UserError("This run had wrappers of its user's own. Pass them again as wrapper=, or wrapper=[] for none.")
+        raise UserError("This run had your own wrappers. Pass them again as wrapper=, or wrapper=[] for none.")
 
 
 def wrapper_options(wrappers: Sequence[str]) -> list[str]:
@@ -69,13 +74,17 @@ def wrapper_options(wrappers: Sequence[str]) -> list[str]:
 
 
 def with_wrapper_functions(env: Environment | None, wrapper: Any) -> tuple[Environment | None, Any]:
-    """A run stores wrappers' names. Where any is a function, they become part of the environment's own code."""
+    """Returns `(env, wrapper)` in a form that a run can store, since its settings hold only wrappers' names.
+
+    Gymnasium's wrapper classes become names. If any other wrapper is a function or a class, the returned `env` is a
+    function that applies all the wrappers, and the returned `wrapper` is None.
+    """
     wrappers = list(wrapper) if isinstance(wrapper, list | tuple) else [wrapper]
     if not any(map(callable, wrappers)):
         return env, wrapper
-    stock = {kind: f"gymnasium.wrappers:{name}" for name, kind in vars(gym.wrappers).items() if isinstance(kind, type)}
-    if all(isinstance(stock.get(each, each), str) for each in wrappers):
-        return env, [stock.get(each, each) for each in wrappers]
+    names = {kind: f"gymnasium.wrappers:{name}" for name, kind in vars(gym.wrappers).items() if isinstance(kind, type)}
+    if all(isinstance(names.get(each, each), str) for each in wrappers):
+        return env, [names.get(each, each) for each in wrappers]
     if env is None:
         raise UserError("A wrapper that is a function or a class needs the environment too: add env=.")
     functions = tuple(each if callable(each) else find_wrapper(each) for each in wrappers)
@@ -90,20 +99,21 @@ def with_wrapper_functions(env: Environment | None, wrapper: Any) -> tuple[Envir
 def find_game(env: Environment) -> atari.Game | None:
     if not isinstance(env, str) or tabular.is_model_file(env) or is_own_code(env):
         return None
-    if env.lower() in map(str.lower, gymnasium_ids()):  # Blackjack-v1 is not the Atari cartridge
+    if env.lower() in map(str.lower, gymnasium_ids()):  # Blackjack-v1 is not the Atari game Blackjack
         return None
     return atari.find_game(env)
 
 
 def open_environment(env: Environment, settings: RunConfig) -> TaskMaker:
-    """Finds it and tries it out, which needs only the settings of the environment itself.
+    """Finds and checks an environment, and returns a function that builds its `Task` from a run's full settings.
 
-    `env` is what to make it from, and `settings.env` what it is called: a model may be read from a copy.
+    `env` may differ from the name in `settings.env`: a resumed run reads a model from the copy in its folder.
     """
     game = find_game(env)
     if game and not (settings.env_kwargs or settings.wrapper):
         return lambda config, _: _game_task(game, config)
-    if not (settings.wrapper or settings.frame_stack) and (model := _model(env, settings)):
+    model = None if settings.wrapper or settings.frame_stack else _model(env, settings)
+    if model:
         return lambda config, _: _model_task(model, config)
     return GymnasiumSource(_factory(env, settings), settings.image_layout).task
 
@@ -114,11 +124,12 @@ def make_task(env: Environment, config: RunConfig, trained_on: Spaces | None = N
 
 def _factory(env: Environment, settings: RunConfig) -> Factory:
     source: Any = env
-    kwargs = settings.env_kwargs
-    if game := find_game(env):
+    kwargs, game = settings.env_kwargs, find_game(env)
+    model = None if game else _model(env, settings)
+    if game:
         source = functools.partial(AtariEnv, game.rom, frameskip=1, repeat_action_probability=game.sticky_actions or 0)
         source.__name__ = game.title
-    elif model := _model(env, settings):
+    elif model:
         source, kwargs = functools.partial(model.make_env, settings.max_episode_steps), {}
     return Factory.of(source, kwargs, settings.wrapper, settings.max_episode_steps)
 
@@ -149,7 +160,7 @@ def _model_task(model: "tabular.MDP", config: RunConfig) -> Task:
 
 
 def kwargs_for(env: Environment, trained_on: str, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """A run's arguments go to its own environment, however that is now named, and not to another."""
+    """Returns a run's stored `--env-kwargs` if `env` may be the environment that it trained on, and otherwise {}."""
     if callable(env):
         try:
             inspect.signature(env).bind_partial(**kwargs)
@@ -161,15 +172,15 @@ def kwargs_for(env: Environment, trained_on: str, kwargs: dict[str, Any]) -> dic
     name = str(env)
     if is_own_code(name) or is_own_code(trained_on):
         return kwargs
-    if (game := find_game(name)) or find_game(trained_on):
-        return kwargs if game == find_game(trained_on) else {}
+    if find_game(name) or find_game(trained_on):
+        return kwargs if find_game(name) == find_game(trained_on) else {}
     if tabular.is_model(name) or tabular.is_model(trained_on):
         return kwargs if name.lower() == trained_on.lower() else {}
     return kwargs if kwargs and registered_id(name) == registered_id(trained_on) else {}
 
 
 def parse_env_kwargs(pairs: list[str]) -> dict[str, Any]:
-    """NAME=VALUE pairs. A value is a Python literal, true or false, or else text."""
+    """Converts NAME=VALUE texts to a dict. A value is read as a Python literal, true or false, or else as text."""
     kwargs = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")

@@ -10,7 +10,7 @@ from toys import ROOT
 def test_from_a_file_to_a_deployed_policy(cli, tmp_path, capsys, monkeypatch):
     pytest.importorskip("onnxruntime")
     page = (ROOT / "docs/environments.md").read_text(encoding="utf-8")
-    source, commands, use = re.findall(r"```\w*\n(.*?)```", page, re.DOTALL)
+    source, commands, use = re.findall(r"```\w*\n(.*?)```", page, re.DOTALL)[:3]
     (tmp_path / "shop.py").write_text(source)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     for command in commands.splitlines():

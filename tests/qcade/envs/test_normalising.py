@@ -10,7 +10,7 @@ from gymnasium.wrappers import NormalizeObservation, TransformObservation
 from toys import last
 
 import qcade
-from qcade.onnx.normalising import final_normaliser
+from qcade.onnx.inputs import final_normaliser
 from qcade.runs.configuration import plan_run
 
 

@@ -54,7 +54,7 @@ def test_a_dict_of_discrete_parts_gets_a_table(tmp_path):
     assert (policy.config.algo, policy.act({"cue": 2, "odd": 1})) == ("q-learning", 2)
 
 
-SLIPS = {
+MISTAKES = {
     "takes no seed": {"reset": lambda self: Cue.reset(self)[0]},
     r"reset\(\) must return": {"reset": lambda self, seed=None, options=None: Cue.reset(self, seed=seed)[0]},
     r"step\(\) must return": {"step": lambda self, action: (self.show(), 0, False, {})},
@@ -67,10 +67,10 @@ SLIPS = {
 }
 
 
-@pytest.mark.parametrize("message", SLIPS)
-def test_a_slip_is_named_before_anything_is_written(message, train, tmp_path):
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_named_before_anything_is_written(message, train, tmp_path):
     with pytest.raises(qcade.UserError, match=message):
-        train(lambda: gym.wrappers.TimeLimit(type("Slip", (Cue,), SLIPS[message])(), 50))
+        train(lambda: gym.wrappers.TimeLimit(type("Mistaken", (Cue,), MISTAKES[message])(), 50))
     assert not list(tmp_path.iterdir())
 
 
@@ -263,8 +263,8 @@ def test_wrappers_by_name_and_as_functions(train, cli):
     assert run.score == 20 == qcade.evaluate(run, 2, env="cues:Cue", wrapper=doubled).mean
     with pytest.raises(qcade.UserError, match="Pass them again"):
         qcade.evaluate(run, env="cues:Cue")
-    stock = train(Cue, "stock", wrapper=gym.wrappers.NormalizeObservation, steps=20)
-    assert isinstance(qcade.load(stock, env=Cue).make_env().env, gym.wrappers.NormalizeObservation)
+    by_class = train(Cue, "by_class", wrapper=gym.wrappers.NormalizeObservation, steps=20)
+    assert isinstance(qcade.load(by_class, env=Cue).make_env().env, gym.wrappers.NormalizeObservation)
 
 
 def test_a_stored_wrapper_runs_only_when_the_user_names_it(cli):
