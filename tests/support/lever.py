@@ -1,6 +1,5 @@
 """A one-state environment for tests of whole runs, and mishaps to befall it. Commands load it as `lever:Lever-v0`."""
 
-import ctypes
 import json
 from pathlib import Path
 
@@ -17,7 +16,7 @@ class Lever(gym.Env):
     pay = 1.0
 
     def __init__(self, at=None, mishap=None):
-        self.at, self.mishap, self.total = at, MISHAPS.get(mishap, mishap), 0
+        self.at, self.mishap, self.total = at, mishap, 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -32,16 +31,6 @@ class Lever(gym.Env):
         return 0, self.pay * action, self.count == 5, False, {"count": self.count}
 
 
-def block_in_c():
-    """A lock taken twice, which no signal breaks into."""
-    print("blocked", flush=True)
-    mutex = ctypes.create_string_buffer(64)
-    ctypes.CDLL(None).pthread_mutex_init(mutex, None)
-    for _ in range(2):
-        ctypes.CDLL(None).pthread_mutex_lock(mutex)
-
-
-MISHAPS = {"c": block_in_c}
 if "Lever-v0" not in gym.registry:
     gym.register("Lever-v0", Lever)
 
