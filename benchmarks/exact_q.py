@@ -238,10 +238,13 @@ def default_recipe(seed=0):
     schedules += " optimism_steps munchausen_steps lr_steps lr_tail_from"
     sooner = {name: getattr(plan.config, name) // HASTE for name in schedules.split()}
     own = {"gamma": GAMMA, "early_gamma": GAMMA - 0.1, "epsilon_end": 1.0, "replay_size": sooner["steps"]}
-    stack, *sides = plan.task.spaces.shape  # the game gives whole stacks: real ones would show the past and the time
-    spaces = dataclasses.replace(plan.task.spaces, actions=ACTIONS, shape=(stack, 1, *sides), frames=1)
-    task = Task("SmallGame", "", spaces, lambda: gym.wrappers.TimeLimit(SmallGame(spaces.shape), TIME_LIMIT))
-    return dataclasses.replace(plan.config, **sooner, **own), SmallGame(spaces.shape), task
+    stack, *sides = (
+        plan.task.spaces.observation.shape
+    )  # the game gives whole stacks: real ones would show the past and the time
+    shape = (stack, 1, *sides)
+    spaces = plan.task.spaces.with_observation(shape=shape, frames=1).with_action(count=ACTIONS)
+    task = Task("SmallGame", "", spaces, lambda: gym.wrappers.TimeLimit(SmallGame(shape), TIME_LIMIT))
+    return dataclasses.replace(plan.config, **sooner, **own), SmallGame(shape), task
 
 
 def check(settings, seed=0):

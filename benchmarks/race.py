@@ -24,7 +24,7 @@ from results_file import PUBLISHED, YOURS, keep, kept, rewrite
 from throughput import rate_of
 
 import qcade
-from qcade.report import published
+from qcade.reports import published
 from qcade.runs.configuration import plan_run
 from qcade_core.storage.logger import read_metrics
 

@@ -169,7 +169,9 @@ FORMS = {"arrays": as_arrays, "vectors": as_vectors, "recording": as_recording, 
 
 def chosen_actions(problem, policy, given):
     """[S], counted from 0. Only arrays and recordings hold masks, but a policy is always told what is legal."""
-    masks = problem.legal[:, [given.actions.index(policy.spaces.action(a)) for a in range(policy.spaces.actions)]]
+    masks = problem.legal[
+        :, [given.actions.index(policy.spaces.action.decode(a)) for a in range(policy.spaces.action.count)]
+    ]
     return np.array([given.actions.index(policy.act(*each)) for each in zip(given.observations, masks, strict=True)])
 
 

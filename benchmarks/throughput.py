@@ -114,7 +114,9 @@ def evaluation(run, seconds):
     """From the first step to the last, so without loading the games."""
     policy, times = qcade.load(run), []
     task = plan_run(policy.config.env, {"max_episode_steps": round(200 * seconds)}).task
-    result = evaluate(policy, task, task.side_by_side, 0, 0.05, callback=lambda: times.append(time.perf_counter()))
+    result = evaluate(
+        policy, task, task.parallelism.evaluation_copies, 0, 0.05, callback=lambda: times.append(time.perf_counter())
+    )
     keep("throughput", {"name": "evaluation", "steps_per_second": round(sum(result.lengths) / (times[-1] - times[0]))})
 
 
@@ -159,7 +161,7 @@ def limits(run, seconds):
             return 4 * config.update_every
 
         parts = {
-            "emulator": lambda: len(games.step(actions(plan.task.spaces.actions, size=config.num_envs))[0]),
+            "emulator": lambda: len(games.step(actions(plan.task.spaces.action.count, size=config.num_envs))[0]),
             "update": update,
             "acting": lambda: len(learner.action_values()),
             "together": training(learner),

@@ -9,19 +9,20 @@ from qcade_core.settings import CUSTOM, Settings, When, acts_on, given, setting
 
 FEWEST_STEPS_AN_UPDATE = 1 / 64
 PROCESS_BYTES = 1_200_000_000  # that a run needs beside its replay, rollout or log
-ATARI = acts_on("Atari games", lambda task: task.family == "atari")
+ATARI = acts_on("Atari games", lambda task: task.atari is not None)
 IMAGES = When(
-    lambda config, task: bool(task.spaces.images) or config.torso == CUSTOM,
+    lambda config, task: bool(task.spaces.observation.images) or config.torso == CUSTOM,
     "acts on image observations only. Leave it out.",
 )
 STACKED_IMAGES = acts_on(
-    "stacked images", lambda task: any(task.frame_stack > 1 or len(i.shape) == 4 for i in task.spaces.images)
+    "stacked images",
+    lambda task: any(task.frame_stack > 1 or len(i.shape) == 4 for i in task.spaces.observation.images),
 )
 FLAT = acts_on(
     "vector and discrete observations",
-    lambda task: any(part.kind != "image" for part in task.spaces.parts or (task.spaces,)),
+    lambda task: any(part.kind != "image" for part in task.spaces.observation.leaves),
 )
-CONTINUOUS = acts_on("vector and image observations", lambda task: task.spaces.kind != "discrete")
+CONTINUOUS = acts_on("vector and image observations", lambda task: task.spaces.observation.kind != "discrete")
 OUR_TORSO = When(lambda config, _: config.torso != CUSTOM, "has no effect on your own torso. Leave it out.")
 OUR_TARGET = When(
     lambda config, _: not ((config.double or config.munchausen) and (config.target_fn or config.loss_fn)),

@@ -46,7 +46,9 @@ class DQNLearner:
         self._bonus = checked_bonus(code) if config.bonus_fn else None
         self._mask_table = mask_table(task)
         self._exploration_run = schedules.exploration_run(config)
-        self._exploration = EpsilonGreedy(config.num_envs, task.spaces.actions, derive_seed(config.seed, "exploration"))
+        self._exploration = EpsilonGreedy(
+            config.num_envs, task.spaces.action.count, derive_seed(config.seed, "exploration")
+        )
         replay_device = place_replay(config, task)
         build = functools.partial(q_network, config, task.spaces, code.get("torso"))
         workload = Workload(config.num_envs, config.batch_size / config.update_every)
@@ -122,7 +124,7 @@ class DQNLearner:
         self._action_masks = step.action_masks
         if self._mask_table is not None and step.action_masks is not None:
             live = ~self._envs.done
-            self._mask_table[self._task.spaces.state_index(step.frames[live])] = step.action_masks[live]
+            self._mask_table[self._task.spaces.observation.state_index(step.frames[live])] = step.action_masks[live]
 
     def _bonuses(self, before: Tensor, actions: np.ndarray, is_transition: np.ndarray) -> np.ndarray:
         """Returns the user's exploration bonus for each environment, and 0 where the step only reset it."""
@@ -146,7 +148,7 @@ class DQNLearner:
     def _end_warm_up(self) -> None:
         self._fixed_states = self.replay.spread_observations(FIXED_STATES).cpu().numpy()
         if self._config.centre_inputs and not self._config.init_from:
-            images = self._task.spaces.images
+            images = self._task.spaces.observation.images
             observations = self.replay.spread_observations(FIXED_STATES if images else CALIBRATION_STATES)
             for network in self.trainer.networks:
                 network.inputs.calibrate(observations.to(self.trainer.device))

@@ -9,10 +9,11 @@ from dqn.config import DQNConfig
 from dqn.fast import devices
 from dqn.networks.network import q_network
 from dqn.replay.buffer import replay_bytes
+from qcade_core.action_space import MOST_ACTIONS
 from qcade_core.errors import UserError
 from qcade_core.machine import available_memory, gigabytes
 from qcade_core.settings import CUSTOM
-from qcade_core.spaces import MOST_ACTIONS, Spaces
+from qcade_core.spaces import Spaces
 from qcade_core.task import Task
 
 CUDA_RESERVE = 2.5e9  # for activations, graphs and cuDNN
@@ -49,10 +50,10 @@ def place_replay(config: DQNConfig, task: Task) -> torch.device:
 
 def _training_bytes(config: DQNConfig, spaces: Spaces) -> int:
     """Estimates the bytes that the networks, their gradients, the optimiser and one batch need."""
-    if spaces.actions > MOST_ACTIONS:
-        raise UserError(f"{spaces.actions:,} actions are too many for a Q-network; the limit is {MOST_ACTIONS:,}.")
+    if spaces.action.count > MOST_ACTIONS:
+        raise UserError(f"{spaces.action.count:,} actions are too many for a Q-network; the limit is {MOST_ACTIONS:,}.")
     with torch.device("meta"):  # which allocates nothing
         tensors = {} if config.torso == CUSTOM else q_network(config, spaces).state_dict()
-    inputs = sum(sum(part.sizes) or math.prod(part.shape) for part in spaces.parts or (spaces,))
+    inputs = sum(sum(part.sizes) or math.prod(part.shape) for part in spaces.observation.leaves)
     pairs = config.quantiles**2 if config.returns in ("qr", "iqn") else 0
     return 6 * sum(tensor.nbytes for tensor in tensors.values()) + 16 * config.batch_size * (inputs + pairs)

@@ -42,23 +42,23 @@ class NetworkPolicy(QPolicy):
         super().__init__(spaces)
         self.network, self.action_masks, self.reward_unit = network, action_masks, reward_unit
         # The environments need cores too, and a small network gains nothing from more.
-        large = spaces.kind == "image" and network.head.hidden.weight.numel() > 10**6
+        large = spaces.observation.kind == "image" and network.head.hidden.weight.numel() > 10**6
         self._threads = max(1, min(torch.get_num_threads(), usable_cores() // 2)) if large else 1
 
     @torch.no_grad()
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
-        raw = torch.from_numpy(np.array(observations, self.spaces.dtype))
+        raw = torch.from_numpy(np.array(observations, self.spaces.observation.dtype))
         with tuned_torch(self._threads, fixed_shapes=False):
             scores, *_ = self.network(raw.to(self.network.head.hidden.weight.device))  # Q-values, or logits
         q = scores.cpu().numpy() * (self.reward_unit or 1)
         if self.action_masks is None or self.mask_use == "varying":
             return q
-        legal = self.action_masks[self.spaces.state_index(observations)]
+        legal = self.action_masks[self.spaces.observation.state_index(observations)]
         return np.where(legal | ~legal.any(1, keepdims=True), q, -np.inf)
 
     def knows_masks(self, observations: np.ndarray) -> bool:
         table = self.action_masks
-        return table is not None and bool(table[self.spaces.state_index(observations)].any(1).all())
+        return table is not None and bool(table[self.spaces.observation.state_index(observations)].any(1).all())
 
     def arrays(self) -> dict[str, np.ndarray]:
         masks = {} if self.action_masks is None else {"offered": self.action_masks}
@@ -68,8 +68,8 @@ class NetworkPolicy(QPolicy):
 
 def mask_table(task: Task) -> np.ndarray | None:
     """Returns an empty table [states, actions] of legal actions, or None without masks or with too many states."""
-    shape = (task.spaces.states, task.spaces.actions)
-    fits = task.spaces.kind == "discrete" and math.prod(shape) <= LARGEST_MASK_TABLE
+    shape = (task.spaces.observation.states, task.spaces.action.count)
+    fits = task.spaces.observation.kind == "discrete" and math.prod(shape) <= LARGEST_MASK_TABLE
     return np.zeros(shape, bool) if task.has_action_masks and fits and task.frame_stack == 1 else None
 
 
@@ -79,7 +79,7 @@ def logged_masks(task: Task) -> np.ndarray | None:
     table = mask_table(dataclasses.replace(task, has_action_masks=data.action_masks is not None))
     if table is not None:
         rows = np.flatnonzero(data.has_action)
-        table[task.spaces.state_index(data.observations(rows))] = data.legal_actions(rows)
+        table[task.spaces.observation.state_index(data.observations(rows))] = data.legal_actions(rows)
     return table
 
 
@@ -95,13 +95,13 @@ def stored_policy(
         with torch.device("meta"):  # so that shapes are checked before anything of the stated size is allocated
             require_fit(tensors_of(build_network()), arrays)
     action_masks = arrays.get("offered")
-    if action_masks is not None and action_masks.shape != (spaces.states, spaces.actions):
+    if action_masks is not None and action_masks.shape != (spaces.observation.states, spaces.action.count):
         raise UserError("The checkpoint's action masks do not fit its spaces. Restore it from a copy.")
     with torch.random.fork_rng([]):
         network = build_network()
     load_into(tensors_of(network), arrays)
     device = choose_device(config.device)
-    if has_sparse_torso(config, spaces, device):
-        use_sparse_torso(network, spaces)
+    if has_sparse_torso(config, spaces.observation, device):
+        use_sparse_torso(network, spaces.observation)
     network.to(device).eval().requires_grad_(False)
     return NetworkPolicy(spaces, network, action_masks, float(arrays.get("reward_unit", 0)))

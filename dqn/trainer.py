@@ -66,9 +66,9 @@ class Trainer:
             self.online_network = network = build_network().to(device)
             self._policy_network = _frozen_copy(network).eval()
             if self.fast.sparse_threads:
-                use_sparse_torso(self._policy_network, task.spaces)
+                use_sparse_torso(self._policy_network, task.spaces.observation)
             self.averaged_network = _frozen_copy(network) if copies.average_updates else network
-            self.fast.speed_up(network.train(), task.spaces)
+            self.fast.speed_up(network.train(), task.spaces.observation)
             self.target_network = _frozen_copy(network, share_tensors=not copies.has_target)
             network.learns = True
             self.optimizer = Optimizer(config, network, device)

@@ -3,22 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import qcade.report
-import qcade.sweep
 from qcade.packages import import_own_packages
 from qcade_core.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from qcade.arcade.watching import watch
     from qcade.onnx.exporting import export
-    from qcade.report.reporting import report
+    from qcade.reports.reporting import report
     from qcade.runs.estimating import estimate
     from qcade.runs.loading import load
     from qcade.runs.scoring import evaluate
     from qcade.runs.training import train
-    from qcade.sweep.sweeping import sweep
+    from qcade.sweeps.sweeping import sweep
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["RunError", "UserError", "estimate", "evaluate", "export", "load", "report", "sweep", "train", "watch"]
 
 _HOMES = {
@@ -26,15 +24,13 @@ _HOMES = {
     "evaluate": "qcade.runs.scoring",
     "export": "qcade.onnx.exporting",
     "load": "qcade.runs.loading",
-    "report": "qcade.report.reporting",
-    "sweep": "qcade.sweep.sweeping",
+    "report": "qcade.reports.reporting",
+    "sweep": "qcade.sweeps.sweeping",
     "train": "qcade.runs.training",
     "watch": "qcade.arcade.watching",
 }
 
 import_own_packages()
-# Importing a subpackage binds its name here, once. These two names must stay free for the functions.
-del qcade.report, qcade.sweep, qcade
 
 
 def __getattr__(name: str) -> Any:

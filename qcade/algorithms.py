@@ -18,7 +18,8 @@ from qcade_core.errors import UserError
 from qcade_core.learner import Learner, Log, Needs, UserCode
 from qcade_core.policy import Policy
 from qcade_core.settings import CUSTOM
-from qcade_core.task import Spaces, Task
+from qcade_core.spaces import Spaces
+from qcade_core.task import Task
 from tabular.learning.config import TabularConfig
 
 LARGEST_DEFAULT_TABLE = 10**7
@@ -109,7 +110,10 @@ def algorithm(name: str) -> Algorithm:
 def default_algorithm(task: Task, user_values: Mapping[str, Any]) -> str:
     """Chooses a tabular learner for a small discrete task, and a network otherwise or if the user passed code."""
     spaces = task.spaces
-    small = spaces.kind == "discrete" and spaces.states * spaces.actions <= LARGEST_DEFAULT_TABLE
+    small = (
+        spaces.observation.kind == "discrete"
+        and spaces.observation.states * spaces.action.count <= LARGEST_DEFAULT_TABLE
+    )
     table, network = ("model-based", "offline-q") if task.load_data else ("q-learning", "dqn")
     return table if small and CUSTOM not in map(str, user_values.values()) else network
 

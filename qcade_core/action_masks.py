@@ -9,8 +9,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import FlattenObservation, StickyAction
 
+from qcade_core.errors import SpaceError
 from qcade_core.gym_spaces import read_spaces
-from qcade_core.spaces import Misfit, Spaces
+from qcade_core.spaces import Spaces
 from qcade_core.wrappers import layers
 
 MASK_NAMES = ("action_mask", "action_masks", "valid_action_mask", "legal_actions_mask", "get_action_mask")
@@ -27,34 +28,34 @@ VAGUE_NAMES = (
 
 def flat_mask(spaces: Spaces, mask: Any) -> np.ndarray:
     """Converts a mask to a bool array [actions]. A MultiDiscrete mask may cover combinations or each choice alone."""
-    sizes = spaces.action_sizes
+    sizes = spaces.action.sizes
     by_choice = isinstance(mask, tuple) or (isinstance(mask, list) and sizes != (2, 2))  # where both would fit
     if sizes and by_choice and [np.shape(part) for part in mask] == [(size,) for size in sizes]:
         mask = np.concatenate(mask)
     array = np.asarray(mask)
     if array.dtype.kind not in "biuf" or (array.dtype.kind != "b" and not ((array == 0) | (array == 1)).all()):
-        raise Misfit("An action mask holds 1 or True for a legal action, and 0 or False for an illegal one.")
+        raise SpaceError("An action mask holds 1 or True for a legal action, and 0 or False for an illegal one.")
     if array.shape != sizes and sizes and array.size == sum(sizes):  # end to end, as in sb3-contrib
         choices = np.split(array.ravel() > 0, np.cumsum(sizes)[:-1])
         return functools.reduce(np.logical_and.outer, choices).ravel()
-    if array.size != spaces.actions:
+    if array.size != spaces.action.count:
         wanted = (
             f"shape {sizes}, or {sum(sizes)} entries for the choices end to end"
             if sizes
-            else f"one for each of the {spaces.actions} actions"
+            else f"one for each of the {spaces.action.count} actions"
         )
-        raise Misfit(f"The action mask has {array.size} entries, where it needs {wanted}.")
+        raise SpaceError(f"The action mask has {array.size} entries, where it needs {wanted}.")
     return array.ravel() > 0
 
 
 def mask_in_observation(spaces: Spaces, observation: Any, vague_too: bool = False) -> np.ndarray | None:
     """Returns the action mask that a part of a Dict observation holds, or None. In a frame stack, the newest counts."""
     for names in (CLEAR_NAMES, VAGUE_NAMES) if vague_too else (CLEAR_NAMES,):
-        for part in spaces.parts:
+        for part in spaces.observation.parts:
             if part.path[-1] in names:
                 mask = np.asarray(part.within(observation))
-                mask = mask[-1] if spaces.frames > 1 else mask
-                mask = mask[-1] if mask.ndim > 1 and mask[-1].size == spaces.actions else mask
+                mask = mask[-1] if spaces.observation.frames > 1 else mask
+                mask = mask[-1] if mask.ndim > 1 and mask[-1].size == spaces.action.count else mask
                 if names is CLEAR_NAMES:
                     return flat_mask(spaces, mask)
                 found = _as_mask(spaces, "mask", mask)
@@ -80,7 +81,7 @@ class MaskFinder:
 
     def __call__(self, observation: Any, info: Mapping[str, Any] | None) -> np.ndarray | None:
         spaces = self._spaces
-        if not (info or spaces.parts or self._members or self._dict):
+        if not (info or spaces.observation.parts or self._members or self._dict):
             return None
         if self._dict and np.size(observation) == gym.spaces.flatdim(self._dict):
             spaces, observation = self._dict_spaces, gym.spaces.unflatten(self._dict, observation)
@@ -128,7 +129,7 @@ class MaskInInfo(gym.Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         try:
             info = self._with_mask(observation, info)
-        except Misfit:
+        except SpaceError:
             if not terminated:  # no action follows a true ending
                 raise
         return observation, reward, terminated, truncated, info
@@ -148,7 +149,7 @@ def _mask_members(env: gym.Env) -> list[tuple[gym.Env, str]]:
         for name in (*CLEAR_NAMES, *(name for name in VAGUE_NAMES if name != "mask" and not renumbering)):
             if hasattr(layer, name) and _gives_masks(getattr(layer, name)):
                 if renumbering:
-                    raise Misfit(
+                    raise SpaceError(
                         f"{renumbering} changes the actions that {name} speaks of. Give that wrapper a {name} too."
                     )
                 members.append((layer, name))
@@ -174,7 +175,7 @@ def _as_mask(spaces: Spaces, name: str, value: Any) -> np.ndarray | None:
     try:
         if name in LIST_NAMES:
             return _mask_from_list(spaces, list(value))
-        return flat_mask(spaces, value) if name != "mask" or np.size(value) == spaces.actions else None
+        return flat_mask(spaces, value) if name != "mask" or np.size(value) == spaces.action.count else None
     except (ValueError, TypeError):
         if name in CLEAR_NAMES:
             raise
@@ -184,10 +185,10 @@ def _as_mask(spaces: Spaces, name: str, value: Any) -> np.ndarray | None:
 def _mask_from_list(spaces: Spaces, listed: list[Any]) -> np.ndarray:
     array = np.asarray(listed)
     # A list of actions never repeats one, so a repeat means that these are the ones and zeros of a mask.
-    if array.shape == (spaces.actions,) and (array.dtype == bool or len(set(listed)) < len(listed)):
+    if array.shape == (spaces.action.count,) and (array.dtype == bool or len(set(listed)) < len(listed)):
         return flat_mask(spaces, array)
-    mask = np.zeros(spaces.actions, bool)
-    mask[spaces.action_index(listed, (len(listed),))] = True
+    mask = np.zeros(spaces.action.count, bool)
+    mask[spaces.action.encode(listed, (len(listed),))] = True
     return mask
 
 

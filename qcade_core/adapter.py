@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from qcade_core.action_masks import MaskFinder
-from qcade_core.errors import RunError
+from qcade_core.errors import RunError, SpaceError
 from qcade_core.running_statistics import RunningStatistics
-from qcade_core.spaces import Misfit, Spaces
+from qcade_core.spaces import Spaces
 
 
 class EnvironmentFault(RunError):
@@ -22,7 +22,7 @@ class Adapter(gym.Wrapper):
     def __init__(self, env: gym.Env, spaces: Spaces, statistics: RunningStatistics | None = None) -> None:
         super().__init__(env)
         self._spaces, self._statistics = spaces, statistics
-        self.action_space = gym.spaces.Discrete(spaces.actions, start=spaces.first_action)
+        self.action_space = gym.spaces.Discrete(spaces.action.count, start=spaces.action.first)
         self.is_training = False  # only then do wrappers' running statistics move
         self.mask_finder: MaskFinder | None = None
 
@@ -41,19 +41,19 @@ class Adapter(gym.Wrapper):
 
     def own_action(self, action: Any) -> Any:
         """Converts an action's number to the value that the user's environment takes, such as a MultiDiscrete array."""
-        return self._spaces.action(action) if self._spaces.action_sizes else action
+        return self._spaces.action.decode(action) if self._spaces.action.sizes else action
 
     def _observe(
         self, observation: Any, info: Any, method: str, terminated: bool, done: bool
     ) -> tuple[np.ndarray, dict[str, Any]]:
         self.raw_observation, self.raw_info = observation, info
         try:
-            self._observation = self._spaces.encode(observation)
+            self._observation = self._spaces.observation.encode(observation)
             self.mask_finder = self.mask_finder or MaskFinder(self._spaces, self.env)
             mask = self.mask_finder(observation, info)
-        except Misfit as misfit:
+        except SpaceError as error:
             if not terminated:  # nothing is learned from a final state, so the one before stands in
-                raise EnvironmentFault(f"{misfit} Mend the environment's {method}(), or its spaces.") from None
+                raise EnvironmentFault(f"{error} Mend the environment's {method}(), or its spaces.") from None
             mask = None
         info = dict(info or {})
         if mask is None:

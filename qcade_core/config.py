@@ -14,7 +14,7 @@ FROM_DATA = given("--data", lambda config: bool(config.data))
 
 
 def _has_several_axes(task: Task) -> bool:
-    return not task.family and any(len(part.shape) > 1 for part in task.spaces.parts or (task.spaces,))
+    return not task.atari and any(len(part.shape) > 1 for part in task.spaces.observation.leaves)
 
 
 @dataclasses.dataclass(frozen=True)

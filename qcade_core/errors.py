@@ -13,8 +13,17 @@ class UserError(ValueError):
     """Raised for a mistake in the user's input. Its message names the cause and the cure. The exit status is 2."""
 
 
+class SpaceError(UserError):
+    """Raised for an observation, an action or a mask that does not fit its space."""
+
+
 class RunError(RuntimeError):
     """Raised when a run cannot go on, as after a NaN loss or a full disk. The exit status is 1."""
+
+
+def brief(value: object) -> str:
+    """Returns the start of a value's repr on one line, to quote in a message."""
+    return " ".join(repr(value).split())[:60]
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -3,14 +3,13 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from qcade_core.action_masks import stack_action_masks
-from qcade_core.interrupts import wait_for
+from qcade_core.interrupts import EnvThreads, wait_for
 from qcade_core.machine import usable_cores
 from qcade_core.policy import Policy, masked_argmax
 from qcade_core.progress import number
@@ -67,8 +66,8 @@ class Episode:
     def explore(self, action: int) -> int:
         """Applies ε-greedy exploration to an action, and returns the result in the environment's own numbering."""
         if self._epsilon and self.random.random() < self._epsilon:
-            action = int(masked_argmax(self.random.random(self._spaces.actions), self.info.get("action_mask")))
-        return action + self._spaces.first_action
+            action = int(masked_argmax(self.random.random(self._spaces.action.count), self.info.get("action_mask")))
+        return action + self._spaces.action.first
 
     def take(self, action: int) -> None:
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
@@ -79,7 +78,7 @@ class Episode:
 
 def choose_actions(policy: Policy, episodes: list[Episode]) -> list[int]:
     """Returns the policy's action, counted from 0, for each episode, and updates what it remembers of each."""
-    masks = stack_action_masks([episode.info for episode in episodes], policy.spaces.actions)
+    masks = stack_action_masks([episode.info for episode in episodes], policy.spaces.action.count)
     observations = np.array([episode.observation for episode in episodes])
     luck = np.array([episode.random.random() for episode in episodes]) if policy.draws else None
     actions, states = policy.step_batch(observations, masks, [episode.policy_state for episode in episodes], luck)
@@ -96,15 +95,15 @@ class EvaluationEnvs:
         self._made: list[gym.Env] = []
         self.map: Callable[..., Iterator[Any]] = map
         threads = cores or usable_cores()
-        if task.make_remote:  # each thread only waits for its process
-            self.map = self._opened.enter_context(ThreadPoolExecutor(task.side_by_side)).map
-        elif task.releases_gil and threads > 1:
-            self.map = self._opened.enter_context(ThreadPoolExecutor(threads)).map
+        if task.parallelism.make_remote:  # each thread only waits for its process
+            self.map = self._opened.enter_context(EnvThreads(task.parallelism.evaluation_copies)).start_all
+        elif task.parallelism.send and threads > 1:
+            self.map = self._opened.enter_context(EnvThreads(threads)).start_all
 
     def __iter__(self) -> Iterator[gym.Env]:
-        for index in range(self._task.side_by_side):
+        for index in range(self._task.parallelism.evaluation_copies):
             if index == len(self._made):
-                self._made.append(self._opened.enter_context((self._task.make_remote or self._task.make)()))
+                self._made.append(self._opened.enter_context((self._task.parallelism.make_remote or self._task.make)()))
             yield self._made[index]
 
     def close(self) -> None:
@@ -151,8 +150,8 @@ def evaluate(
         while playing:
             callback()
             actions = choose_actions(policy, playing)
-            if task.send:
-                _step_emulators(task.send, playing, actions, cores or len(playing))
+            if task.parallelism.send:
+                _step_emulators(task.parallelism.send, playing, actions, cores or len(playing))
             else:
                 wait_for(copies.map(Episode.step, playing, actions))
             idle = [episode.env for episode in playing if episode.done]

@@ -3,14 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from qcade_core.action_space import MOST_ACTIONS, ActionSpace
 from qcade_core.errors import UserError
-from qcade_core.spaces import MOST_ACTIONS, Path, Spaces, width
+from qcade_core.observation_space import ObservationSpace, Path, width
+from qcade_core.spaces import Spaces
 
 SMALLEST_IMAGE = 5
 
@@ -24,10 +25,10 @@ def spaces_of(env: gym.Env, layout: str = "auto") -> Spaces:
 
 def read_spaces(observations: gym.Space, actions: gym.Space, layout: str = "auto") -> Spaces:
     """Returns the `Spaces` for a Gymnasium observation space and action space. `layout` is `--image-layout`."""
-    return dataclasses.replace(_describe(observations, layout), **_describe_actions(actions))
+    return Spaces(_describe(observations, layout), _describe_actions(actions))
 
 
-def _describe(space: gym.Space, layout: str) -> Spaces:
+def _describe(space: gym.Space, layout: str) -> ObservationSpace:
     if isinstance(space, spaces.Tuple) and len(space) and all(isinstance(part, spaces.Discrete) for part in space):
         space = spaces.MultiDiscrete([part.n for part in space], start=[part.start for part in space])
     leaves = {path: _describe_array(leaf, layout) for path, leaf in _leaves(space)}
@@ -42,9 +43,13 @@ def _describe(space: gym.Space, layout: str) -> Spaces:
     left_out = tuple(".".join(map(str, path)) for path, part in leaves.items() if not part)
     if all(part.kind == "discrete" for part in parts):
         sizes, starts = sum((part.sizes for part in parts), ()), sum((part.starts for part in parts), ())
-        return Spaces("discrete", (len(sizes),), "int64", sizes=sizes, starts=starts, parts=parts, left_out=left_out)
+        return ObservationSpace(
+            "discrete", (len(sizes),), "int64", sizes=sizes, starts=starts, parts=parts, left_out=left_out
+        )
     dtype = "uint8" if any(part.dtype == "uint8" for part in parts) else "float32"
-    return Spaces("mixed", (sum(width(part, dtype) for part in parts),), dtype, parts=parts, left_out=left_out)
+    return ObservationSpace(
+        "mixed", (sum(width(part, dtype) for part in parts),), dtype, parts=parts, left_out=left_out
+    )
 
 
 def _leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, gym.Space]]:
@@ -55,21 +60,21 @@ def _leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, gym.Space
         yield path, space
 
 
-def _describe_array(space: gym.Space, layout: str) -> Spaces | None:
+def _describe_array(space: gym.Space, layout: str) -> ObservationSpace | None:
     if isinstance(space, spaces.Discrete):
-        return Spaces("discrete", (), "int64", sizes=(int(space.n),), starts=(int(space.start),))
+        return ObservationSpace("discrete", (), "int64", sizes=(int(space.n),), starts=(int(space.start),))
     if isinstance(space, spaces.MultiDiscrete):
         sizes, starts = tuple(space.nvec.ravel().tolist()), tuple(space.start.ravel().tolist())
-        return Spaces("discrete", space.shape, "int64", sizes=sizes, starts=starts)
+        return ObservationSpace("discrete", space.shape, "int64", sizes=sizes, starts=starts)
     if not isinstance(space, spaces.Box | spaces.MultiBinary) or 0 in space.shape:
         return None
     shape, is_bytes = tuple(map(int, space.shape)), space.dtype == np.uint8
     if layout == "auto":
         layout = _guess_layout(shape, is_bytes)
     if layout == "flat" or len(shape) not in (2, 3, 4):
-        return Spaces("vector", shape, "float32")
+        return ObservationSpace("vector", shape, "float32")
     channels_last = layout == "channels-last" or len(shape) == 2
-    return Spaces("image", shape, "uint8" if is_bytes else "float32", channels_last=channels_last)
+    return ObservationSpace("image", shape, "uint8" if is_bytes else "float32", channels_last=channels_last)
 
 
 def _guess_layout(shape: tuple[int, ...], is_bytes: bool) -> str:
@@ -85,9 +90,9 @@ def _guess_layout(shape: tuple[int, ...], is_bytes: bool) -> str:
     return "channels-last" if first == middle or (middle != last and last < first) else "channels-first"
 
 
-def _describe_actions(space: gym.Space) -> dict[str, Any]:
+def _describe_actions(space: gym.Space) -> ActionSpace:
     if isinstance(space, spaces.Discrete):
-        return {"actions": int(space.n), "first_action": int(space.start)}
+        return ActionSpace(int(space.n), int(space.start))
     dtype = str(space.dtype or "int64")
     if isinstance(space, spaces.MultiBinary):
         space = spaces.MultiDiscrete(np.full(space.shape, 2))
@@ -113,10 +118,4 @@ def _describe_actions(space: gym.Space) -> dict[str, Any]:
             "Offer fewer choices, or let the agent make one of them at each step."
         )
     starts = tuple(space.start.ravel().tolist())
-    return {
-        "actions": count,
-        "action_shape": space.shape,
-        "action_sizes": sizes,
-        "action_starts": starts,
-        "action_dtype": dtype,
-    }
+    return ActionSpace(count, shape=space.shape, sizes=sizes, starts=starts, dtype=dtype)

@@ -10,9 +10,10 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from types import FrameType
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import gymnasium as gym
 
@@ -23,6 +24,7 @@ T = TypeVar("T")
 STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 WARNINGS = ("SIGUSR1", "SIGUSR2", "SIGXCPU")  # from schedulers; fatal, unless the user's code handles them
 GRACE_SECONDS = 2.0
+WAKE_SECONDS = 0.5
 DOUBLE_TAP_SECONDS = 1.0  # launchers pass a Ctrl-C on, so one press can arrive twice
 
 
@@ -37,7 +39,7 @@ class Interrupted(KeyboardInterrupt):
 class Interrupts:
     """Handles signals inside a `with` block, and gives the caller's handlers back afterwards."""
 
-    def __init__(self, rescue: object = None) -> None:
+    def __init__(self) -> None:
         self.received: int | None = None  # the first signal's number
         self._received_at = 0.0
         self._restore = contextlib.ExitStack()
@@ -83,6 +85,21 @@ class Interrupts:
             is_environment = issubclass(type(caller.f_locals.get("self")), gym.Env | gym.vector.VectorEnv)
             if is_environment or caller.f_code in (callbacks.call.__code__, wait_for.__code__):
                 self.check()
+
+
+class EnvThreads(futures.ThreadPoolExecutor):
+    """Steps environments in threads. Waiting for them wakes up regularly, since an endless wait can miss a signal."""
+
+    def start_all(self, function: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
+        """Starts `function` on each set of arguments, as `map` does, and returns an iterator over the results."""
+        return map(_result, [self.submit(function, *each) for each in zip(*arguments, strict=False)])
+
+
+def _result(future: futures.Future[T]) -> T:
+    while not future.done():
+        with contextlib.suppress(TimeoutError):
+            future.exception(WAKE_SECONDS)
+    return future.result()
 
 
 def wait_for(results: Iterable[T]) -> list[T]:

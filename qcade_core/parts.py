@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from qcade_core.errors import UserError
-from qcade_core.spaces import Spaces
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.tables.names import heading_key
 
 
 def split_into_parts(
-    flat: np.ndarray, frame: Spaces, headings: list[str], source: str, remark: Callable[[str], None]
+    flat: np.ndarray, frame: ObservationSpace, headings: list[str], source: str, remark: Callable[[str], None]
 ) -> dict[Any, Any]:
     """Splits rows of numbers into a Dict or Tuple's parts, by the columns' headings or else in the space's order."""
     flat, parts = flat.reshape(len(flat), -1), frame.parts
@@ -36,10 +36,10 @@ def split_into_parts(
     return nest_parts(frame, pieces, (len(flat),))
 
 
-def nest_parts(spaces: Spaces, pieces: list[np.ndarray], leading: tuple[int, ...]) -> dict[Any, Any]:
+def nest_parts(space: ObservationSpace, pieces: list[np.ndarray], leading: tuple[int, ...]) -> dict[Any, Any]:
     """Returns one array for each part as nested dicts, with the observation's keys and shapes [*leading, *shape]."""
     whole: dict[Any, Any] = {}
-    for part, piece in zip(spaces.parts, pieces, strict=True):
+    for part, piece in zip(space.parts, pieces, strict=True):
         branch = whole
         for key in part.path[:-1]:
             branch = branch.setdefault(key, {})
@@ -47,7 +47,7 @@ def nest_parts(spaces: Spaces, pieces: list[np.ndarray], leading: tuple[int, ...
     return whole
 
 
-def _from_one_hot(part: Spaces, numbers: np.ndarray) -> np.ndarray:
+def _from_one_hot(part: ObservationSpace, numbers: np.ndarray) -> np.ndarray:
     """Converts one-hot columns, as `gymnasium.spaces.flatten` writes them, back to a discrete part's values."""
     if not part.sizes:
         return numbers

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from qcade_core.action_masks import CLEAR_NAMES, flat_mask, mask_in_observation
-from qcade_core.errors import UserError
+from qcade_core.errors import SpaceError, UserError
 from qcade_core.mask_history import MaskUse
 from qcade_core.named_inputs import encode_row
-from qcade_core.spaces import Misfit, Spaces, width
+from qcade_core.observation_space import ObservationSpace, width
+from qcade_core.parts import nest_parts
+from qcade_core.spaces import Spaces
 
 NOT_GIVEN: Any = object()  # unlike a mask of None, which says that every action is legal
 
@@ -78,33 +80,33 @@ class Policy(abc.ABC):
         observations, masks = self._observation_batch(observation), self._mask_batch(observation, mask)
         luck = np.random.default_rng().random(1) if self.draws else None
         actions, (self._state,) = self.step_batch(observations, masks, [self._state], luck)
-        return self.spaces.action(int(actions[0]))
+        return self.spaces.action.decode(int(actions[0]))
 
     def encode(self, observation: Any) -> np.ndarray:
         """Converts an observation from the form that `act` takes to the array that `act_batch` takes."""
         try:
-            return encode_row(self.spaces, observation)
-        except Misfit as misfit:
+            return encode_row(self.spaces.observation, observation)
+        except SpaceError as error:
             cure = "" if self.spaces.headings else " policy.make_env() makes an environment whose observations fit."
-            raise UserError(f"{misfit}{cure}") from None
+            raise UserError(f"{error}{cure}") from None
 
     def masks_for(self, observations: np.ndarray) -> np.ndarray | None:
         """Returns the legal actions [B, A] that these encoded observations imply, or None if no mask is needed."""
         spaces = self.spaces
-        if self.mask_use == "none" and not any(part.path[-1] in CLEAR_NAMES for part in spaces.parts):
+        if self.mask_use == "none" and not any(part.path[-1] in CLEAR_NAMES for part in spaces.observation.parts):
             return None
-        if self.mask_use == "by state" and not spaces.parts and self.knows_masks(observations):
+        if self.mask_use == "by state" and not spaces.observation.parts and self.knows_masks(observations):
             return None
-        masks = np.ones((len(observations), spaces.actions), bool)
+        masks = np.ones((len(observations), spaces.action.count), bool)
         for row, encoded in enumerate(observations):
-            mask = self._mask_batch(_in_parts(spaces, encoded), NOT_GIVEN)
+            mask = self._mask_batch(_in_parts(spaces.observation, encoded), NOT_GIVEN)
             if mask is not None:
                 masks[row] = mask
         return masks
 
     def _mask_batch(self, observation: Any, mask: Any) -> np.ndarray | None:
-        if self.spaces.headings and self.spaces.parts:  # a table's row is flat
-            observation = _in_parts(self.spaces, self.encode(observation))
+        if self.spaces.headings and self.spaces.observation.parts:  # a table's row is flat
+            observation = _in_parts(self.spaces.observation, self.encode(observation))
         if mask is None or mask is NOT_GIVEN:
             legal = mask_in_observation(self.spaces, observation, vague_too=self.mask_use != "none")
         else:
@@ -153,17 +155,14 @@ class QPolicy(Policy):
         return masked_argmax(q, action_masks)
 
 
-def _in_parts(spaces: Spaces, encoded: np.ndarray) -> Any:
-    """Splits an encoded Dict or Tuple observation back into nested parts. It is the reverse of `Spaces.encode`."""
-    whole: dict[Any, Any] = {}
-    ends = np.cumsum([width(part, spaces.dtype) for part in spaces.parts])
-    for part, end in zip(spaces.parts, ends, strict=True):
-        piece, branch = encoded[..., end - width(part, spaces.dtype) : end], whole
-        for key in part.path[:-1]:
-            branch = branch.setdefault(key, {})
-        piece = piece.copy().view(part.dtype) if spaces.dtype == "uint8" else piece
-        branch[part.path[-1]] = piece.reshape((*spaces.shape[:-1], *part.shape))
-    return whole or encoded
+def _in_parts(space: ObservationSpace, encoded: np.ndarray) -> Any:
+    """Splits an encoded Dict or Tuple observation back into nested parts. Returns any other observation as it is."""
+    if not space.parts:
+        return encoded
+    pieces = np.split(encoded, np.cumsum([width(part, space.dtype) for part in space.parts])[:-1], axis=-1)
+    if space.dtype == "uint8":
+        pieces = [piece.copy().view(part.dtype) for piece, part in zip(pieces, space.parts, strict=True)]
+    return nest_parts(space, pieces, space.shape[:-1])
 
 
 def masked_argmax(values: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:

@@ -18,8 +18,8 @@ class RestorableEnv:
 
     def __init__(self, env: gym.Env, seed: int, task: Task) -> None:
         self.env, self.seed = env, seed
-        self._mask_history, self._is_discrete = task.mask_history, task.spaces.kind == "discrete"
-        self.episode, self._first_action = -1, task.spaces.first_action
+        self._mask_history, self._is_discrete = task.mask_history, task.spaces.observation.kind == "discrete"
+        self.episode, self._first_action = -1, task.spaces.action.first
         if isinstance(env, Adapter):
             env.is_training = True
         self._shared = next((layer for layer in layers(env) if isinstance(layer, SharedEnv)), None)

@@ -75,12 +75,12 @@ class Session:
         self.summarise(finished=False, **self.earlier_score)
 
     def summarise(self, **outcome: Any) -> dict[str, Any]:
-        steps = self.learner.steps
+        steps, frame_skip = self.learner.steps, self.task.atari.frame_skip if self.task.atari else 1
         summary = {
             "env": self.task.name,
             "protocol": self.task.protocol,
             "steps": steps,
-            **({"frames": self.task.frame_skip * steps} if self.task.frame_skip > 1 else {}),
+            **({"frames": frame_skip * steps} if frame_skip > 1 else {}),
             "updates": self.learner.updates,
             "episodes": self.state.episodes,
             "seconds": self.state.seconds,
@@ -272,7 +272,7 @@ class Session:
         policy, step = self.learner.policy().arrays(), self.learner.steps
         if not all((array < math.inf).all() for array in policy.values()):  # −inf marks an illegal action
             raise RunError(f"The values became NaN by step {step:,}. Train again with a lower --lr.")
-        metadata = {"step": step, "config": self.config.to_dict(), "spaces": dataclasses.asdict(self.task.spaces)}
+        metadata = {"step": step, "config": self.config.to_dict(), "spaces": self.task.spaces.to_dict()}
         metadata |= {"mask_use": self.task.mask_history.use, "draws": self.state.draws}
         metadata["training_score"] = self.state.mean_score(LATEST_EPISODES)
         if self.task.load_data:

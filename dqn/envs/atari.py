@@ -13,10 +13,13 @@ from ale_py import roms
 
 from dqn.config import AtariSettings
 from dqn.envs.vector import Step
+from qcade_core.action_space import ActionSpace
 from qcade_core.errors import UserError
 from qcade_core.learner import Episodes, State
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.seeds import derive_seed
-from qcade_core.task import Spaces, Task
+from qcade_core.spaces import Spaces
+from qcade_core.task import AtariFrames, Parallelism, Task
 
 FRAME_SKIP = FRAME_STACK = 4
 STEP_LIMIT = 27_000  # 30 minutes of play
@@ -71,26 +74,27 @@ def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, 
     def make(render_mode: str | None = None) -> gym.Env:
         return gym.wrappers.FrameStackObservation(AtariGame(game_rules, render_mode), stack)
 
+    preprocessing = (
+        f"Repeat each action for {FRAME_SKIP} frames, take the pixel-wise maximum of the last two in grayscale, "
+        f"and resize it to {rules.frame_size}x{rules.frame_size}, as ale_py's AtariVectorEnv does. "
+        f"Stack the newest {stack}, oldest first; a game's first frame fills the stack. "
+        f"Actions are ALE's {'full' if rules.full_action_space else 'minimal'} set. "
+        "Pass bytes from 0 to 255: centring and scaling are inside the model."
+    )
+    frames = ObservationSpace("image", (stack, rules.frame_size, rules.frame_size), "uint8", frames=stack)
     return Task(
         game.title,
         ", ".join(protocol),
-        Spaces("image", (stack, rules.frame_size, rules.frame_size), "uint8", len(game_rules.actions), frames=stack),
+        Spaces(frames, ActionSpace(len(game_rules.actions))),
         make,
-        settings={"frame_stack": stack},
-        family="atari",
-        make_vector=functools.partial(AtariVectorEnv, game_rules),
-        releases_gil=True,
-        send=lambda env, action: env.unwrapped.send(action),
-        side_by_side=SIDE_BY_SIDE,
         step_limit=game_rules.step_limit,
-        frame_skip=FRAME_SKIP,
-        preprocessing=(
-            f"Repeat each action for {FRAME_SKIP} frames, take the pixel-wise maximum of the last two in grayscale, "
-            f"and resize it to {rules.frame_size}x{rules.frame_size}, as ale_py's AtariVectorEnv does. "
-            f"Stack the newest {stack}, oldest first; a game's first frame fills the stack. "
-            f"Actions are ALE's {'full' if rules.full_action_space else 'minimal'} set. "
-            "Pass bytes from 0 to 255: centring and scaling are inside the model."
+        parallelism=Parallelism(
+            SIDE_BY_SIDE,
+            make_vector=functools.partial(AtariVectorEnv, game_rules),
+            send=lambda env, action: env.unwrapped.send(action),
         ),
+        atari=AtariFrames(FRAME_SKIP, preprocessing, is_built_in=True),
+        settings={"frame_stack": stack},
     )
 
 

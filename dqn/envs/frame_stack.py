@@ -12,7 +12,7 @@ class FrameStack:
     """Holds each environment's newest frames, oldest first. A new episode's first frame fills its whole stack."""
 
     def __init__(self, task: Task, envs: int, device: torch.device) -> None:
-        shape, dtype = task.spaces.shape, getattr(torch, task.spaces.dtype)
+        shape, dtype = task.spaces.observation.shape, getattr(torch, task.spaces.observation.dtype)
         self.observations = torch.zeros(envs, *shape, dtype=dtype, device=device)
         self._frames = self.observations.view(envs, task.frame_stack, math.prod(shape) // task.frame_stack)
         self._joined = torch.arange(envs * (task.frame_stack + 1), device=device).view(envs, -1)

@@ -7,14 +7,13 @@ After an episode ends, the next step ignores that copy's action and returns the 
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
 
 from qcade_core.action_masks import stack_action_masks
 from qcade_core.errors import RunError, UserError
-from qcade_core.interrupts import wait_for
+from qcade_core.interrupts import EnvThreads, wait_for
 from qcade_core.learner import Episodes, State
 from qcade_core.restorable import RestorableEnv
 from qcade_core.seeds import derive_seed
@@ -55,22 +54,26 @@ class VectorEnv(Protocol):
 
 
 def make_vector_env(task: Task, count: int, threads: int, seed: int) -> VectorEnv:
-    return task.make_vector(count, threads, seed) if task.make_vector else GymVectorEnv(task, count, seed)
+    return (
+        task.parallelism.make_vector(count, threads, seed)
+        if task.parallelism.make_vector
+        else GymVectorEnv(task, count, seed)
+    )
 
 
 class GymVectorEnv:
     """Steps several copies of a Gymnasium environment, in this process or each in a worker process."""
 
     def __init__(self, task: Task, count: int, seed: int) -> None:
-        if task.single_copy and count > 1:
+        if task.parallelism.single_copy and count > 1:
             raise UserError(f"{task.name} allows one copy, and this run has {count}. Start a new one with --init-from.")
         self._task = task
         with contextlib.ExitStack() as opened:
             self._map: Callable[..., Iterator[Any]] = map
-            if task.make_remote:
-                self._map = opened.enter_context(ThreadPoolExecutor(count)).map
+            if task.parallelism.make_remote:
+                self._map = opened.enter_context(EnvThreads(count)).start_all
             # Closed before the threads are joined, which frees any that waits for a stuck copy.
-            made = [opened.enter_context((task.make_remote or task.make)()) for _ in range(count)]
+            made = [opened.enter_context((task.parallelism.make_remote or task.make)()) for _ in range(count)]
             seeds = [derive_seed(seed, "env", i) for i in range(count)]
             self._envs = list(self._map(RestorableEnv, made, seeds, [task] * count))
             self._opened = opened.pop_all()
@@ -86,7 +89,7 @@ class GymVectorEnv:
 
     def send(self, actions: np.ndarray) -> None:
         self._is_transition = ~self.done
-        self._outcomes = self._map(_step_or_reset, self._envs, (actions + self._task.spaces.first_action).tolist())
+        self._outcomes = self._map(_step_or_reset, self._envs, (actions + self._task.spaces.action.first).tolist())
 
     def recv(self) -> Step:
         rewards, terminated, _ = map(np.array, zip(*wait_for(self._outcomes), strict=True))
@@ -103,7 +106,7 @@ class GymVectorEnv:
         self._opened.close()
 
     def _step(self, rewards: np.ndarray, terminated: np.ndarray, is_transition: np.ndarray) -> Step:
-        frames = np.array([env.observation for env in self._envs], self._task.spaces.dtype)
+        frames = np.array([env.observation for env in self._envs], self._task.spaces.observation.dtype)
         if self._task.frame_stack > 1:
             frames = frames[:, -1].copy()
         done = [env for env in self._envs if env.done]
@@ -112,7 +115,7 @@ class GymVectorEnv:
         return Step(frames, rewards, terminated, is_transition, self._action_masks(), finished)
 
     def _action_masks(self) -> np.ndarray | None:
-        actions = self._task.spaces.actions
+        actions = self._task.spaces.action.count
         masks = stack_action_masks([env.info for env in self._envs], actions)
         if masks is None:
             return np.ones((len(self._envs), actions), bool) if self._task.has_action_masks else None

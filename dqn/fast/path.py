@@ -14,7 +14,7 @@ from dqn.fast.space_to_depth import CellConv2d
 from dqn.networks.network import Network
 from dqn.networks.pixels import Pixels
 from qcade_core.machine import usable_cores
-from qcade_core.spaces import Spaces
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.task import Task
 
 MOST_TORCH_THREADS = 8
@@ -47,10 +47,10 @@ class FastPath:
         cls, config: NetworkRunConfig, task: Task, device: torch.device, workload: Workload, has_user_code: bool
     ) -> Self:
         _keep_freed_memory()
-        cuda, sparse = device.type == "cuda", has_sparse_torso(config, task.spaces, device)
+        cuda, sparse = device.type == "cuda", has_sparse_torso(config, task.spaces.observation, device)
         dtype = _choose_dtype(config.precision, task, device, sparse)
-        has_emulator = task.releases_gil and workload.envs > 0
-        threads, emulator_threads = _split_threads(config, task.spaces, device, workload, has_emulator)
+        has_emulator = task.parallelism.send is not None and workload.envs > 0
+        threads, emulator_threads = _split_threads(config, task.spaces.observation, device, workload, has_emulator)
         description = (
             f"{torch.cuda.get_device_name() if cuda else device.type}, {str(dtype).removeprefix('torch.')}; "
             f"threads: {threads} for the network"
@@ -71,40 +71,40 @@ class FastPath:
             description=description,
         )
 
-    def speed_up(self, network: Network, spaces: Spaces) -> None:
+    def speed_up(self, network: Network, space: ObservationSpace) -> None:
         """Puts the quick modules into a new network, under the same parameter names, and sets its precision."""
         network.dtype = self.dtype
         if self.sparse_threads:
-            use_sparse_torso(network, spaces, self.sparse_threads)
+            use_sparse_torso(network, space, self.sparse_threads)
         if self.first_layer:
             first: Any = network.torso[0]
             network.torso[0] = self.first_layer(first)
-            _replace_pixels(network, DeferredPixels, spaces)
+            _replace_pixels(network, DeferredPixels, space)
 
 
-def has_sparse_torso(config: NetworkRunConfig, spaces: Spaces, device: torch.device) -> bool:
-    return device.type == "cpu" and config.sparse_pixels and spaces.kind == "image" and config.torso == "pooled"
+def has_sparse_torso(config: NetworkRunConfig, space: ObservationSpace, device: torch.device) -> bool:
+    return device.type == "cpu" and config.sparse_pixels and space.kind == "image" and config.torso == "pooled"
 
 
-def use_sparse_torso(network: Network, spaces: Spaces, threads: int = 1) -> None:
+def use_sparse_torso(network: Network, space: ObservationSpace, threads: int = 1) -> None:
     """Replaces a pooled torso and its preprocessing by the modules that skip zeros on a CPU."""
     from dqn.fast.sparse_torso import SparsePixels, SparseTorso  # Numba takes a while to import
 
     torso = SparseTorso(*network.torso)
     torso.threads, torso.input_shape = threads, network.inputs.shape
     network.torso = torso.train(network.torso.training)
-    _replace_pixels(network, SparsePixels, spaces)
+    _replace_pixels(network, SparsePixels, space)
 
 
-def use_plain_torso(network: Network, spaces: Spaces) -> None:
+def use_plain_torso(network: Network, space: ObservationSpace) -> None:
     """Undoes `use_sparse_torso`, for an exporter that can follow only torch's own operations."""
     network.torso = nn.Sequential(*network.torso)
     if isinstance(network.inputs, Pixels):
-        _replace_pixels(network, Pixels, spaces)
+        _replace_pixels(network, Pixels, space)
 
 
-def _replace_pixels(network: Network, kind: type[Pixels], spaces: Spaces) -> None:
-    inputs = kind(spaces, bool(network.inputs.motion))
+def _replace_pixels(network: Network, kind: type[Pixels], space: ObservationSpace) -> None:
+    inputs = kind(space, bool(network.inputs.motion))
     inputs.load_state_dict(network.inputs.state_dict(), assign=True)
     network.inputs = inputs
 
@@ -112,7 +112,7 @@ def _replace_pixels(network: Network, kind: type[Pixels], spaces: Spaces) -> Non
 def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool) -> torch.dtype:
     if precision != "auto":
         return getattr(torch, precision)
-    if task.spaces.kind != "image" or sparse:  # small matrices gain nothing
+    if task.spaces.observation.kind != "image" or sparse:  # small matrices gain nothing
         return torch.float32
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -125,7 +125,7 @@ def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool
 def _choose_first_layer(
     config: NetworkRunConfig, task: Task, device: torch.device, dtype: torch.dtype
 ) -> type[FirstConv2d] | None:
-    if task.family != "atari" or config.motion or not starts_with_cells(config, task.spaces.shape):
+    if not task.atari or config.motion or not starts_with_cells(config, task.spaces.observation.shape):
         return None
     if device.type == "cuda" and dtype == torch.bfloat16:
         return CellConv2d
@@ -137,11 +137,11 @@ def _choose_first_layer(
 
 
 def _split_threads(
-    config: NetworkRunConfig, spaces: Spaces, device: torch.device, workload: Workload, has_emulator: bool
+    config: NetworkRunConfig, space: ObservationSpace, device: torch.device, workload: Workload, has_emulator: bool
 ) -> tuple[int, int]:
     """Returns the numbers of threads for the network and the emulator. torch slows tenfold if they share a core."""
-    cores, pixels = config.cores or usable_cores(), math.prod(spaces.shape)
-    if device.type != "cpu" or spaces.kind != "image" or pixels < SMALL_IMAGE:
+    cores, pixels = config.cores or usable_cores(), math.prod(space.shape)
+    if device.type != "cpu" or space.kind != "image" or pixels < SMALL_IMAGE:
         wanted = 1
     elif has_emulator and workload.samples_per_step * pixels < HEAVY_LEARNING:
         wanted = min(cores - min(cores // 2, workload.envs), MOST_TORCH_THREADS)

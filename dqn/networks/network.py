@@ -12,6 +12,7 @@ from dqn.networks.parts import Parts, make_branches
 from dqn.networks.pixels import Pixels
 from dqn.networks.preprocessing import Columns, OneHot, Preprocessing, Vectors
 from dqn.networks.torsos import TorsoFactory, make_torso, torso_name
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.spaces import Spaces
 
 SMALL_BATCH = 4  # observations; under this, a CPU spends longer on converting weights than bfloat16 saves
@@ -29,13 +30,13 @@ class Network(nn.Module):
     def __init__(
         self,
         settings: TorsoSettings,
-        spaces: Spaces,
+        space: ObservationSpace,
         make_head: Callable[[int], nn.Module],
         custom_torso: TorsoFactory | None = None,
     ) -> None:
         """Builds the three parts. `make_head` is called with the number of features that the torso gives."""
         super().__init__()
-        self.inputs = make_preprocessing(spaces, settings.motion)
+        self.inputs = make_preprocessing(space, settings.motion)
         if isinstance(self.inputs, Parts):
             self.torso, features = make_branches(settings, self.inputs, custom_torso)
         else:
@@ -57,19 +58,19 @@ def q_network(settings: NetworkSettings, spaces: Spaces, custom_torso: TorsoFact
     """Builds a network whose head predicts the return of each action."""
 
     def make_head(features: int) -> nn.Module:
-        return HEADS[settings.returns](settings, features, spaces.actions, settings.layer_norm)
+        return HEADS[settings.returns](settings, features, spaces.action.count, settings.layer_norm)
 
-    return Network(settings, spaces, make_head, custom_torso)
+    return Network(settings, spaces.observation, make_head, custom_torso)
 
 
-def make_preprocessing(spaces: Spaces, motion: bool) -> Preprocessing:
-    if spaces.kind == "mixed":
-        return Parts(spaces, lambda part: make_preprocessing(part, motion))
-    if spaces.kind == "image":
-        return Pixels(spaces, motion)
-    if spaces.kind == "vector" and any(not column.is_plain for column in spaces.columns):
-        return Columns(spaces)
-    return {"vector": Vectors, "discrete": OneHot}[spaces.kind](spaces)
+def make_preprocessing(space: ObservationSpace, motion: bool) -> Preprocessing:
+    if space.kind == "mixed":
+        return Parts(space, lambda part: make_preprocessing(part, motion))
+    if space.kind == "image":
+        return Pixels(space, motion)
+    if space.kind == "vector" and any(not column.is_plain for column in space.columns):
+        return Columns(space)
+    return {"vector": Vectors, "discrete": OneHot}[space.kind](space)
 
 
 def describe_network(settings: TorsoSettings, network: Network) -> str:

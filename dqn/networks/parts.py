@@ -10,16 +10,16 @@ from torch import Tensor, nn
 from dqn.config import TorsoSettings
 from dqn.networks.preprocessing import Preprocessing
 from dqn.networks.torsos import TorsoFactory, make_torso
-from qcade_core.spaces import Spaces, width
+from qcade_core.observation_space import ObservationSpace, width
 
 
 class Parts(Preprocessing):
     """Preprocesses each part, and returns a list: every image, then the other parts joined into one vector."""
 
-    def __init__(self, spaces: Spaces, make: Callable[[Spaces], Preprocessing]) -> None:
+    def __init__(self, space: ObservationSpace, make: Callable[[ObservationSpace], Preprocessing]) -> None:
         super().__init__()
-        self._spaces, self._stacked = spaces, [part.stacked(spaces.frames) for part in spaces.parts]
-        self._ends = list(itertools.accumulate((width(part, spaces.dtype) for part in spaces.parts), initial=0))
+        self._space, self._stacked = space, [part.stacked(space.frames) for part in space.parts]
+        self._ends = list(itertools.accumulate((width(part, space.dtype) for part in space.parts), initial=0))
         self.encoders = nn.ModuleList(map(make, self._stacked))
         shapes = [encoder.shape for encoder in self._each()]
         flat = sum(shape[0] for shape in shapes if len(shape) == 1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from dqn.networks.preprocessing import Preprocessing
-from qcade_core.spaces import Spaces
+from qcade_core.observation_space import ObservationSpace
 
 BACKGROUND_SHARE = 0.5  # what stands still counts for less than what moves
 
@@ -18,18 +18,18 @@ class Pixels(Preprocessing):
     background: Tensor
     scale: Tensor
 
-    def __init__(self, spaces: Spaces, motion: bool = False) -> None:
+    def __init__(self, space: ObservationSpace, motion: bool = False) -> None:
         super().__init__()
         # One observation is seen as (frames, height, width, channels) or (frames, channels, height, width).
-        shape, self._channels_last = spaces.shape, spaces.channels_last
+        shape, self._channels_last = space.shape, space.channels_last
         self._raw_shape = (1, *shape, 1) if len(shape) == 2 else (1, *shape) if len(shape) == 3 else shape
         frames, *rest = self._raw_shape
         channels, *sides = (rest[2], *rest[:2]) if self._channels_last else rest
         self.shape = (frames * channels, *sides)
-        stacked = max(frames, spaces.frames)
+        stacked = max(frames, space.frames)
         self.motion, self._frame_channels = motion and stacked > 1, self.shape[0] // stacked
         self.register_buffer("background", torch.zeros(*self.shape[1:], self.shape[0]))
-        self.register_buffer("scale", torch.tensor(1 / 255 if spaces.dtype == "uint8" else 1.0))
+        self.register_buffer("scale", torch.tensor(1 / 255 if space.dtype == "uint8" else 1.0))
 
     def calibrate(self, observations: Tensor) -> None:
         """Sets the background to each pixel's median, so that small moving objects stand out, and fits the scale."""

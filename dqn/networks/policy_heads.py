@@ -14,7 +14,7 @@ from qcade_core.spaces import Spaces
 FIRST_LOGITS = 0.01  # of their usual size, so that every action starts about equally likely
 
 
-class PolicyOutput(NamedTuple):
+class ActorOutput(NamedTuple):
     """What a policy network returns for a batch of observations."""
 
     logits: Tensor  # [B, A]
@@ -32,8 +32,8 @@ class Actor(DenseHead):
             for weight in self.actions.parameters():
                 weight.mul_(FIRST_LOGITS)
 
-    def forward(self, features: Tensor) -> PolicyOutput:
-        return PolicyOutput(self.output_layers(self.hidden(features))[..., 0], None)
+    def forward(self, features: Tensor) -> ActorOutput:
+        return ActorOutput(self.output_layers(self.hidden(features))[..., 0], None)
 
 
 class ActorCritic(Actor):
@@ -44,15 +44,15 @@ class ActorCritic(Actor):
 
     has_critic = True
 
-    def forward(self, features: Tensor) -> PolicyOutput:
+    def forward(self, features: Tensor) -> ActorOutput:
         logits = super().forward(features).logits
-        return PolicyOutput(logits, logits.mean(1))
+        return ActorOutput(logits, logits.mean(1))
 
 
 def actor_network(settings: SoftmaxConfig, spaces: Spaces, custom_torso: TorsoFactory | None = None) -> Network:
     """Builds a network whose head gives a policy's logits and, if the settings call for a critic, a value."""
 
     def make_head(features: int) -> nn.Module:
-        return (ActorCritic if settings.has_critic else Actor)(settings, features, spaces.actions)
+        return (ActorCritic if settings.has_critic else Actor)(settings, features, spaces.action.count)
 
-    return Network(settings, spaces, make_head, custom_torso)
+    return Network(settings, spaces.observation, make_head, custom_torso)

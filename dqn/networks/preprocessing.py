@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from qcade_core.spaces import Spaces
+from qcade_core.observation_space import ObservationSpace
 
 TRACK_SHARE = 0.1  # how far `track` moves the centring
 
@@ -26,9 +26,9 @@ class Vectors(Preprocessing):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, space: ObservationSpace) -> None:
         super().__init__()
-        self.shape = (math.prod(spaces.shape),)
+        self.shape = (math.prod(space.shape),)
         self.register_buffer("mean", torch.zeros(self.shape))
         self.register_buffer("spread", torch.ones(self.shape))
 
@@ -60,9 +60,9 @@ class Columns(Preprocessing):
     levels: Tensor
     slopes: Tensor
 
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, space: ObservationSpace) -> None:
         super().__init__()
-        columns = list(enumerate(spaces.columns * spaces.frames))
+        columns = list(enumerate(space.columns * space.frames))
         numeric = [place for place, column in columns if not column.categories]
         blank = [place for place, column in columns if column.has_blanks]
         coded, levels, slopes = [], [], []
@@ -73,7 +73,7 @@ class Columns(Preprocessing):
                 coded.append(place)
                 levels.append(value)
                 slopes.append((1 / (value - below), 1 / (above - value)))
-        self.numbers = Vectors(Spaces("vector", (len(numeric),), "float32"))
+        self.numbers = Vectors(ObservationSpace("vector", (len(numeric),), "float32"))
         self._width, self.shape = len(columns), (len(numeric) + len(blank) + len(coded),)
         for name, places in (("numeric", numeric), ("blank", blank), ("coded", coded)):
             self.register_buffer(name, torch.tensor(places, dtype=torch.long), persistent=False)
@@ -110,10 +110,10 @@ class OneHot(Preprocessing):
 
     offsets: Tensor
 
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, space: ObservationSpace) -> None:
         super().__init__()
-        self.shape = (sum(spaces.sizes),)
-        offsets = [sum(spaces.sizes[:part]) - start for part, start in enumerate(spaces.starts)]
+        self.shape = (sum(space.sizes),)
+        offsets = [sum(space.sizes[:part]) - start for part, start in enumerate(space.starts)]
         self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
 
     def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:

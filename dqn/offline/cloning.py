@@ -130,7 +130,7 @@ class CloningLearner:
         )
         figures = {"accuracy": best["accuracy"], "commonest_action_accuracy": baseline, "held_out": self._holds_out}
         figures["kept_step"] = best["step"]
-        if self._data.has_rewards and self._data.is_transition.any() and not self._data.spaces.images:
+        if self._data.has_rewards and self._data.is_transition.any() and not self._data.spaces.observation.images:
             evaluator = Evaluator(self._data, self._config.gamma, self._config.max_episode_steps)
             estimate = evaluator.estimate(evaluator.judge(cross_fitted([self.policy().logits])))
             figures, text = figures | estimate.to_summary(), f"{text}\n{estimate}"

@@ -55,7 +55,9 @@ def default_preset(config: NetworkRunConfig, task: Task) -> str:
 
 
 def needs(config: NetworkRunConfig, task: Task) -> Needs:
-    return Needs(PROCESS_BYTES + task.dataset.frames.nbytes, network=True, heavy=task.spaces.kind == "image")
+    return Needs(
+        PROCESS_BYTES + task.dataset.frames.nbytes, network=True, heavy=task.spaces.observation.kind == "image"
+    )
 
 
 def _without_effect(algo: str, *names: str) -> dict[str, str]:

@@ -49,12 +49,12 @@ def _solve(data: Dataset, rewards: np.ndarray, gamma: float, rows: np.ndarray) -
     if not len(steps):
         return targets
     pairs, pair_of, tries = np.unique(
-        states[steps] * data.spaces.actions + data.actions[steps], return_inverse=True, return_counts=True
+        states[steps] * data.spaces.action.count + data.actions[steps], return_inverse=True, return_counts=True
     )
     paid = np.bincount(pair_of, rewards[steps]) / tries
     chances = ~data.terminated[steps] / tries[pair_of]
     moves = sparse.csr_array((chances, (pair_of, states[steps + 1])), shape=(len(pairs), states.max() + 1))
-    acted_in, first_pairs = np.unique(pairs // data.spaces.actions, return_index=True)
+    acted_in, first_pairs = np.unique(pairs // data.spaces.action.count, return_index=True)
     q = paid
     for _ in range(MOST_SWEEPS):
         best = np.maximum.reduceat(q, first_pairs)

@@ -45,7 +45,7 @@ def plan_members(settings: OfflineQConfig, task: Task, code: UserCode) -> tuple[
     if len(candidates) > 1:
         candidates[-1] = candidates[-1][0], max(settings.n_step, settings.cautious_n_step)
     holds_out = settings.folds and task.dataset.steps >= FEWEST_TO_HOLD_OUT
-    if holds_out and not (task.spaces.images or code or settings.noisy or settings.optimizer == "soap"):
+    if holds_out and not (task.spaces.observation.images or code or settings.noisy or settings.optimizer == "soap"):
         return [Member(*each, fold) for each in candidates for fold in range(NO_FOLD, settings.folds)], settings.folds
     lone = candidates[0 if observations_repeat(task.dataset) else -1]  # bold only where that is safe unjudged
     return ([Member(*lone, 0)], FOLDS_OF_A_LONE_NETWORK) if holds_out else ([Member(*lone, NO_FOLD)], 1)
@@ -62,7 +62,7 @@ class OfflineQLearner:
         self._config = config = dataclasses.replace(settings, n_step=self._members[0].n_step)
         self._folds = split_into_folds(self._data, fold_count, config.seed)
         self._chosen: tuple[int, float, Judged] | None = None  # after so many updates: α, and how it fared
-        rewards = np.sign(data.rewards) if task.family == "atari" and config.clip_rewards else data.rewards
+        rewards = np.sign(data.rewards) if task.atari and config.clip_rewards else data.rewards
         if settings.limit_outliers:
             rewards = _limited(rewards, log)
         self._unit = unit_of(rewards) if config.scale_rewards else 0

@@ -37,9 +37,11 @@ def default_preset(config: PolicyGradientConfig, task: Task) -> str:
 
 
 def rollout_bytes(config: PolicyGradientConfig, task: Task) -> int:
-    observation = math.prod(task.spaces.shape) * np.dtype(task.spaces.dtype).itemsize
-    return config.rollout_steps * config.num_envs * (observation + task.spaces.actions)
+    observation = math.prod(task.spaces.observation.shape) * np.dtype(task.spaces.observation.dtype).itemsize
+    return config.rollout_steps * config.num_envs * (observation + task.spaces.action.count)
 
 
 def needs(config: PolicyGradientConfig, task: Task) -> Needs:
-    return Needs(PROCESS_BYTES + rollout_bytes(config, task), network=True, heavy=task.spaces.kind == "image")
+    return Needs(
+        PROCESS_BYTES + rollout_bytes(config, task), network=True, heavy=task.spaces.observation.kind == "image"
+    )

@@ -119,11 +119,11 @@ class PolicyGradientLearner:
 
     def _observe(self, step: Step) -> None:
         self._stack.push(torch.from_numpy(step.frames), torch.from_numpy(step.is_transition))
-        all_legal = np.ones((len(step.frames), self._task.spaces.actions), bool)
+        all_legal = np.ones((len(step.frames), self._task.spaces.action.count), bool)
         self._action_masks = all_legal if step.action_masks is None else step.action_masks
         if self._mask_table is not None:
             live = ~self._envs.done  # the mask at an episode's end may allow nothing
-            self._mask_table[self._task.spaces.state_index(step.frames[live])] = self._action_masks[live]
+            self._mask_table[self._task.spaces.observation.state_index(step.frames[live])] = self._action_masks[live]
 
     @property
     def updates(self) -> int:

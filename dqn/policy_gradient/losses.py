@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dqn.losses import legal
-from dqn.networks.policy_heads import PolicyOutput
+from dqn.networks.policy_heads import ActorOutput
 from dqn.trainer import BatchLoss
 
 
@@ -47,7 +47,7 @@ def surrogate(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
 
 
 def policy_gradient_loss(
-    samples: Samples, output: PolicyOutput, clip: float, value_weight: float, entropy_weight: float
+    samples: Samples, output: ActorOutput, clip: float, value_weight: float, entropy_weight: float
 ) -> BatchLoss:
     """Computes the loss to minimise (Schulman et al. 2017, equation 9), with its parts as metrics."""
     assert output.values is not None

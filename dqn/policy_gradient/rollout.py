@@ -16,8 +16,8 @@ class Rollout:
     def __init__(self, spaces: Spaces, steps: int, envs: int, gamma: float, gae_lambda: float) -> None:
         self._gamma, self._lambda, self._steps = gamma, gae_lambda, steps
         self._arrays: dict[str, np.ndarray] = {
-            "observations": np.zeros((steps, envs, *spaces.shape), spaces.dtype),
-            "action_masks": np.zeros((steps, envs, spaces.actions), bool),
+            "observations": np.zeros((steps, envs, *spaces.observation.shape), spaces.observation.dtype),
+            "action_masks": np.zeros((steps, envs, spaces.action.count), bool),
             "actions": np.zeros((steps, envs), np.int64),
             "rewards": np.zeros((steps, envs)),
             **{name: np.zeros((steps, envs), np.float32) for name in ("log_probabilities", "values")},

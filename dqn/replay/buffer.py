@@ -59,8 +59,8 @@ class Batch(NamedTuple):
 
 def replay_bytes(size: int, task: Task, envs: int) -> int:
     spaces = task.spaces
-    frame = math.prod(spaces.shape) // task.frame_stack * np.dtype(spaces.dtype).itemsize
-    mask = spaces.actions if task.has_action_masks else 0
+    frame = math.prod(spaces.observation.shape) // task.frame_stack * np.dtype(spaces.observation.dtype).itemsize
+    mask = spaces.action.count if task.has_action_masks else 0
     return _rows(size, envs, task.frame_stack) * envs * (frame + BYTES_BESIDE_FRAME + mask)
 
 
@@ -79,7 +79,7 @@ class Replay:
     ) -> None:
         """Allocates the ring. `capture` may wrap the function that writes a row, to run it as a CUDA graph."""
         spaces, stack = task.spaces, task.frame_stack
-        self._settings, self.device, self._shape, self._stack = settings, device, spaces.shape, stack
+        self._settings, self.device, self._shape, self._stack = settings, device, spaces.observation.shape, stack
         self._envs, self._rows = envs, _rows(settings.replay_size, envs, stack)
         self._size = size = self._rows * envs
         self.rows_written = 0
@@ -87,12 +87,14 @@ class Replay:
         self.priorities = Priorities(size, settings.batch_size, settings.priority_alpha, device)
         with device:
             # Left empty, so that the system only commits memory as the ring fills.
-            self._frames = torch.empty(size, math.prod(spaces.shape) // stack, dtype=getattr(torch, spaces.dtype))
+            self._frames = torch.empty(
+                size, math.prod(spaces.observation.shape) // stack, dtype=getattr(torch, spaces.observation.dtype)
+            )
             self._stack_depths = torch.zeros(size, dtype=torch.uint8)  # earlier frames of its episode in a slot's stack
             self._actions = torch.zeros(size, dtype=torch.int16)
             self._rewards = torch.zeros(size)
             self._step_types = torch.zeros(size, dtype=torch.uint8)
-            self._masks = torch.ones(size, spaces.actions, dtype=torch.bool) if task.has_action_masks else None
+            self._masks = torch.ones(size, spaces.action.count, dtype=torch.bool) if task.has_action_masks else None
             self._newest = torch.arange(envs)
             self._back = torch.arange(stack - 1, -1, -1)
             self._ahead = torch.arange(settings.longest_window)

@@ -11,7 +11,7 @@ from PIL import Image
 from qcade.arcade.keys import Keymap
 from qcade.arcade.screens import visible_env
 from qcade.arcade.window import LEAST_SIDE, Window, open_window
-from qcade.report.published import random_and_human
+from qcade.reports.published import random_and_human
 from qcade.runs.action_names import action_names
 from qcade.runs.configuration import config_from_dict, plan_run
 from qcade.runs.loading import stored_task
@@ -70,7 +70,7 @@ def _task_and_rivals(name: str, env: str | None) -> tuple[Task, dict[str, float]
             rivals["the agent"] = float(score)
     else:
         task = plan_run(env or name, {"device": "cpu"}).task
-    if task.family == "atari" and task.name in random_and_human():
+    if task.atari and task.name in random_and_human():
         rivals["the published human"] = random_and_human()[task.name][1]
     return task, rivals
 

@@ -24,7 +24,7 @@ def visible_env(task: Task) -> Iterator[gym.Env]:
         try:
             env = stack.enter_context(rendering_env(task))
         except CannotRender:
-            env = stack.enter_context(_ObservationAsScreen(task.make(), image=task.spaces.kind == "image"))
+            env = stack.enter_context(_ObservationAsScreen(task.make(), image=task.spaces.observation.kind == "image"))
         yield env
 
 

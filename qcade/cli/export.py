@@ -25,13 +25,13 @@ def run(args: argparse.Namespace) -> int:
     policy = load(args.run, args.checkpoint)
     masked = may_have_masks(policy) if args.action_mask is None else args.action_mask
     difference, spaces = export(policy, path, action_mask=masked), policy.spaces
-    mask = f", optional action_mask [batch, {spaces.actions}] bool" if masked else ""
+    mask = f", optional action_mask [batch, {spaces.action.count}] bool" if masked else ""
     inputs = [f"{column.name} [batch] {column.dtype}" for column in column_inputs(policy)] or [
         f"{name} [{', '.join(map(str, ['batch', *each.shape]))}] {each.dtype}"
-        for name, each in model_inputs(spaces).items()
+        for name, each in model_inputs(spaces.observation).items()
     ]
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
-    print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.actions}]"))
+    print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.action.count}]"))
     if wrappers_to_apply(policy):
         print(wrappers_to_apply(policy))
     if policy.draws:

@@ -24,7 +24,8 @@ def run(args: argparse.Namespace) -> int:
     description = f"{task.name} ({task.protocol}), played by {policy.config.algo} with ε = {epsilon:g}"
     with DatasetWriter(args.data, description, task.frame_stack) as writer:
         # The environment must step in this process, where the recorder can see its observations.
-        recorded = dataclasses.replace(task, make=lambda: writer.record(task.make()), make_remote=None)
+        in_this_process = dataclasses.replace(task.parallelism, make_remote=None)
+        recorded = dataclasses.replace(task, make=lambda: writer.record(task.make()), parallelism=in_this_process)
         result = evaluate(policy, recorded, episodes, seed, epsilon)
     print(printable(description))
     print(f"Score {score_text(result.mean, result.std)} over {episodes:,} episodes, {writer.steps:,} steps in all.")

@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from qcade.report.reporting import report
-    from qcade.report.text import as_json, as_text
+    from qcade.reports.reporting import report
+    from qcade.reports.text import as_json, as_text
 
     out = args.out or (None if args.json else _default_page())
     options = {name: getattr(args, name) for name in ("metric", "threshold", "better", "band", "pool_over", "show")}
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _default_page() -> Path:
     """Returns the default page's path. Refuses to replace a file there that is not an earlier report."""
-    from qcade.report.page import OPENING
+    from qcade.reports.page import OPENING
 
     if DEFAULT_PAGE.is_file() and not DEFAULT_PAGE.read_text(encoding="utf-8", errors="replace").startswith(OPENING):
         raise UserError(f"{DEFAULT_PAGE} exists, and is not a report of ours. Name a page with --out FILE.html")

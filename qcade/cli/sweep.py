@@ -3,8 +3,8 @@
 import argparse
 
 from qcade.cli.flags import add_setting_flags, given_settings
-from qcade.sweep.planning import parse_grid
-from qcade.sweep.sweeping import sweep
+from qcade.sweeps.planning import parse_grid
+from qcade.sweeps.sweeping import sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,16 +13,18 @@ from qcade.envs import probe
 from qcade.envs.factory import EnvMaker, Factory, copy_maker, name_of
 from qcade.envs.generators import OwnGenerators
 from qcade.envs.processes import remote_maker
+from qcade_core.action_space import ActionSpace
 from qcade_core.adapter import Adapter
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.gym_spaces import spaces_of
 from qcade_core.machine import usable_cores
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.redaction import redacted_pairs
 from qcade_core.running_statistics import RunningStatistics, normalisers, set_updating
 from qcade_core.single_copy import SingleCopy
 from qcade_core.spaces import Spaces
-from qcade_core.task import Fixed, Task
+from qcade_core.task import AtariFrames, Fixed, Parallelism, Task
 from qcade_core.wrappers import is_all_from_libraries, layers
 
 # For environments that would otherwise never end, such as CliffWalking under a poor policy.
@@ -69,7 +71,7 @@ class GymnasiumSource:
         return self._task(config, trained_on if trained_on and spaces.fits(trained_on) else spaces, self._make_copy)
 
     def _task(self, config: RunConfig, spaces: Spaces, make_copy: EnvMaker) -> Task:
-        usual_limit = DISCRETE_STEP_LIMIT if spaces.kind == "discrete" else STEP_LIMIT
+        usual_limit = DISCRETE_STEP_LIMIT if spaces.observation.kind == "discrete" else STEP_LIMIT
         stated_limit = limit = config.max_episode_steps or self._own_limit or usual_limit
         if config.steps and not (config.max_episode_steps or self._own_limit):
             # Otherwise a short run in an endless environment would spend most of its time being evaluated.
@@ -79,31 +81,37 @@ class GymnasiumSource:
             with make_copy(None) as env:
                 statistics = RunningStatistics(env, self._own_normalisers)
         maker = _Maker(make_copy, spaces, limit, statistics, self._trial.uses_global_generators)
-        plain = not (self._is_users or spaces.parts or spaces.action_sizes or spaces.frames > 1 or statistics)
+        plain = not (
+            self._is_users
+            or spaces.observation.parts
+            or spaces.action.sizes
+            or spaces.observation.frames > 1
+            or statistics
+        )
         make = maker.raw if plain else maker.adapted
 
-        why_single, notes, mask_source = self._why_single, _describe(spaces), self._trial.mask_source
+        why_single, notes, mask_source = self._why_single, _describe(spaces.observation), self._trial.mask_source
         may_mask_later = self._is_users and not self._is_atari
         if may_mask_later:
             notes["Masks"] = f"from {mask_source}" if mask_source else "none seen so far"
         make_remote, where = self._workers(config, make, spaces)
         if why_single or where:
             notes["Copies"] = f"one, since {why_single}" if why_single else where
+        copies = LIGHT_COPIES if plain and not make_remote else Parallelism.evaluation_copies
         return Task(
             self._name,
             protocol(stated_limit, config.env_kwargs),
             spaces,
             make,
-            has_action_masks=bool(mask_source) or (may_mask_later and spaces.actions <= MOST_ACTIONS_MASKED_IN_CASE),
+            has_action_masks=bool(mask_source)
+            or (may_mask_later and spaces.action.count <= MOST_ACTIONS_MASKED_IN_CASE),
             step_limit=limit,
-            side_by_side=1 if why_single else LIGHT_COPIES if plain and not make_remote else Task.side_by_side,
+            parallelism=Parallelism(1 if why_single else copies, bool(why_single), make_remote),
             settings={} if self._gamma is None else {"gamma": self._gamma},
             fixed={"num_envs": Fixed(1, f"It allows one copy, since {why_single}.")} if why_single else {},
             notes=notes,
             protocol_if_cut=protocol(limit, config.env_kwargs),
             make_unadapted=maker.raw,
-            make_remote=make_remote,
-            single_copy=bool(why_single),
             statistics=statistics,
             sources=(self._factory.source, *self._factory.wrappers),
         )
@@ -111,10 +119,10 @@ class GymnasiumSource:
     def _atari_task(self, config: RunConfig) -> Task:
         rules = config if isinstance(config, AtariSettings) else AtariSettings()
         stack, skips = config.frame_stack or atari.FRAME_STACK, self._frame_skip > 1
-        frame = Spaces("image", (rules.frame_size,) * 2, "uint8", self._spaces.actions, channels_last=True)
+        frame = ObservationSpace("image", (rules.frame_size,) * 2, "uint8", channels_last=True)
         task = self._task(
             dataclasses.replace(config, frame_stack=stack, env_processes="off"),
-            frame.stacked(stack),
+            Spaces(frame.stacked(stack), ActionSpace(self._spaces.action.count)),
             lambda render_mode: own_atari.with_recipe(self._make_copy(render_mode), rules, skips),
         )
         sticky = self._atari_rules["sticky_actions"].value
@@ -124,10 +132,14 @@ class GymnasiumSource:
             protocol_if_cut=f"{task.protocol_if_cut}, sticky actions {sticky:g}",
             settings={"frame_stack": stack},
             fixed=task.fixed | self._atari_rules,
-            family="atari",
-            make_vector=lambda count, threads, seed: own_atari.OwnAtariVectorEnv(task, rules, count, seed),
-            frame_skip=self._frame_skip if skips else atari.FRAME_SKIP,
-            preprocessing="Use policy.make_env(), which skips, greys, resizes and stacks the game's frames.",
+            parallelism=dataclasses.replace(
+                task.parallelism,
+                make_vector=lambda count, threads, seed: own_atari.OwnAtariVectorEnv(task, rules, count, seed),
+            ),
+            atari=AtariFrames(
+                self._frame_skip if skips else atari.FRAME_SKIP,
+                "Use policy.make_env(), which skips, greys, resizes and stacks the game's frames.",
+            ),
         )
 
     def _workers(
@@ -146,7 +158,7 @@ class GymnasiumSource:
         obstacle = self._why_single or ("its wrappers keep running statistics" if self._normalises else "")
         obstacle = obstacle or self._obstacle_to_processes
         if not obstacle:
-            workers = remote_maker(make, gym.spaces.Discrete(spaces.actions, start=spaces.first_action))
+            workers = remote_maker(make, gym.spaces.Discrete(spaces.action.count, start=spaces.action.first))
             return workers, "each in a process of its own"
         if asked:
             raise UserError(f"{self._name} cannot step in other processes, since {obstacle}. Drop --env-processes.")
@@ -157,7 +169,7 @@ class GymnasiumSource:
         """Returns the reason why the environment cannot run in a worker process, or "" if a trial there succeeds."""
         make = functools.partial(self._make_copy, None)
         try:
-            with remote_maker(make, gym.spaces.Discrete(self._spaces.actions))() as remote:
+            with remote_maker(make, gym.spaces.Discrete(self._spaces.action.count))() as remote:
                 if remote.call(functools.partial(probe.run_trial, spaces=self._spaces)) == self._trial:
                     return ""
         except Exception as error:
@@ -191,7 +203,11 @@ class _Maker:
             layer._max_episode_steps = max(layer._max_episode_steps, self.limit)
         if self.limit != _step_limit(env):
             env = gym.wrappers.TimeLimit(env, self.limit)
-        return gym.wrappers.FrameStackObservation(env, self.spaces.frames) if self.spaces.frames > 1 else env
+        return (
+            gym.wrappers.FrameStackObservation(env, self.spaces.observation.frames)
+            if self.spaces.observation.frames > 1
+            else env
+        )
 
     def adapted(self, render_mode: str | None = None) -> gym.Env:
         return Adapter(self.raw(render_mode), self.spaces, self.statistics)
@@ -206,14 +222,14 @@ def _limiting_layers(env: gym.Env) -> list[Any]:
     return [layer for layer in layers(env) if getattr(layer, "_max_episode_steps", None)]
 
 
-def _describe(spaces: Spaces) -> dict[str, str]:
+def _describe(space: ObservationSpace) -> dict[str, str]:
     """Returns a line for the run's banner that says how the observations are read, unless that is obvious."""
 
-    def words(part: Spaces) -> str:
+    def words(part: ObservationSpace) -> str:
         layout = f", channels {'last' if part.channels_last else 'first'}" if part.kind == "image" else ""
         return f"{part.name} ({part.kind}{layout})" if part.path else f"{part.kind} {part.shape}{layout}"
 
-    if not (spaces.parts or len(spaces.shape) > 1):
+    if not (space.parts or len(space.shape) > 1):
         return {}
-    left_out = f"; left out, as not numbers: {', '.join(spaces.left_out)}" if spaces.left_out else ""
-    return {"Observations": ", ".join(map(words, spaces.parts or (spaces,))) + left_out}
+    left_out = f"; left out, as not numbers: {', '.join(space.left_out)}" if space.left_out else ""
+    return {"Observations": ", ".join(map(words, space.leaves)) + left_out}

@@ -44,9 +44,9 @@ def run_trial(env: gym.Env, spaces: Spaces, before_step: Callable[[], object] = 
             observations = [observation.tobytes()]
             for _ in range(STEPS):
                 before_step()
-                action = generator.choice(np.flatnonzero(info.get("action_mask", np.ones(spaces.actions))))
+                action = generator.choice(np.flatnonzero(info.get("action_mask", np.ones(spaces.action.count))))
                 began = time.perf_counter(), time.thread_time()
-                observation, reward, terminated, truncated, info = adapted.step(int(action) + spaces.first_action)
+                observation, reward, terminated, truncated, info = adapted.step(int(action) + spaces.action.first)
                 times.append((time.perf_counter() - began[0], time.thread_time() - began[1]))
                 observations.append(observation.tobytes())
                 rewards.append(reward)

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 from qcade.onnx.graphs import BATCH, add_node, whole_numbers
 from qcade.onnx.inputs import ColumnInput
-from qcade_core.spaces import Spaces
+from qcade_core.observation_space import ObservationSpace
 
 _ML = "ai.onnx.ml"
 _TYPES = {
@@ -17,7 +17,7 @@ _TYPES = {
 }
 
 
-def with_column_inputs(model: onnx.ModelProto, spaces: Spaces, columns: list[ColumnInput]) -> onnx.ModelProto:
+def with_column_inputs(model: onnx.ModelProto, space: ObservationSpace, columns: list[ColumnInput]) -> onnx.ModelProto:
     """Returns the model with one input of shape [batch] for each column, in place of its single input."""
     model = onnx.compose.add_prefix(model, "qcade.", rename_functions=False)  # so that no column's name clashes
     graph, cells = model.graph, []
@@ -35,7 +35,7 @@ def with_column_inputs(model: onnx.ModelProto, spaces: Spaces, columns: list[Col
             cell = add_node(graph, "Gather", whole_numbers(list(codes.values())), place)
         number = add_node(graph, "Cast", cell, to=whole.type.tensor_type.elem_type)
         cells.append(add_node(graph, "Unsqueeze", number, whole_numbers([1])))
-    rows = add_node(graph, "Reshape", add_node(graph, "Concat", *cells, axis=1), whole_numbers([-1, *spaces.shape]))
+    rows = add_node(graph, "Reshape", add_node(graph, "Concat", *cells, axis=1), whole_numbers([-1, *space.shape]))
     graph.node.extend([helper.make_node("Identity", [rows], [whole.name]), *network_nodes])
     if any(column.codes for column in columns):
         model.opset_import.append(helper.make_opsetid(_ML, 2))

@@ -13,9 +13,9 @@ from qcade.runs.action_names import action_names
 from qcade.runs.environments import is_own_code
 from qcade.runs.loading import TrainedPolicy
 from qcade_core.errors import RunError, UserError, require_extra
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.policy import QPolicy
 from qcade_core.redaction import redact, redact_location
-from qcade_core.spaces import Spaces
 from qcade_core.storage.outputs import output_path, replacing
 from tabular.learning.policy import TablePolicy
 
@@ -55,11 +55,12 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
         else:
             from qcade.onnx.networks import network_model
 
-            model = network_model(ranking, sample_inputs(policy.spaces, 2), normaliser)  # type: ignore[arg-type]
+            example = sample_inputs(policy.spaces.observation, 2)
+            model = network_model(ranking, example, normaliser)  # type: ignore[arg-type]
         if columns:
-            model = with_column_inputs(model, policy.spaces, columns)
+            model = with_column_inputs(model, policy.spaces.observation, columns)
         if may_have_masks(policy) if action_mask is None else action_mask:
-            add_mask_input(model.graph, policy.spaces.actions)
+            add_mask_input(model.graph, policy.spaces.action.count)
         rename_output(model.graph, output_name(policy))
         onnx.helper.set_model_props(model, _metadata(policy))
         difference = _verify(model, ranking, normaliser, columns)
@@ -95,8 +96,12 @@ def _verify(
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     differences = []
     for count in (1, 5):
-        inputs = sample_inputs(policy.spaces, count)
-        seen = inputs["observations"] if "observations" in inputs else policy.spaces.join([*inputs.values()], (count,))
+        inputs = sample_inputs(policy.spaces.observation, count)
+        seen = (
+            inputs["observations"]
+            if "observations" in inputs
+            else policy.spaces.observation.join([*inputs.values()], (count,))
+        )
         if normaliser:
             inputs = {"observations": seen * normaliser.deviation + normaliser.mean}
             seen = (inputs["observations"] - normaliser.mean) / normaliser.deviation
@@ -118,16 +123,18 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
         "algo": config.algo,
         "checkpoint": policy.checkpoint,
         "step": policy.step,
-        "observation_shape": list(spaces.shape),
-        "observation_dtype": spaces.dtype,
-        "preprocessing": _preprocessing(spaces),
-        "first_action": spaces.first_action,
+        "observation_shape": list(spaces.observation.shape),
+        "observation_dtype": spaces.observation.dtype,
+        "preprocessing": _preprocessing(spaces.observation),
+        "first_action": spaces.action.first,
         "action": f"{_action_rule(policy)}; -inf marks an action that is illegal",
         "eval_epsilon": config.eval_epsilon,
         **_environment_metadata(policy),
     }
     if spaces.headings:
-        metadata["columns"] = json.dumps({c.name: c.categories or None for c in spaces.columns}, ensure_ascii=False)
+        metadata["columns"] = json.dumps(
+            {c.name: c.categories or None for c in spaces.observation.columns}, ensure_ascii=False
+        )
     if column_inputs(policy):
         metadata["preprocessing"] = "None: pass each column to the input of its name. A blank is NaN, or empty text."
     wrappers = wrappers_to_apply(policy)
@@ -153,7 +160,7 @@ def wrappers_to_apply(policy: TrainedPolicy) -> str:
 
 def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
     if not policy.config.env:
-        named = {"state_names": policy.spaces.state_names, "action_names": policy.spaces.action_names}
+        named = {"state_names": policy.spaces.observation.state_names, "action_names": policy.spaces.action.names}
         return {key: json.dumps(names, ensure_ascii=False) for key, names in named.items() if names}
     try:
         task = policy.task
@@ -161,7 +168,7 @@ def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
         return {"env": Path(redact_location(policy.config.env)).name}
     with task.make() as env:
         names = json.dumps(action_names(task, env), ensure_ascii=False)
-    preprocessing = task.preprocessing or _preprocessing(task.spaces)
+    preprocessing = (task.atari and task.atari.preprocessing) or _preprocessing(task.spaces.observation)
     name = redact_location(task.name)
     return {"env": name, "protocol": task.protocol, "action_names": names, "preprocessing": preprocessing}
 
@@ -169,29 +176,29 @@ def _environment_metadata(policy: TrainedPolicy) -> dict[str, str]:
 def _action_rule(policy: TrainedPolicy) -> str:
     spaces = policy.spaces
     choice = "random_choice(softmax(logits))" if policy.draws else f"argmax({output_name(policy)})"
-    if spaces.action_names:
+    if spaces.action.names:
         return f"action_names[{choice}]"
-    if not spaces.action_sizes:
+    if not spaces.action.sizes:
         return f"{choice} + first_action"
-    return f"unravel_index({choice}, {list(spaces.action_sizes)}) + {list(spaces.action_starts)}"
+    return f"unravel_index({choice}, {list(spaces.action.sizes)}) + {list(spaces.action.starts)}"
 
 
-def _preprocessing(spaces: Spaces) -> str:
+def _preprocessing(space: ObservationSpace) -> str:
     stack = (
-        f" Stack the newest {spaces.frames}, oldest first; an episode's first fills the stack."
-        if spaces.frames > 1
+        f" Stack the newest {space.frames}, oldest first; an episode's first fills the stack."
+        if space.frames > 1
         else ""
     )
-    if spaces.state_names:
+    if space.state_names:
         return f"Pass the state's position in state_names, counted from 0.{stack}"
-    if spaces.parts:
-        how = "each to its own input" if spaces.kind == "mixed" else "end to end, as whole numbers"
-        return f"Pass the observation's parts {', '.join(part.name for part in spaces.parts)}, {how}.{stack}"
+    if space.parts:
+        how = "each to its own input" if space.kind == "mixed" else "end to end, as whole numbers"
+        return f"Pass the observation's parts {', '.join(part.name for part in space.parts)}, {how}.{stack}"
     if stack:
         return f"Pass the environment's observations.{stack}"
-    if spaces.kind == "discrete":
+    if space.kind == "discrete":
         return (
-            f"None: pass the environment's observations, each as {math.prod(spaces.shape)} whole number(s), "
-            f"which start at {list(spaces.starts)} and take {list(spaces.sizes)} values."
+            f"None: pass the environment's observations, each as {math.prod(space.shape)} whole number(s), "
+            f"which start at {list(space.starts)} and take {list(space.sizes)} values."
         )
     return "None: pass the environment's observations. Centring and scaling are inside the model."

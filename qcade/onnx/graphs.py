@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.spaces import Spaces
 
 OPSET = 18
@@ -30,16 +31,16 @@ def whole_numbers(values: Any) -> np.ndarray:
 
 def table_model(spaces: Spaces, table: np.ndarray) -> onnx.ModelProto:
     """Returns an ONNX model that looks up Q-values in `table`, unrounded, since rounding could change the argmax."""
-    observations = helper.make_tensor_value_info(INPUT, onnx.TensorProto.INT64, [BATCH, *spaces.shape])
+    observations = helper.make_tensor_value_info(INPUT, onnx.TensorProto.INT64, [BATCH, *spaces.observation.shape])
     graph = helper.make_graph([], "table", [observations], [])
-    q, q_type = _add_lookup(graph, spaces, table), helper.np_dtype_to_tensor_dtype(table.dtype)
-    graph.output.append(helper.make_tensor_value_info(q, q_type, [BATCH, spaces.actions]))
+    q, q_type = _add_lookup(graph, spaces.observation, table), helper.np_dtype_to_tensor_dtype(table.dtype)
+    graph.output.append(helper.make_tensor_value_info(q, q_type, [BATCH, spaces.action.count]))
     return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="qcade")
 
 
 def add_known_masks(graph: onnx.GraphProto, spaces: Spaces, action_masks: np.ndarray) -> None:
     """Makes the graph's output −inf for the actions that `action_masks` [states, actions] marks illegal."""
-    legal = _add_lookup(graph, spaces, action_masks.astype(bool))
+    legal = _add_lookup(graph, spaces.observation, action_masks.astype(bool))
     graph.output[0].name = add_node(graph, "Where", legal, graph.output[0].name, np.array(-np.inf, np.float32))
 
 
@@ -65,13 +66,13 @@ def rename_output(graph: onnx.GraphProto, name: str) -> None:
     graph.output[0].name = name
 
 
-def _add_lookup(graph: onnx.GraphProto, spaces: Spaces, table: np.ndarray) -> str:
+def _add_lookup(graph: onnx.GraphProto, space: ObservationSpace, table: np.ndarray) -> str:
     """Adds nodes that select each discrete observation's row of `table`, and returns the name of the rows."""
-    sizes = spaces.sizes
+    sizes = space.sizes
     flat = add_node(graph, "Reshape", INPUT, whole_numbers([-1, len(sizes)]))
-    parts = add_node(graph, "Sub", flat, whole_numbers(spaces.starts))
+    parts = add_node(graph, "Sub", flat, whole_numbers(space.starts))
     in_range = add_node(graph, "Equal", parts, add_node(graph, "Mod", parts, whole_numbers(sizes)))
     # A number out of range would select some other state. Sending it past the table's end makes it an error.
-    checked = add_node(graph, "Where", in_range, parts, whole_numbers(spaces.states))
+    checked = add_node(graph, "Where", in_range, parts, whole_numbers(space.states))
     terms = add_node(graph, "Mul", checked, whole_numbers([math.prod(sizes[i + 1 :]) for i in range(len(sizes))]))
     return add_node(graph, "Gather", table, add_node(graph, "ReduceSum", terms, whole_numbers([1]), keepdims=0))

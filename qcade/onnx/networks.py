@@ -54,7 +54,7 @@ class _QValues(nn.Module):
         self._normaliser = [torch.as_tensor(values) for values in normaliser or ()]
         self._reward_unit = policy.reward_unit or 1
         self.network = copy.deepcopy(policy.network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-        use_plain_torso(self.network, policy.spaces)
+        use_plain_torso(self.network, policy.spaces.observation)
         for name, layer in list(self.network.named_modules()):
             if isinstance(layer, nn.AdaptiveMaxPool2d):
                 self.network.set_submodule(name, _GatheredMaxPool(layer))

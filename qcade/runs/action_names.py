@@ -9,6 +9,6 @@ from tabular.models import gymnasium_names
 def action_names(task: Task, env: gym.Env) -> list[str]:
     """Returns a name for each action: the environment's own name, or else one such as "action 2"."""
     names = gymnasium_names.action_names(env)
-    if len(names) != task.spaces.actions:
-        return [f"action {task.spaces.action(index)}" for index in range(task.spaces.actions)]
+    if len(names) != task.spaces.action.count:
+        return [f"action {task.spaces.action.decode(index)}" for index in range(task.spaces.action.count)]
     return names

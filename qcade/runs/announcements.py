@@ -93,7 +93,7 @@ def _eval_command(session: Session) -> str:
         return f"qcade.load({path!r}).act(observation)  # in Python"
     if _needs_python(config):
         return f"qcade.evaluate(qcade.load({path!r}, ...))  # {SAME_CODE}"
-    video = ["--video", "play.gif"] if session.task.family else []  # only emulators are drawn without an extra
+    video = ["--video", "play.gif"] if session.task.atari else []  # only emulators are drawn without an extra
     return command_line(["qcade", "eval", path, *_env_option(config), *video])
 
 

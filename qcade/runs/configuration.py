@@ -183,10 +183,10 @@ def _choose_learner(
         raise UserError(
             f"--algo {algo} learns from a log. Add --data, with a table, a recorded folder or an .npz file."
         )
-    if task.spaces.kind not in record.observations:
+    if task.spaces.observation.kind not in record.observations:
         raise UserError(
             f"--algo {algo} takes {' or '.join(record.observations)} observations, and {task.name} has "
-            f"{task.spaces.kind} observations. Use {default_algorithm(task, user_values)}."
+            f"{task.spaces.observation.kind} observations. Use {default_algorithm(task, user_values)}."
         )
     if not (preset or stored):
         # Not a config, whose checks could fail for want of the preset.

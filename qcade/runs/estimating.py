@@ -82,7 +82,7 @@ def _of_policy(policy: TrainedPolicy, source: Any, given: dict[str, Any]) -> Est
     settings: dict[str, Any] = {"gamma": own.gamma, "max_episode_steps": own.max_episode_steps}
     if is_table(source):
         settings |= {"columns": own.columns, "reused_ids": own.reused_ids, "date_order": own.date_order}
-        if policy.spaces.unstacked().shape and "state" not in own.columns:
+        if policy.spaces.unstacked().observation.shape and "state" not in own.columns:
             settings["features"] = own.features or policy.spaces.headings
     config = RunConfig.from_dict(settings | given)
     data = _as_seen_by(policy, read_log(source, config))
@@ -115,17 +115,20 @@ def _as_seen_by(policy: TrainedPolicy, raw: RawLog) -> Dataset:
     """Returns the log as a `Dataset` whose inputs, states and actions are numbered as the policy numbers them."""
     spaces = policy.spaces
     states: Sequence[Any]
-    states, actions = spaces.state_names, spaces.action_labels or spaces.action_names
+    states, actions = spaces.observation.state_names, spaces.action.labels or spaces.action.names
     if policy.config.env and (raw.state_names or raw.action_names):
         with contextlib.suppress(UserError):  # the user's own environment may not be at hand
             states, played = names_in(policy.task)
             actions = actions or tuple(played)
     if raw.inputs and spaces.headings:
-        numbers = table_numbers(spaces, _inputs_of(raw, spaces.headings))
-        raw, states = dataclasses.replace(raw, observations=numbers, columns=spaces.columns, state_names=()), ()
-    elif isinstance(raw.observations, np.ndarray) and not spaces.parts:
+        numbers = table_numbers(spaces.observation, _inputs_of(raw, spaces.headings))
+        raw, states = (
+            dataclasses.replace(raw, observations=numbers, columns=spaces.observation.columns, state_names=()),
+            (),
+        )
+    elif isinstance(raw.observations, np.ndarray) and not spaces.observation.parts:
         _require_fit_by_position(raw, spaces)
-    if raw.action_names and not (policy.config.env or spaces.action_sizes):
+    if raw.action_names and not (policy.config.env or spaces.action.sizes):
         known = tuple(action_labels(spaces).tolist())
         index = NameIndex(known)
         others = tuple(name for name in raw.action_names if index.find(name) is None)
@@ -135,13 +138,15 @@ def _as_seen_by(policy: TrainedPolicy, raw: RawLog) -> Dataset:
             )
         if others:  # logged actions that the policy does not have
             actions = known + others
-            spaces = dataclasses.replace(spaces, actions=len(actions), action_names=actions)
+            spaces = spaces.with_action(count=len(actions), names=actions)
     return make_dataset(raw, spaces, states, actions)
 
 
 def _require_fit_by_position(raw: RawLog, spaces: Spaces) -> None:
-    width, given = math.prod(spaces.unstacked().shape), raw.observations[0].size
-    if given in (width, width * spaces.frames) and not any(column.dtype == "string" for column in raw.columns):
+    width, given = math.prod(spaces.unstacked().observation.shape), raw.observations[0].size
+    if given in (width, width * spaces.observation.frames) and not any(
+        column.dtype == "string" for column in raw.columns
+    ):
         return
     found = f"{given:,}. Judge it on a log like its own"
     if raw.columns:
@@ -164,8 +169,8 @@ def _inputs_of(raw: RawLog, headings: list[str]) -> "DataTable":
 def _of_rule(rule: Callable[[Any], Any], source: Any, config: RunConfig) -> Estimate:
     raw = read_log(source, config)
     spaces = infer_spaces(raw, "auto", for_table=False).stacked(raw.frame_stack)
-    spaces = dataclasses.replace(spaces, columns=raw.columns)
-    data = make_dataset(raw, spaces, spaces.state_names, spaces.action_names)
+    spaces = spaces.with_observation(columns=raw.columns)
+    data = make_dataset(raw, spaces, spaces.observation.state_names, spaces.action.names)
     frame = raw.inputs() if raw.inputs else None
 
     def choose(log: Dataset, some: np.ndarray) -> PolicyOutput:
@@ -173,7 +178,7 @@ def _of_rule(rule: Callable[[Any], Any], source: Any, config: RunConfig) -> Esti
         actions = np.asarray(rule(seen))
         if actions.ndim == 0:  # one action for all
             actions = np.full(len(some), actions)
-        if len(actions) != len(some) or (actions.size != len(some) and not spaces.action_sizes):
+        if len(actions) != len(some) or (actions.size != len(some) and not spaces.action.sizes):
             raise UserError(
                 f"The rule was given {len(some):,} rows, and gave {actions.size:,} actions. Give one for each."
             )
@@ -184,8 +189,8 @@ def _of_rule(rule: Callable[[Any], Any], source: Any, config: RunConfig) -> Esti
 
 def _action_numbers(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
     """Converts a rule's actions to numbers from 0. An action that the log never took gets an unused number."""
-    if spaces.action_sizes:
-        return spaces.action_index(actions, (len(actions),))
+    if spaces.action.sizes:
+        return spaces.action.encode(actions, (len(actions),))
     names = action_labels(spaces).tolist()
     chosen, which = np.unique(actions.ravel().astype(str), return_inverse=True)
     index = NameIndex(names)

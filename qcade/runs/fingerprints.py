@@ -3,15 +3,18 @@
 The hash is taken from compiled code, since a notebook's code has no file and a sweep's runs have only a pickle of it.
 """
 
+import argparse
 import dis
 import functools
 import hashlib
 import inspect
+import os
 import site
 import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -21,15 +24,16 @@ OUR_PACKAGES = {"qcade", "qcade_core", "dqn", "tabular"}
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 # Values under these names differ between repeats of one experiment. `training` is the mode of a torch module.
 INCIDENTAL_NAMES = {"seed", "run_name", "log_dir", "out", "render_mode", "training", "__file__", "__name__"}
+# A variable on which one of these is called is a log or a cache, and not a setting.
+COLLECTING = ("append", "appendleft", "extend", "add", "setdefault", "update")
 MOST_DEPTH = 100  # so that a long chain of objects stays within Python's recursion limit
 
 
 def fingerprint(value: Any) -> str:
     """Returns a short hash of a function, class or object, which is the same in every process and folder.
 
-    It covers the code, the user's other functions and classes that the code names, and the numbers, text and NumPy
-    arrays in its defaults, variables and attributes. It leaves out torch tensors, which change in training, and lists
-    and dicts in variables and attributes, which are often logs.
+    It covers the code, the user's other functions and classes that the code names, and the values of its defaults,
+    variables and attributes. It leaves out torch tensors, which change in training, and what the code appends to.
     """
     return hashlib.sha256("\0".join(_texts(value, {})).encode(errors="replace")).hexdigest()[:16]
 
@@ -85,7 +89,15 @@ def _content(value: Any) -> Any:
     attributes = getattr(value, "__dict__", {})
     if "_modules" in attributes:  # a torch module, with its layers
         return _attributes(value), attributes["_modules"]
-    if isinstance(value, gym.Env) or _is_users(type(value)) or package_of(type(value)) in OUR_PACKAGES:
+    if isinstance(value, os.PathLike):
+        return Path(value).name
+    if package_of(type(value)) == "pandas" and hasattr(value, "to_csv"):
+        return value.to_csv()
+    if (
+        isinstance(value, gym.Env | argparse.Namespace | types.SimpleNamespace)
+        or _is_users(type(value))
+        or package_of(type(value)) in OUR_PACKAGES
+    ):
         return _attributes(value)
     if package_of(type(value)) == "scipy" and hasattr(value, "tocoo"):
         return value.tocoo().coords, value.tocoo().data
@@ -93,25 +105,29 @@ def _content(value: Any) -> Any:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """Returns the methods and attributes of a class or object, without lists, dicts and cached results."""
+    """Returns the methods and attributes of a class or object, without private containers and cached results."""
     return {
         name: item
         for name, item in sorted(getattr(value, "__dict__", {}).items())
         if (inspect.isfunction(item) or not name.startswith(("__", "_np_random")))
-        and not isinstance(item, list | Mapping | set)
+        and not (name.startswith("_") and isinstance(item, list | Mapping | set))
         and not isinstance(getattr(type(value), name, None), functools.cached_property)
     }
 
 
 def _variables(function: types.FunctionType, loads: list[str]) -> dict[str, Any]:
-    """Returns the outer variables that a function reads with these instructions, and never assigns."""
+    """Returns the outer variables that a function reads with these instructions, and never changes."""
     steps = list(_instructions(function.__code__))
     read = {step.argval for step in steps if step.opname in loads}
     assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    filled = {  # as by `log.append(x)` or `cache[key] = x`
+        step.argval
+        for step, second, third in zip(steps, steps[1:], steps[2:], strict=False)
+        if step.opname in loads and (second.argval in COLLECTING or third.opname == "STORE_SUBSCR")
+    }
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     scope = function.__globals__ | {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
-    names = sorted((read - assigned) & scope.keys())
-    return {name: scope[name] for name in names if not isinstance(scope[name], list | Mapping | set)}
+    return {name: scope[name] for name in sorted((read - assigned - filled) & scope.keys())}
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:

@@ -238,10 +238,10 @@ def stored_task(
 
 def _with_columns_of(stored: Spaces, task: Task) -> Task:
     """Returns the task with the column names and action labels of a policy that was learned from a table."""
-    for column in stored.columns if stored.kind == "vector" else ():
+    for column in stored.observation.columns if stored.observation.kind == "vector" else ():
         if column.dtype == "string":
             _warn(f"{task.name} must give the {column.name} as its place, from 0, in: {', '.join(column.categories)}.")
-    spaces = dataclasses.replace(task.spaces, columns=stored.columns, action_labels=stored.action_labels)
+    spaces = task.spaces.with_observation(columns=stored.observation.columns).with_action(labels=stored.action.labels)
     return dataclasses.replace(task, spaces=spaces)
 
 
@@ -254,10 +254,9 @@ def starting_point(config: RunConfig, task: Task) -> tuple[Checkpoint, Task]:
         before = stored_spaces(checkpoint.metadata)
         if not task.spaces.fits(before):
             raise UserError(f"{_difference(task, config.init_from, before)} Drop --init-from.")
-        if [part.path for part in before.parts] != [part.path for part in task.spaces.parts]:
-            raise UserError(
-                f"List the observation's parts in their earlier order: {', '.join(p.name for p in before.parts)}."
-            )
+        if [part.path for part in before.observation.parts] != [part.path for part in task.spaces.observation.parts]:
+            order = ", ".join(part.name for part in before.observation.parts)
+            raise UserError(f"List the observation's parts in their earlier order: {order}.")
         require_same_names(before, task)
         if task.statistics and "statistics" in checkpoint.metadata:
             task.statistics.restore(checkpoint.metadata["statistics"])

@@ -21,7 +21,7 @@ from qcade_core.errors import UserError
 from qcade_core.settings import CUSTOM
 from qcade_core.spaces import Spaces
 from qcade_core.tables.names import IN_MEMORY
-from qcade_core.task import Fixed, Task
+from qcade_core.task import AtariFrames, Fixed, Task
 from tabular.models.gymnasium_names import action_names
 
 
@@ -57,7 +57,7 @@ def open_data(env: Environment | None, settings: RunConfig, frame: Any = None) -
     def make_task(config: RunConfig, trained_on: Spaces | None) -> Task:
         task = alone if env is None else in_environment(dataclasses.replace(config, **implied), trained_on)
         task = dataclasses.replace(task, spaces=_with_columns(task, raw, config))
-        frame_size = {"frame_size": side} if side and task.family == "atari" else {}
+        frame_size = {"frame_size": side} if side and task.atari else {}
         own = {
             name: value for name, value in task.settings.items() if name != "gamma"
         }  # the environment only evaluates
@@ -105,17 +105,18 @@ def task_without_environment(config: RunConfig, spaces: Spaces) -> Task:
         raise UserError(f"This run learned from data alone, and has no environment to play in. {cure}")
 
     fixed = {"eval_episodes": Fixed(0, f"A log is no environment to evaluate in. {cure}")}
-    stacks_grey_squares = spaces.dtype == "uint8" and spaces.shape == (spaces.frames, *[spaces.shape[-1]] * 2)
-    family = "atari" if stacks_grey_squares and spaces.frames > 1 else ""  # they get the network that Atari gets
+    seen = spaces.observation
+    stacks_grey_squares = seen.dtype == "uint8" and seen.shape == (seen.frames, *[seen.shape[-1]] * 2)
+    atari = AtariFrames() if stacks_grey_squares and seen.frames > 1 else None  # they get the network that Atari gets
     name = Path(config.data or "").name
-    return Task(name, "no environment", spaces, refuse, fixed=fixed, has_environment=False, family=family)
+    return Task(name, "no environment", spaces, refuse, fixed=fixed, has_environment=False, atari=atari)
 
 
 def require_same_names(learned: Spaces, task: Task) -> None:
     """Raises an error if the environment numbers its states or actions differently from the policy's log."""
-    if not task.has_environment or not (learned.state_names or learned.action_names):
+    if not task.has_environment or not (learned.observation.state_names or learned.action.names):
         return
-    own = learned.state_names, learned.action_names
+    own = learned.observation.state_names, learned.action.names
     for kind, logged, played in zip(("states", "actions"), own, names_in(task), strict=True):
         if list(map(NameIndex(played).find, logged)) != list(range(len(logged))):
             raise UserError(
@@ -150,9 +151,11 @@ def _with_columns(task: Task, raw: RawLog, config: RunConfig) -> Spaces:
             labels = list(actions)
             for name in raw.action_names:
                 labels[NameIndex(actions).find(name) or 0] = name
-    if spaces.kind == "vector" and getattr(config, "torso", "") != CUSTOM:  # a user's torso expects the plain inputs
-        columns = with_levels(columns, raw, spaces.unstacked())
-    return dataclasses.replace(spaces, columns=columns, action_labels=tuple(labels))
+    if (
+        spaces.observation.kind == "vector" and getattr(config, "torso", "") != CUSTOM
+    ):  # a user's torso expects the plain inputs
+        columns = with_levels(columns, raw, spaces.unstacked().observation)
+    return spaces.with_observation(columns=columns).with_action(labels=tuple(labels))
 
 
 def _dataset(raw: RawLog, task: Task) -> Dataset:
@@ -167,17 +170,21 @@ def _dataset(raw: RawLog, task: Task) -> Dataset:
 
 
 def _is_flat(logged: Spaces, played: Spaces) -> bool:
-    return bool(played.parts) and logged.kind == "vector" and logged.actions == played.actions
+    return (
+        bool(played.observation.parts)
+        and logged.observation.kind == "vector"
+        and logged.action.count == played.action.count
+    )
 
 
 def names_in(task: Task) -> tuple[Sequence[Any], Sequence[Any]]:
     """Returns the names of a task's states and the names of its actions. Either may be empty."""
-    if not task.has_environment or task.family:
-        return task.spaces.state_names, task.spaces.action_names
+    if not task.has_environment or task.atari:
+        return task.spaces.observation.state_names, task.spaces.action.names
     with task.make() as env:
         actions = action_names(env)
         states = getattr(getattr(env.unwrapped, "mdp", None), "states", ())
-    return states, actions if len(actions) == task.spaces.actions else ()
+    return states, actions if len(actions) == task.spaces.action.count else ()
 
 
 def _side_of_grey_frames(raw: RawLog) -> int | None:

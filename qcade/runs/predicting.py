@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from qcade_core.columns import Column
-from qcade_core.errors import UserError
+from qcade_core.errors import SpaceError, UserError
 from qcade_core.named_inputs import encode_numbers, table_numbers
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.policy import masked_argmax
-from qcade_core.spaces import Misfit, Spaces
+from qcade_core.spaces import Spaces
 from qcade_core.tables.names import heading_key
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def read_inputs(policy: "TrainedPolicy", source: Any) -> "DataTable":
 
     from qcade_core.tables.reading import read_table
 
-    headings = _with_headings(policy.spaces).headings
+    headings = _with_headings(policy.spaces.observation).headings
     if isinstance(source, str | os.PathLike):
         return read_table(source, headings)
     try:
@@ -70,7 +71,7 @@ def read_inputs(policy: "TrainedPolicy", source: Any) -> "DataTable":
 
 
 def decide(policy: "TrainedPolicy", table: "DataTable") -> Decisions:
-    spaces = _with_headings(policy.spaces)
+    spaces = _with_headings(policy.spaces.observation)
     numbers = table_numbers(spaces, table)
     for place, (column, start, size) in enumerate(zip(spaces.columns, spaces.starts, spaces.sizes, strict=False)):
         cells = numbers[:, place]
@@ -86,16 +87,16 @@ def decide(policy: "TrainedPolicy", table: "DataTable") -> Decisions:
 
 def action_labels(spaces: Spaces) -> np.ndarray:
     """Returns each action's name in the log. In a table, a combined (MultiDiscrete) action is one number."""
-    if spaces.action_sizes and spaces.headings:
-        return np.arange(spaces.actions)
-    return np.array(spaces.action_labels or [spaces.action(index) for index in range(spaces.actions)])
+    if spaces.action.sizes and spaces.headings:
+        return np.arange(spaces.action.count)
+    return np.array(spaces.action.labels or [spaces.action.decode(index) for index in range(spaces.action.count)])
 
 
 def _decide(policy: "TrainedPolicy", observations: np.ndarray) -> Decisions:
     """Returns the actions that `policy.act` would take for many encoded observations, and every action's value."""
     spaces, masks = policy.spaces, policy.masks_for(observations)
-    at_a_time = min(ROWS_AT_A_TIME, max(1, NUMBERS_AT_A_TIME // math.prod(spaces.shape)))
-    ranks = np.empty((len(observations), spaces.actions))
+    at_a_time = min(ROWS_AT_A_TIME, max(1, NUMBERS_AT_A_TIME // math.prod(spaces.observation.shape)))
+    ranks = np.empty((len(observations), spaces.action.count))
     for start in range(0, len(observations), at_a_time):
         ranks[start : start + at_a_time] = policy.ranking.q_batch(observations[start : start + at_a_time])
     if np.isnan(ranks).any():
@@ -112,40 +113,44 @@ def _is_table(rows: Any, policy: "TrainedPolicy") -> bool:
     spaces = policy.spaces
     if isinstance(rows, str | os.PathLike | Mapping) or hasattr(rows, "to_pandas") or hasattr(rows, "iloc"):
         return True
-    return bool(spaces.headings) and spaces.frames == 1 and not policy.config.env
+    return bool(spaces.headings) and spaces.observation.frames == 1 and not policy.config.env
 
 
 def _encoded(policy: "TrainedPolicy", rows: Any) -> np.ndarray:
     spaces = policy.spaces
     if not np.iterable(rows):
         raise UserError(MANY_ROWS)
-    if isinstance(rows, np.ndarray) and not (spaces.parts or any(column.categories for column in spaces.columns)):
-        with contextlib.suppress(Misfit):  # encoding row by row, below, gives a clearer error
-            return spaces.encode(rows, rows.shape[:1])
-        if rows.shape == spaces.shape:
+    if isinstance(rows, np.ndarray) and not (
+        spaces.observation.parts or any(column.categories for column in spaces.observation.columns)
+    ):
+        with contextlib.suppress(SpaceError):  # encoding row by row, below, gives a clearer error
+            return spaces.observation.encode(rows, rows.shape[:1])
+        if rows.shape == spaces.observation.shape:
             raise UserError(MANY_ROWS)
-    return np.array([policy.encode(row) for row in rows], spaces.dtype).reshape(-1, *spaces.shape)
+    return np.array([policy.encode(row) for row in rows], spaces.observation.dtype).reshape(
+        -1, *spaces.observation.shape
+    )
 
 
-def _with_headings(spaces: Spaces) -> Spaces:
+def _with_headings(space: ObservationSpace) -> ObservationSpace:
     """Returns the spaces with a column name for each input, so that a table's columns can be matched to them.
 
     A policy from an environment takes the names from a `Dict`'s keys, or has one column called `state`.
     """
-    if spaces.frames > 1:
+    if space.frames > 1:
         raise UserError(
-            f"This policy looks at {spaces.frames} steps at once, so it cannot decide for one row of a table. "
+            f"This policy looks at {space.frames} steps at once, so it cannot decide for one row of a table. "
             "Give policy.predict an array of such stacks."
         )
-    if spaces.headings:
-        return spaces
-    if not spaces.shape:
-        return dataclasses.replace(spaces, columns=(Column("state"),))
-    if not spaces.parts or spaces.images or not isinstance(spaces.parts[0].path[0], str):
+    if space.headings:
+        return space
+    if not space.shape:
+        return dataclasses.replace(space, columns=(Column("state"),))
+    if not space.parts or space.images or not isinstance(space.parts[0].path[0], str):
         raise UserError(
             "This policy has no names for its inputs, so it cannot match a table's columns. Give policy.predict an "
             "array with the observations' numbers in order, or train on a table with --data."
         )
-    sizes = {part.name: math.prod(part.shape) for part in spaces.parts}
+    sizes = {part.name: math.prod(part.shape) for part in space.parts}
     names = [name if size == 1 else f"{name}_{place}" for name, size in sizes.items() for place in range(size)]
-    return dataclasses.replace(spaces, columns=tuple(map(Column, names)))
+    return dataclasses.replace(space, columns=tuple(map(Column, names)))

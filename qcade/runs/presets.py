@@ -34,6 +34,6 @@ def read_preset(name: str, task: Task | None = None) -> dict[str, Any]:
         raise UserError(f"Unknown preset {name!r}.{hint}")
     values = read_toml(FOLDER / f"{name}.toml")
     sections = {section: values.pop(section, {}) for section in SECTIONS}
-    for section in (task.spaces.kind, task.family) if task else ():
+    for section in (task.spaces.observation.kind, "atari" if task.atari else "") if task else ():
         values |= sections.get(section, {})
     return (read_preset(values.pop("extends"), task) if "extends" in values else {}) | values

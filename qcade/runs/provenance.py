@@ -96,7 +96,7 @@ def read(folder: RunFolder) -> list[Provenance]:
 def _describe_environment(task: Task, env: object) -> dict[str, Any]:
     """Makes one copy of the environment, and returns its arguments and a fingerprint unless it is a standard one."""
     sources = [each for each in task.sources or [env] if not isinstance(each, str | Path | None)]
-    if not task.has_environment or (task.family and not sources):
+    if not task.has_environment or task.is_built_in_game:
         return {}
     with task.make_raw() as made:
         parts = [layer for layer in layers(made) if package_of(type(layer)) not in OUR_PACKAGES]

@@ -75,7 +75,7 @@ def earlier_score(summary: dict[str, Any]) -> dict[str, Any]:
     return {"score": summary["score"], "scored_at": scored_at, "evaluation": summary.get("evaluation")}
 
 
-def require_checkpoints(folder: RunFolder, checkpoint: Checkpoint | None, config: RunConfig) -> None:
+def require_checkpoints(folder: RunFolder, checkpoint: Checkpoint | None) -> None:
     """Raises UserError if the run's summary or replay files show that a checkpoint is missing."""
     store, reached = folder.checkpoints, stored_summary(folder).get("steps")
     wait = "If the folder is still being copied or synced, wait for that."
@@ -93,7 +93,7 @@ def require_checkpoints(folder: RunFolder, checkpoint: Checkpoint | None, config
         )
 
 
-def keep_abandoned_curves(folder: RunFolder, checkpoint: Checkpoint, config: RunConfig, log: Log) -> None:
+def keep_abandoned_curves(folder: RunFolder, checkpoint: Checkpoint, log: Log) -> None:
     """Copies metrics.jsonl if the run falls back from a damaged checkpoint, since a resume cuts off later points."""
     if checkpoint.path == folder.checkpoints.paths("last")[0] or not folder.metrics_file.exists():
         return

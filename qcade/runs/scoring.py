@@ -84,7 +84,7 @@ def _evaluate_rule(
             played.append(episode)
             while not episode.done:
                 action = rule(adapted.raw_observation, episode.info | (adapted.raw_info or {}))
-                index_of_action, mask = int(task.spaces.action_index(action)), episode.info.get("action_mask")
+                index_of_action, mask = int(task.spaces.action.encode(action)), episode.info.get("action_mask")
                 if mask is not None and not mask[index_of_action]:
                     raise UserError(f'The rule chose {action}, which is illegal there. See info["action_mask"].')
                 episode.step(index_of_action)

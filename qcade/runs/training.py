@@ -109,7 +109,7 @@ class _Launcher:
         if out is not None and not rerun:
             RunFolder(out).require_unused()
         plan = plan_run(env, flags, config_file)
-        made_by = provenance.describe(plan.task, env, self.code)
+        made_by = self._provenance(plan.task, env)
         task, learner = self._fresh_learner(plan.config, plan.task)  # the last check; nothing is written before it
         if out is None:
             folder = RunFolder.numbered(plan.task.name)
@@ -134,7 +134,7 @@ class _Launcher:
         checkpoint = folder.checkpoints.load("last", log, training=True)
         config = resuming.resumed_config(folder, checkpoint, flags, log)
         env = resuming.require_same_env(config, env)
-        resuming.require_checkpoints(folder, checkpoint, config)
+        resuming.require_checkpoints(folder, checkpoint)
         state = resuming.stored_train_state(checkpoint) if checkpoint else TrainState()
         step = checkpoint.metadata["step"] if checkpoint else 0
         if checkpoint and limits_reached(config, step, state):
@@ -145,7 +145,7 @@ class _Launcher:
         task = stored_task(folder, config, checkpoint.metadata if checkpoint else {}, env, flags.keys() & {"wrapper"})
         if config.data:
             task = with_stored_data(task, config, checkpoint.metadata.get("data_sha256") if checkpoint else None, frame)
-        made_by = provenance.describe(task, env, self.code)
+        made_by = self._provenance(task, env)
         best = self._stored_best(folder, config, task)  # first, as making a network draws random numbers
         task, learner = (task, self._learner(config, task)) if checkpoint else self._fresh_learner(config, task)
         if checkpoint:
@@ -153,7 +153,7 @@ class _Launcher:
                 exact = learner.restore(checkpoint.policy, checkpoint.training["learner"])
             anew = "the environment cannot be restored, so new episodes start"
             log(f"Resuming at step {step:,}; {'episodes go on where they were' if exact else anew}.")
-            resuming.keep_abandoned_curves(folder, checkpoint, config, log)
+            resuming.keep_abandoned_curves(folder, checkpoint, log)
         else:
             log("Resuming from the start: the run was cut before its first checkpoint.")
         with writing_in(folder.path):
@@ -162,6 +162,10 @@ class _Launcher:
         if scored_in and scored_in[-1] != made_by.environment:
             state.evaluated_score = None
         return self._run(config, task, learner, folder, state, best)
+
+    def _provenance(self, task: Task, env: Environment | None) -> provenance.Provenance:
+        """Describes the versions and the user's code. A callback counts, since it can change the agent."""
+        return provenance.describe(task, env, {**self.code, **({"callback": self.callback} if self.callback else {})})
 
     def _stored_best(self, folder: RunFolder, config: RunConfig, task: Task) -> Best:
         best = Best(config.best_margin)
@@ -172,7 +176,9 @@ class _Launcher:
             return best
         if checkpoint:
             with checkpoint.being_read():  # an emulator's rules are all in the settings, so they cannot have changed
-                best.inherit(checkpoint, None if task.family else policy_from(checkpoint, self.code, config.device))
+                best.inherit(
+                    checkpoint, None if task.is_built_in_game else policy_from(checkpoint, self.code, config.device)
+                )
         return best
 
     def _learner(self, config: RunConfig, task: Task) -> Learner:

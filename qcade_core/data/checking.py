@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from qcade_core.action_masks import MASK_NAMES, flat_mask
+from qcade_core.action_space import ActionSpace
 from qcade_core.columns import NameIndex
 from qcade_core.data.dataset import Dataset
 from qcade_core.data.raw_log import RawLog
-from qcade_core.errors import UserError, did_you_mean
+from qcade_core.errors import SpaceError, UserError, did_you_mean
+from qcade_core.observation_space import ObservationSpace, width
 from qcade_core.parts import split_into_parts
-from qcade_core.spaces import Misfit, Spaces, width
+from qcade_core.spaces import Spaces
 from qcade_core.tables.names import as_name
 
 
@@ -25,17 +27,17 @@ def make_dataset(raw: RawLog, spaces: Spaces, state_names: Sequence[Any], action
     """
     raw.refuse(~np.isfinite(raw.rewards), lambda row: f"the reward is {raw.rewards[row]}. Give a finite number.")
     remarks = list(raw.remarks)
-    frames = _frames(raw, spaces, state_names, remarks)
+    frames = _frames(raw, spaces.observation, state_names, remarks)
     actions = _actions(raw, spaces, action_names)
     masks = _action_masks(raw, spaces, frames, actions)
     arrays = frames, actions, raw.rewards.astype(float), raw.has_action, raw.terminated, raw.is_final, masks
     return Dataset(raw.path, spaces, *arrays, raw.has_rewards, raw.has_gaps, tuple(remarks))
 
 
-def _frames(raw: RawLog, spaces: Spaces, names: Sequence[Any], remarks: list[str]) -> np.ndarray:
-    values, frame = raw.observations, spaces.unstacked()
+def _frames(raw: RawLog, space: ObservationSpace, names: Sequence[Any], remarks: list[str]) -> np.ndarray:
+    values, frame = raw.observations, space.unstacked()
     if isinstance(values, np.ndarray):
-        if spaces.frames > 1 and values.shape[1:] == spaces.shape:
+        if space.frames > 1 and values.shape[1:] == space.shape:
             values = _newest_frames(raw)
         if values.dtype == frame.dtype == np.uint8 and values.shape[1:] == frame.shape:
             return values  # all bytes are valid, and a copy might not fit in memory
@@ -67,26 +69,29 @@ def _actions(raw: RawLog, spaces: Spaces, names: Sequence[Any]) -> np.ndarray:
         return _positions(raw, values, raw.action_names, names, "action")
     if raw.action_names:
         values = np.array(raw.action_names)[values]
-    if spaces.action_sizes and values[0].size == 1 and not raw.spaces:  # each combined action is logged as one number
-        spaces = Spaces(spaces.kind, spaces.shape, spaces.dtype, spaces.actions)
-    return _checked(raw, lambda some: spaces.action_index(values[some], (len(values[some]),)))
+    if spaces.action.sizes and values[0].size == 1 and not raw.spaces:  # each combined action is logged as one number
+        spaces = Spaces(spaces.observation, ActionSpace(spaces.action.count))
+    return _checked(raw, lambda some: spaces.action.encode(values[some], (len(values[some]),)))
 
 
 def _action_masks(raw: RawLog, spaces: Spaces, frames: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
     given = raw.action_masks
-    for part in (part for part in spaces.parts if given is None and part.path[-1] in MASK_NAMES):
-        start = sum(width(other, spaces.dtype) for other in spaces.parts[: spaces.parts.index(part)])
-        given = frames[:, start : start + width(part, spaces.dtype)].copy()
-        given = given.view(part.dtype) if spaces.dtype == "uint8" else given
+    for part in (part for part in spaces.observation.parts if given is None and part.path[-1] in MASK_NAMES):
+        start = sum(
+            width(other, spaces.observation.dtype)
+            for other in spaces.observation.parts[: spaces.observation.parts.index(part)]
+        )
+        given = frames[:, start : start + width(part, spaces.observation.dtype)].copy()
+        given = given.view(part.dtype) if spaces.observation.dtype == "uint8" else given
     if given is None:
         return None
     masks = given.reshape(len(actions), -1) != 0
-    if masks.shape[1] != spaces.actions:  # it may cover each choice of a MultiDiscrete by itself
+    if masks.shape[1] != spaces.action.count:  # it may cover each choice of a MultiDiscrete by itself
         kinds, which = np.unique(masks, axis=0, return_inverse=True)
         try:
             masks = np.array([flat_mask(spaces, kind) for kind in kinds])[which]
-        except Misfit as misfit:
-            raise UserError(f"{raw.path}: {misfit}") from None
+        except SpaceError as error:
+            raise UserError(f"{raw.path}: {error}") from None
     forbidden = raw.has_action & ~masks[np.arange(len(actions)), actions]
     raw.refuse(forbidden, lambda row: f"the mask forbids the action {raw.actions[row]}. Mark legal actions with 1.")
     return masks | ~masks.any(1, keepdims=True)  # nothing is legal in a terminal state, and max needs something
@@ -98,13 +103,13 @@ def _checked(raw: RawLog, convert: Callable[[slice], np.ndarray]) -> np.ndarray:
     def fault(some: slice) -> str:
         try:
             convert(some)
-        except Misfit as misfit:
-            return str(misfit)
+        except SpaceError as error:
+            return str(error)
         return ""
 
     try:
         return convert(slice(None))
-    except Misfit:
+    except SpaceError:
         row = bisect.bisect_left(range(len(raw.actions)), True, key=lambda last: bool(fault(slice(last + 1))))
         raise UserError(f"{raw.path}, {raw.place(row)}: {fault(slice(row, row + 1))} Mend the log.") from None
 

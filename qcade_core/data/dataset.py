@@ -69,7 +69,7 @@ class Dataset:
         for column in frames.T[:: 1 + frames.shape[1] // MOST_NUMBERS_HASHED]:
             keys = _mixed(keys + (column + 0.0).astype(float).view(np.uint64))  # adding 0 turns −0 into 0
         stacked = keys
-        for back in range(1, self.spaces.frames):
+        for back in range(1, self.spaces.observation.frames):
             stacked = _mixed(stacked) + keys[np.arange(len(keys)) - np.minimum(back, self.times)]
         return stacked
 
@@ -100,15 +100,19 @@ class Dataset:
 
     def observations(self, rows: np.ndarray) -> np.ndarray:
         """Returns the observations of `rows`, with frames stacked. An episode's first frame pads its first stacks."""
-        back = np.minimum(np.arange(self.spaces.frames)[::-1], self.times[rows, None])
-        return self.frames[rows[:, None] - back].reshape(len(rows), *self.spaces.shape)
+        back = np.minimum(np.arange(self.spaces.observation.frames)[::-1], self.times[rows, None])
+        return self.frames[rows[:, None] - back].reshape(len(rows), *self.spaces.observation.shape)
 
     def legal_actions(self, rows: np.ndarray) -> np.ndarray:
-        return np.ones((len(rows), self.spaces.actions), bool) if self.action_masks is None else self.action_masks[rows]
+        return (
+            np.ones((len(rows), self.spaces.action.count), bool)
+            if self.action_masks is None
+            else self.action_masks[rows]
+        )
 
     def typical_observations(self) -> np.ndarray:
         """Returns a fixed random sample of the observations, for normalising a network's inputs."""
-        count = 256 if self.spaces.kind == "image" else 50_000
+        count = 256 if self.spaces.observation.kind == "image" else 50_000
         return self.observations(np.random.default_rng(0).permutation(len(self.actions))[:count])
 
     def shuffled_positions(self, random: np.random.Generator) -> np.ndarray:
@@ -125,7 +129,7 @@ class Dataset:
     @functools.cached_property
     def digest(self) -> str:
         """A SHA-256 hash of the log's content, which stays the same if the file is moved or saved again."""
-        digest = hashlib.sha256(repr((self.spaces.state_names, self.spaces.action_names)).encode())
+        digest = hashlib.sha256(repr((self.spaces.observation.state_names, self.spaces.action.names)).encode())
         for array in self.frames, self.actions, self.rewards, self.has_action, self.terminated, self.is_final:
             digest.update(np.ascontiguousarray(array).data)
         digest.update(b"" if self.action_masks is None else self.action_masks.tobytes())
@@ -165,7 +169,7 @@ class Dataset:
         scores, endings = self.scores(), int(self.terminated.sum())
         counts = f"{self.steps:,} steps in {len(scores):,} episodes, with {endings:,} true endings"
         lines = {"Data": f"{self.path}: {counts}" + (f"; mean score {scores.mean():,.6g}" if self.has_rewards else "")}
-        inputs = [column.describe() for column in self.spaces.columns if column.name]
+        inputs = [column.describe() for column in self.spaces.observation.columns if column.name]
         return lines | ({"Inputs": ", ".join(inputs)} if inputs else {})
 
 

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from qcade_core.action_space import MOST_ACTIONS
 from qcade_core.columns import Column
 from qcade_core.data.raw_log import RawLog
 from qcade_core.errors import UserError
 from qcade_core.gym_spaces import read_spaces
-from qcade_core.spaces import MOST_ACTIONS, Spaces
+from qcade_core.observation_space import ObservationSpace
+from qcade_core.spaces import Spaces
 
 MOST_NAMED_STATES = 100_000
 MOST_GAPS = 50  # unused state numbers; with many more, the numbers are treated as names
@@ -29,10 +31,10 @@ def infer_spaces(raw: RawLog, layout: str, for_table: bool) -> Spaces:
     seen, state_names = _observation_space(raw, for_table)
     action, action_names = _action_space(raw)
     described = read_spaces(seen, action, layout)
-    return dataclasses.replace(described, state_names=state_names, action_names=action_names)
+    return described.with_observation(state_names=state_names).with_action(names=action_names)
 
 
-def with_levels(columns: tuple[Column, ...], raw: RawLog, frame: Spaces) -> tuple[Column, ...]:
+def with_levels(columns: tuple[Column, ...], raw: RawLog, frame: ObservationSpace) -> tuple[Column, ...]:
     """Returns the columns, with `levels` filled in for each number that takes only a few, frequent values.
 
     The network gets an extra input for each level.

@@ -21,7 +21,7 @@ def with_outcomes(data: Dataset) -> Dataset:
     If the observation shows that time is up, the step becomes an ending. Otherwise it borrows the next state of a
     similar step.
     """
-    if data.spaces.images:
+    if data.spaces.observation.images:
         return data
     ends = np.zeros(len(data.actions), bool)
     if observes_time(data):
@@ -56,7 +56,7 @@ def with_fixed_length_as_limit(data: Dataset) -> Dataset:
     """
     last = _last_steps(data)
     is_fixed = len(last) >= FEWEST_LAST_STEPS and data.terminated[last].all() and data.times[last[0]] > 0
-    if not is_fixed or data.spaces.images or observes_time(data):
+    if not is_fixed or data.spaces.observation.images or observes_time(data):
         return data
     terminated, is_final, kept = data.terminated.copy(), data.is_final.copy(), np.ones(len(data.actions), bool)
     terminated[last], is_final[last], kept[last + 1] = False, True, False
@@ -98,7 +98,7 @@ def _similar_steps(data: Dataset, rows: np.ndarray) -> np.ndarray:
     by_pair = going_on[np.argsort(pairs[going_on], kind="stable")]
     first, stop = (np.searchsorted(pairs[by_pair], pairs[rows], side) for side in ("left", "right"))
     donors[stop > first] = by_pair[random.integers(first[stop > first], stop[stop > first])]
-    if data.spaces.kind == "discrete":
+    if data.spaces.observation.kind == "discrete":
         return donors
     typical = np.nan_to_num(data.typical_observations())
     mean, spread = typical.mean(0), np.maximum(typical.std(0), 1e-12)

@@ -20,9 +20,9 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from qcade_core.action_masks import MaskFinder
 from qcade_core.adapter import Adapter
-from qcade_core.errors import RunError, UserError, require_extra
+from qcade_core.errors import RunError, SpaceError, UserError, require_extra
 from qcade_core.gym_spaces import spaces_of
-from qcade_core.spaces import Misfit, Spaces
+from qcade_core.spaces import Spaces
 from qcade_core.storage.files import write_atomically
 from qcade_core.wrappers import layers
 
@@ -216,11 +216,11 @@ class _Recorder(gym.Wrapper):
             self._mask_finder = self._mask_finder or MaskFinder(self._spaces, self._own)
             try:
                 mask = self._mask_finder(observation, info)
-            except Misfit:
+            except SpaceError:
                 if not terminated:  # no action follows a true ending
                     raise
                 return None
-        return None if mask is None else np.array(mask, bool).reshape(self._spaces.action_sizes or -1)
+        return None if mask is None else np.array(mask, bool).reshape(self._spaces.action.sizes or -1)
 
 
 def _discrete_spaces(env: gym.Env) -> Spaces | None:

@@ -64,7 +64,7 @@ class Evaluator:
         if gamma < 1 and log.terminated.sum() != len(log.first_rows):
             self._discounted_steps = min(math.ceil(math.log(NEGLIGIBLE_DISCOUNT, max(gamma, 1e-9))), LONGEST_HORIZON)
         # A state that is a single name or number says nothing about any other state.
-        self._states_are_names = log.spaces.kind == "discrete" and len(log.spaces.sizes) == 1
+        self._states_are_names = log.spaces.observation.kind == "discrete" and len(log.spaces.observation.sizes) == 1
 
         sample = _sample(log if rows is None else log.select(rows))
         timeless = with_outcomes(with_fixed_length_as_limit(sample))
@@ -82,7 +82,7 @@ class Evaluator:
         """Asks a policy for its action in every row of the log, and runs fitted Q evaluation on those actions."""
         fitter, log = self._fitter, self._fitter.log
         rows = np.arange(len(log.actions))
-        at_a_time = IMAGES_AT_A_TIME if log.spaces.images else ROWS_AT_A_TIME
+        at_a_time = IMAGES_AT_A_TIME if log.spaces.observation.images else ROWS_AT_A_TIME
         parts = [choose(log, some) for some in np.array_split(rows, math.ceil(len(rows) / at_a_time))]
         actions = np.concatenate([part.actions for part in parts])
         values = None if parts[0].values is None else np.concatenate([part.values for part in parts])
@@ -188,7 +188,7 @@ def observations_repeat(log: Dataset) -> bool:
 
 def _sample(log: Dataset) -> Dataset:
     """Returns a random sample of whole episodes if the log is larger than a fit needs, and otherwise the log."""
-    most = MOST_IMAGE_ROWS if log.spaces.images else MOST_ROWS
+    most = MOST_IMAGE_ROWS if log.spaces.observation.images else MOST_ROWS
     if len(log.actions) <= most:
         return log
     order = np.random.default_rng(0).permutation(len(log.first_rows))

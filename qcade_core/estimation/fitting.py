@@ -95,10 +95,10 @@ class Fitter:
     def _basis(self) -> SmoothBasis:
         log, spaces = self.log, self.log.spaces
         numbers = log.observations(np.arange(len(log.actions))).reshape(len(log.actions), -1)
-        if spaces.images or numbers.shape[1] > 10 * MOST_INPUTS:
+        if spaces.observation.images or numbers.shape[1] > 10 * MOST_INPUTS:
             numbers = np.stack([patch.mean(1) for patch in np.array_split(numbers, MOST_INPUTS // 3, axis=1)], 1)
-        is_category = [bool(column.categories) for column in spaces.columns] * spaces.frames
-        if spaces.kind != "vector" or len(is_category) != numbers.shape[1]:
+        is_category = [bool(column.categories) for column in spaces.observation.columns] * spaces.observation.frames
+        if spaces.observation.kind != "vector" or len(is_category) != numbers.shape[1]:
             is_category = [False] * numbers.shape[1]
         if self.uses_time:
             numbers, is_category = np.column_stack([log.times, numbers]), [False, *is_category]

@@ -33,7 +33,7 @@ def cross_fitted(policies: Sequence[QPolicy], folds: np.ndarray | None = None) -
 
     def choose(data: Dataset, rows: np.ndarray) -> PolicyOutput:
         choosers = np.zeros(len(rows), int) if folds is None else folds[data.origins[rows]]
-        q = np.empty((len(rows), data.spaces.actions))
+        q = np.empty((len(rows), data.spaces.action.count))
         for fold in np.unique(choosers):
             q[choosers == fold] = policies[fold].q_batch(data.observations(rows[choosers == fold]))
         return greedy_output(q, data.legal_actions(rows))

@@ -7,7 +7,8 @@ from qcade_core.data.outcomes import with_outcomes
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
 from qcade_core.settings import flag, given, setting
-from qcade_core.task import Spaces, Task
+from qcade_core.spaces import Spaces
+from qcade_core.task import Task
 
 BYTES_A_PAIR = 80  # a value and a count, with the copies made to evaluate and to save them
 PROCESS_BYTES = 400_000_000  # beside the table
@@ -56,7 +57,7 @@ def default_preset(config: TabularConfig, task: Task) -> str:
         return "model-based"
     with task.make_raw() as env:
         suffix = "" if config.compiled and has_full_table(env) else "-stepped"
-    undiscounted_with_many_actions = task.settings.get("gamma") == 1 and task.spaces.actions > MANY_ACTIONS
+    undiscounted_with_many_actions = task.settings.get("gamma") == 1 and task.spaces.action.count > MANY_ACTIONS
     if config.algo == "q-learning" and undiscounted_with_many_actions and not (suffix or config.sarsa):
         return "tabular-double"
     return ("tabular" if config.algo == "q-learning" else config.algo) + suffix
@@ -72,7 +73,12 @@ def whole_log(task: Task) -> dict[str, int]:
 
 
 def table_bytes(config: TabularConfig, spaces: Spaces) -> int:
-    return spaces.states * spaces.actions * BYTES_A_PAIR * (2 if config.double or config.algo == "model-based" else 1)
+    return (
+        spaces.observation.states
+        * spaces.action.count
+        * BYTES_A_PAIR
+        * (2 if config.double or config.algo == "model-based" else 1)
+    )
 
 
 def needs(config: TabularConfig, task: Task) -> Needs:

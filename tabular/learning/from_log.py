@@ -60,11 +60,11 @@ class LogLearner:
         self._origins = data.origins[rows]
         if not len(rows):
             raise UserError("No step of this log shows what followed it. Log whole episodes, or add next_state.")
-        states = task.spaces.state_index(data.observations(np.arange(len(data.actions))))
-        pairs = states[rows] * task.spaces.actions + data.actions[rows]
+        states = task.spaces.observation.state_index(data.observations(np.arange(len(data.actions))))
+        pairs = states[rows] * task.spaces.action.count + data.actions[rows]
         self._log = Experience(pairs, data.rewards[rows], states[rows + 1], data.terminated[rows])
         self._starts = states[data.first_rows]
-        self.model = EstimatedModel(np.zeros((task.spaces.states, task.spaces.actions), np.int64))
+        self.model = EstimatedModel(np.zeros((task.spaces.observation.states, task.spaces.action.count), np.int64))
         self.steps = self.updates = 0
 
     @property
@@ -141,7 +141,7 @@ class LogLearner:
 
     def describe(self) -> dict[str, str]:
         spaces = self._task.spaces
-        return {"Table": f"{spaces.states:,} states × {spaces.actions:,} actions, planned on the log's counts"}
+        return {"Table": f"{spaces.table_size}, planned on the log's counts"}
 
     def state(self) -> State:
         return {"steps": self.steps}

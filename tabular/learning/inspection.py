@@ -9,7 +9,8 @@ import numpy as np
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.policy import Policy, QPolicy
-from qcade_core.task import Spaces, Task
+from qcade_core.spaces import Spaces
+from qcade_core.task import Task
 from tabular.display.grid import Grid
 from tabular.display.values import Values
 from tabular.learning.estimated_model import EstimatedModel
@@ -44,14 +45,23 @@ def plot_policy(
     from tabular.display.plots import plot
 
     spaces = policy.spaces
-    if not isinstance(policy, QPolicy) or spaces.kind != "discrete" or spaces.states > MOST_PLOTTED_STATES:
+    if (
+        not isinstance(policy, QPolicy)
+        or spaces.observation.kind != "discrete"
+        or spaces.observation.states > MOST_PLOTTED_STATES
+    ):
         raise UserError(
             f"plot() draws the Q-values of every state, so it needs Q-values, and discrete observations with at "
             f"most {MOST_PLOTTED_STATES:,} states. For the learning curves, use run.plot()."
         )
     mdp, layout = layout_of(spaces, task, config)
-    observations = np.stack(np.unravel_index(np.arange(spaces.states), spaces.sizes), axis=-1) + spaces.starts
-    batches = np.array_split(observations.reshape(-1, *spaces.shape), -(-spaces.states // STATES_A_BATCH))
+    observations = (
+        np.stack(np.unravel_index(np.arange(spaces.observation.states), spaces.observation.sizes), axis=-1)
+        + spaces.observation.starts
+    )
+    batches = np.array_split(
+        observations.reshape(-1, *spaces.observation.shape), -(-spaces.observation.states // STATES_A_BATCH)
+    )
     q = np.concatenate([policy.q_batch(batch) for batch in batches]).astype(float)
     if mdp is not None:
         q[~mdp.action_mask] = -np.inf
@@ -62,7 +72,7 @@ def plot_policy(
     name = "SARSA" if getattr(config, "sarsa", False) else {"q-learning": "Q-learning", "dqn": "DQN"}.get(config.algo)
     title = title or f"{name or config.algo} after {step:,} steps, γ = {config.gamma:.12g}"
     if mdp is None:
-        first = None if start is None else Labels("state", spaces.states, layout["states"]).index(start)
+        first = None if start is None else Labels("state", spaces.observation.states, layout["states"]).index(start)
         values = Values(title, layout["states"], layout["actions"], v, q, chosen, grid=layout["grid"], start=first)
     else:
         greedy = np.where(mdp.terminal, -1, q.argmax(axis=1))
@@ -86,22 +96,25 @@ def layout_of(spaces: Spaces, task: Callable[[], Task], config: RunConfig) -> tu
     try:
         env = task().make_raw()
     except UserError:  # the run has no environment, or has one that must be passed to qcade.load
-        actions, grid = list(map(str, spaces.action_names)), None
+        actions, grid = list(map(str, spaces.action.names)), None
     else:
         with env:
             if known := known_model(env, config.gamma):
                 return known.mdp, {"states": known.mdp.states, "actions": known.mdp.actions, "grid": known.mdp.grid}
             actions, grid = action_names(env), grid_of(env.unwrapped)
-    if len(set(actions)) != spaces.actions:
-        actions = [str(spaces.first_action + action) for action in range(spaces.actions)]
+    if len(set(actions)) != spaces.action.count:
+        actions = [str(spaces.action.first + action) for action in range(spaces.action.count)]
     parts = [
-        list(map(str, range(start, start + size))) for start, size in zip(spaces.starts, spaces.sizes, strict=True)
+        list(map(str, range(start, start + size)))
+        for start, size in zip(spaces.observation.starts, spaces.observation.sizes, strict=True)
     ]
-    if len(spaces.columns) == len(parts) > 1:
-        parts = [list(column.categories) or part for column, part in zip(spaces.columns, parts, strict=True)]
-    if spaces.state_names:
-        parts = [list(map(str, spaces.state_names))]
-    if grid is None or grid.states.max() + 1 != spaces.states:
+    if len(spaces.observation.columns) == len(parts) > 1:
+        parts = [
+            list(column.categories) or part for column, part in zip(spaces.observation.columns, parts, strict=True)
+        ]
+    if spaces.observation.state_names:
+        parts = [list(map(str, spaces.observation.state_names))]
+    if grid is None or grid.states.max() + 1 != spaces.observation.states:
         grid = _grid_of_parts(parts) if len(parts) > 1 else None
     return None, {"states": list(map(",".join, itertools.product(*parts))), "actions": actions, "grid": grid}
 

@@ -5,7 +5,8 @@ import numpy as np
 from qcade_core.errors import RunError, UserError
 from qcade_core.learner import Episodes, Learner, Log, State, UserCode
 from qcade_core.machine import available_memory, gigabytes
-from qcade_core.task import Spaces, Task
+from qcade_core.spaces import Spaces
+from qcade_core.task import Task
 from tabular.learning.config import TabularConfig, table_bytes
 from tabular.learning.estimated_model import EstimatedModel
 from tabular.learning.exact_metrics import ExactMetrics
@@ -38,7 +39,11 @@ class QLearner:
             known = known_model(raw, config.gamma)
         self._exact = ExactMetrics(known.mdp, log) if known else None
         settings = self._settings = _hyperparameters(config)
-        shape = (2 if config.double and settings.learns else 1, task.spaces.states, task.spaces.actions)
+        shape = (
+            2 if config.double and settings.learns else 1,
+            task.spaces.observation.states,
+            task.spaces.action.count,
+        )
         self.agent = AgentArrays(
             q=np.full(shape, config.initial_q),
             visits=np.zeros(shape, np.int64),
@@ -53,7 +58,7 @@ class QLearner:
 
     def describe(self) -> dict[str, str]:
         lines = {
-            "Table": f"{self.spaces.states:,} states × {self.spaces.actions:,} actions, {self._method()}",
+            "Table": f"{self.spaces.table_size}, {self._method()}",
             "Loop": self._loop.name,
         }
         return lines | ({"Optimum": self._exact.describe()} if self._exact else {})
@@ -167,15 +172,16 @@ def _hyperparameters(config: TabularConfig) -> Hyperparameters:
 
 
 def require_table_fits(config: TabularConfig, spaces: Spaces) -> None:
-    if spaces.kind != "discrete":
-        raise UserError(f"A table needs discrete observations, and these are {spaces.kind}s. Use --algo dqn.")
-    pairs = spaces.states * spaces.actions
+    if spaces.observation.kind != "discrete":
+        raise UserError(
+            f"A table needs discrete observations, and these are {spaces.observation.kind}s. Use --algo dqn."
+        )
+    pairs = spaces.observation.states * spaces.action.count
     if pairs > MOST_PAIRS:
         raise UserError(f"A table holds at most {MOST_PAIRS:,} state-action pairs, too few here. Use --algo dqn.")
     needed = table_bytes(config, spaces)
     free = available_memory()
     if needed > free:
         raise UserError(
-            f"A table of {spaces.states:,} states × {spaces.actions:,} actions needs {gigabytes(needed)}, "
-            f"and {gigabytes(free)} is free. Use --algo dqn."
+            f"A table of {spaces.table_size} needs {gigabytes(needed)}, and {gigabytes(free)} is free. Use --algo dqn."
         )

@@ -140,21 +140,21 @@ class SteppedLoop:
         """Takes one step and learns from it. Returns (pair, reward, next state, terminated)."""
         agent, settings, state = self._agent, self._settings, self._state
         action = choose(agent, settings, state, step) if self._action == NO_ACTION else self._action
-        reward, terminated, _ = self._env.step(action + self._spaces.first_action)
+        reward, terminated, _ = self._env.step(action + self._spaces.action.first)
         if not math.isfinite(reward):
             raise RunError(f"The environment paid a reward of {reward} at step {step + 1:,}. Mend its step().")
         self._state = state if terminated else self._observe()  # nothing is learned from a final observation
         terminated = terminated or not self._has_actions
         if settings.learns:
             self._action = learn(agent, settings, state, action, reward, self._state, terminated, step)
-        return state * self._spaces.actions + action, reward, self._state, terminated
+        return state * self._spaces.action.count + action, reward, self._state, terminated
 
     def _observe(self) -> int:
         """Returns the number of the current state, and records its legal actions in the agent's action mask."""
         observation, spaces, state = self._env.observation, self._spaces, 0
         # In plain Python: NumPy's overhead on so few numbers would double the time of a step.
         parts = observation if isinstance(observation, tuple) else np.asarray(observation).ravel().tolist()
-        for part, start, size in zip(parts, spaces.starts, spaces.sizes, strict=True):
+        for part, start, size in zip(parts, spaces.observation.starts, spaces.observation.sizes, strict=True):
             if not 0 <= part - start < size:
                 raise UserError(f"The observation {observation} is outside the observation_space. Widen that space.")
             state = state * size + int(part) - start
@@ -162,8 +162,8 @@ class SteppedLoop:
         self._has_actions = mask is None or bool(np.count_nonzero(mask))
         if not (self._has_actions or self._env.done):
             raise UserError(f"At observation {observation}, the action_mask allows nothing. End the episode there.")
-        if mask is not None and len(mask) != spaces.actions:
-            raise UserError(f"The action_mask has {len(mask)} entries. Give it one an action: {spaces.actions}.")
+        if mask is not None and len(mask) != spaces.action.count:
+            raise UserError(f"The action_mask has {len(mask)} entries. Give it one an action: {spaces.action.count}.")
         self.gives_masks |= mask is not None
         if self._has_actions:  # an episode's end says nothing of what is legal in that state otherwise
             self._agent.action_mask[state] = True if mask is None else mask

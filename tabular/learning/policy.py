@@ -6,7 +6,7 @@ from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import UserCode
 from qcade_core.policy import QPolicy
-from qcade_core.task import Spaces
+from qcade_core.spaces import Spaces
 
 
 class TablePolicy(QPolicy):
@@ -14,8 +14,8 @@ class TablePolicy(QPolicy):
 
     def __init__(self, spaces: Spaces, arrays: dict[str, np.ndarray]) -> None:
         super().__init__(spaces)
-        table, shape = arrays.get("q"), (spaces.states, spaces.actions)
-        if spaces.kind != "discrete" or table is None or table.shape != shape or table.dtype.kind != "f":
+        table, shape = arrays.get("q"), (spaces.observation.states, spaces.action.count)
+        if spaces.observation.kind != "discrete" or table is None or table.shape != shape or table.dtype.kind != "f":
             raise UserError(
                 f"The checkpoint holds no table of {shape[0]:,} states by {shape[1]:,} actions, as its "
                 "environment needs. Restore it from a copy of the run."
@@ -27,13 +27,13 @@ class TablePolicy(QPolicy):
             self.mask_use = "by state"
 
     def knows_masks(self, observations: np.ndarray) -> bool:
-        return not self.mask_unknown[self.spaces.state_index(observations)].any()
+        return not self.mask_unknown[self.spaces.observation.state_index(observations)].any()
 
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
         try:
-            return self.table[self.spaces.state_index(observations)]
+            return self.table[self.spaces.observation.state_index(observations)]
         except (ValueError, TypeError):
-            ranges = zip(self.spaces.starts, self.spaces.sizes, strict=True)
+            ranges = zip(self.spaces.observation.starts, self.spaces.observation.sizes, strict=True)
             known = ", ".join(f"{start} to {start + size - 1}" for start, size in ranges)
             raise UserError(
                 f"This table takes observations of whole numbers ({known}), not {observations.squeeze()}."

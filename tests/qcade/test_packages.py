@@ -66,7 +66,7 @@ assert state() == before
 
 import ale_py, gymnasium, pandas, pygame, scipy.stats, tensorboard.summary.writer.event_file_writer, torch
 before = state()  # what these libraries do on import is their own affair
-import qcade.sweep.jobs
+import qcade.sweeps.jobs
 assert all(isinstance(getattr(qcade, name), types.FunctionType | type) for name in qcade.__all__)
 qcade.train("mario", steps=10, eval_episodes=0, compiled=False, quiet=True)
 assert state() == before and "tensorboard.compat.notf" not in sys.modules

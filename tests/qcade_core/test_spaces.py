@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import numpy as np
@@ -11,8 +10,9 @@ from gymnasium.vector.utils import batch_space
 from dqn.networks.network import make_preprocessing
 from qcade import UserError
 from qcade_core.action_masks import flat_mask
+from qcade_core.errors import SpaceError
 from qcade_core.gym_spaces import read_spaces, spaces_of
-from qcade_core.spaces import Misfit, Spaces
+from qcade_core.spaces import Spaces
 
 TWO = spaces.Discrete(2)
 
@@ -37,7 +37,7 @@ def of(observations=TWO, actions=TWO, layout="auto"):
     ],
 )
 def test_an_image_reaches_the_torso_the_right_way_round(shape, layout, given_to_torso):
-    described = of(spaces.Box(0, 255, shape, np.uint8), layout=layout)
+    described = of(spaces.Box(0, 255, shape, np.uint8), layout=layout).observation
     inputs = make_preprocessing(described, False)
     assert (
         inputs.shape
@@ -49,7 +49,7 @@ def test_an_image_reaches_the_torso_the_right_way_round(shape, layout, given_to_
 def test_both_layouts_of_a_stack_give_the_same_input():
     last = torch.randint(256, (2, 4, 9, 7, 3), dtype=torch.uint8)
     inputs = [
-        make_preprocessing(of(spaces.Box(0, 255, frames.shape[1:], np.uint8)), True)(frames)
+        make_preprocessing(of(spaces.Box(0, 255, frames.shape[1:], np.uint8)).observation, True)(frames)
         for frames in (last, last.permute(0, 1, 4, 2, 3))
     ]
     assert torch.equal(*inputs)
@@ -58,7 +58,7 @@ def test_both_layouts_of_a_stack_give_the_same_input():
 
 def test_floats_are_centred_before_they_are_rounded():
     images = 300 + torch.rand(8, 6, 6, 3)
-    inputs = make_preprocessing(of(spaces.Box(300, 301, (6, 6, 3))), False)
+    inputs = make_preprocessing(of(spaces.Box(300, 301, (6, 6, 3))).observation, False)
     inputs.calibrate(images)
     assert torch.allclose(inputs(images, torch.bfloat16).float(), inputs(images), atol=0.01)
 
@@ -72,13 +72,15 @@ def test_the_network_splits_what_encode_has_joined(with_image, frames):
     given = batch_space(space, frames) if frames > 1 else space
     given.seed(0)
     observation = given.sample()
-    split = make_preprocessing(described, False).split(torch.from_numpy(described.encode(observation)[None]))
+    split = make_preprocessing(described.observation, False).split(
+        torch.from_numpy(described.observation.encode(observation)[None])
+    )
     assert all(np.array_equal(part[0], observation[key]) for key, part in zip(space, split, strict=True))
-    assert Spaces.from_dict(json.loads(json.dumps(dataclasses.asdict(described)))) == described
+    assert Spaces.from_dict(json.loads(json.dumps(described.to_dict()))) == described
 
 
 def test_what_is_not_numbers_is_left_out_by_name():
-    assert spaces_of(Shop()).left_out == ("note",)
+    assert spaces_of(Shop()).observation.left_out == ("note",)
     with pytest.raises(UserError, match="no numbers"):
         of(spaces.Text(4))
 
@@ -97,8 +99,8 @@ def test_what_is_not_numbers_is_left_out_by_name():
     ],
 )
 def test_a_value_that_its_space_cannot_hold_is_named(space, value, fault):
-    with pytest.raises(Misfit, match=fault):
-        of(space).encode(value)
+    with pytest.raises(SpaceError, match=fault):
+        of(space).observation.encode(value)
 
 
 @pytest.mark.parametrize(
@@ -111,10 +113,10 @@ def test_a_value_that_its_space_cannot_hold_is_named(space, value, fault):
     ],
 )
 def test_each_action_has_one_number(space):
-    described = of(actions=space)
-    actions = [described.action(index) for index in range(described.actions)]
+    described = of(actions=space).action
+    actions = [described.decode(index) for index in range(described.count)]
     assert all(map(space.contains, actions))
-    assert described.action_index(actions, (len(actions),)).tolist() == list(range(len(actions)))
+    assert described.encode(actions, (len(actions),)).tolist() == list(range(len(actions)))
 
 
 def test_too_many_combinations_are_refused():

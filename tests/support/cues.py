@@ -90,7 +90,6 @@ class Hangs(Cue):
 
     def step(self, action):
         if self.trigger.exists():
-            time.sleep(0.1)  # Python overlooks a signal that comes in the instant before it starts to wait
             os.kill(self.run, self.signal_number)
             ctypes.PyDLL(None).sleep(100)
         return super().step(action)

@@ -17,6 +17,7 @@ from qcade.runs.environments import find_game
 from qcade_core import evaluation
 from qcade_core.evaluation import evaluate
 from qcade_core.policy import QPolicy
+from qcade_core.task import Parallelism
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,7 @@ def test_scores_are_raw_and_of_whole_games(life_ends_return, monkeypatch):
 
 class Idle(QPolicy):
     def q_batch(self, observations):
-        return np.eye(self.spaces.actions)[[0] * len(observations)]
+        return np.eye(self.spaces.action.count)[[0] * len(observations)]
 
     def arrays(self):
         return {}
@@ -92,12 +93,14 @@ def test_games_emulated_at_once_keep_to_the_cores_and_play_as_they_do_alone(core
     games = set()
 
     def send(env, action):
-        task.send(env, action)
+        task.parallelism.send(env, action)
         games.add(env.unwrapped)
         under_way.append(sum(game._is_stepping for game in games))
 
     alone, together = (
-        evaluate(Idle(task.spaces), dataclasses.replace(task, send=how, side_by_side=3), 4, 0, 0.9, cores=cores)
+        evaluate(
+            Idle(task.spaces), dataclasses.replace(task, parallelism=Parallelism(3, send=how)), 4, 0, 0.9, cores=cores
+        )
         for how in (None, send)
     )
     assert together == alone and len(set(alone.returns)) > 1
@@ -108,11 +111,13 @@ def test_an_evaluation_can_be_interrupted_while_its_games_step():
     task = plan_run("Pong", {}).task
 
     def send(env, action):
-        task.send(env, action)
+        task.parallelism.send(env, action)
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        evaluate(Idle(task.spaces), dataclasses.replace(task, send=send, side_by_side=1), 1, seed=0, epsilon=0)
+        evaluate(
+            Idle(task.spaces), dataclasses.replace(task, parallelism=Parallelism(1, send=send)), 1, seed=0, epsilon=0
+        )
 
 
 def test_a_bad_action_raises_where_ale_would_hang():

@@ -9,7 +9,7 @@ from toys import ROOT, Counter, needs_cuda, trained
 
 import qcade
 from dqn.fast import devices
-from qcade.sweep.planning import plan_jobs
+from qcade.sweeps.planning import plan_jobs
 
 
 @pytest.fixture(autouse=True)

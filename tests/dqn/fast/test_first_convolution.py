@@ -31,7 +31,7 @@ def one_thread():
 def network_and_frames(changed, count=6, **settings):
     """Frames that differ from one random picture in this share of their pixels."""
     plan = plan_run("Pong", SMALL | settings, strict=False)  # one frame has no motion to switch off
-    random, shape = np.random.default_rng(0), (count, *plan.task.spaces.shape)
+    random, shape = np.random.default_rng(0), (count, *plan.task.spaces.observation.shape)
     picture, others = random.integers(256, size=shape[1:]), random.integers(256, size=shape)
     frames = torch.tensor(np.where(random.random(shape) < changed, others, picture), dtype=torch.uint8)
     torch.manual_seed(0)
@@ -44,7 +44,7 @@ def network_and_frames(changed, count=6, **settings):
 def sped_up(network, dtype):
     plan, quick = plan_run("Pong", SMALL), copy.deepcopy(network)
     fast = FastPath.choose(plan.config, plan.task, torch.device("cpu"), Workload(), False)
-    dataclasses.replace(fast, dtype=dtype).speed_up(quick, plan.task.spaces)
+    dataclasses.replace(fast, dtype=dtype).speed_up(quick, plan.task.spaces.observation)
     assert quick.state_dict().keys() == network.state_dict().keys() and isinstance(quick.torso[0], SparseConv2d)
     return quick
 

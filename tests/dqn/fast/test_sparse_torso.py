@@ -16,15 +16,17 @@ from dqn.networks.layers import PooledConv2d
 from dqn.networks.network import q_network
 from dqn.policy import NetworkPolicy
 from qcade.runs.configuration import plan_run
+from qcade_core.action_space import ActionSpace
 from qcade_core.gym_spaces import read_spaces
-from qcade_core.task import Spaces
+from qcade_core.observation_space import ObservationSpace
+from qcade_core.spaces import Spaces
 
 
 def network_and_frames(shape, changed, dtype="uint8", count=5, stack=1, **settings):
     """Frames that differ from one random picture in this share of their pixels."""
     random = np.random.default_rng(0)
     spaces = read_spaces(gym.spaces.Box(0, 255, shape, dtype), gym.spaces.Discrete(3)).stacked(stack)
-    picture, others = random.integers(256, size=shape), random.integers(256, size=(count, *spaces.shape))
+    picture, others = random.integers(256, size=shape), random.integers(256, size=(count, *spaces.observation.shape))
     frames = torch.from_numpy(np.where(random.random(others.shape) < changed, others, picture).astype(dtype))
     torch.manual_seed(0)
     network = q_network(DQNConfig(torso="pooled", **settings), spaces)
@@ -33,7 +35,7 @@ def network_and_frames(shape, changed, dtype="uint8", count=5, stack=1, **settin
         if name.endswith("threshold"):
             tensor.data.normal_(0, 0.05)
     quick = copy.deepcopy(network)
-    use_sparse_torso(quick, spaces, threads=3)
+    use_sparse_torso(quick, spaces.observation, threads=3)
     assert quick.state_dict().keys() == network.state_dict().keys()
     return network, quick.eval(), frames
 
@@ -80,7 +82,10 @@ def test_nan_reaches_the_features():
 
 def test_a_policy_takes_the_kernels_unless_a_hook_is_watching(monkeypatch):
     _, network, frames = network_and_frames((48, 48), 0.03, stack=4, motion=True)
-    policy, seen = NetworkPolicy(Spaces("image", (4, 48, 48), "uint8", 3), network, None), []
+    policy, seen = (
+        NetworkPolicy(Spaces(ObservationSpace("image", (4, 48, 48), "uint8"), ActionSpace(3)), network, None),
+        [],
+    )
     with network.torso[1].register_forward_hook(lambda *call: seen.append(call)):
         plain = policy.q_batch(frames.numpy())
     assert len(seen) == 1

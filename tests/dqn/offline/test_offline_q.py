@@ -18,6 +18,8 @@ from dqn.offline.losses import conservative_loss
 from dqn.offline.replay import CommitteeReplay, LoggedReplay
 from dqn.replay.buffer import Batch, Sampling
 from qcade.runs.configuration import plan_run
+from qcade_core.action_space import ActionSpace
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.spaces import Spaces
 
 SMALL = {"algo": "offline-q", "mlp_layers": (16,), "hidden": 16, "gamma": 0.8, "quiet": True}
@@ -96,7 +98,9 @@ def test_a_committee_learns_in_a_captured_graph_as_it_does_in_python(tmp_path, m
 
 def test_members_of_a_committee_compute_what_their_own_networks_would():
     settings = DQNConfig(mlp_layers=(8,), hidden=8, dueling=True, layer_norm=True)
-    network = q_network(settings, Spaces("vector", (3,), "float32", actions=2)).requires_grad_(False)
+    network = q_network(settings, Spaces(ObservationSpace("vector", (3,), "float32"), ActionSpace(2))).requires_grad_(
+        False
+    )
     committee, observations = committee_of(network, 2).requires_grad_(False), torch.randn(2, 5, 3)
     for weight in committee.parameters():
         weight.normal_()

@@ -9,7 +9,7 @@ from toys import Counter, metrics, same_weights
 
 import qcade
 import tabular
-from dqn.networks.policy_heads import PolicyOutput
+from dqn.networks.policy_heads import ActorOutput
 from dqn.policy_gradient.losses import Samples, generalised_advantages, policy_gradient_loss, surrogate
 
 SMALL = {"algo": "policy-gradient", "mlp_layers": (16,), "hidden": 16, "eval_episodes": 0, "quiet": True}
@@ -41,7 +41,7 @@ def test_the_estimate_has_the_true_gradient_as_its_mean(gae_lambda, baseline):
         )
         legal, unused = torch.ones(horizon, 2, dtype=torch.bool), torch.zeros(horizon)
         samples = Samples(unused, legal, actions, policy[taken].log(), torch.tensor(advantages[:, 0]), unused)
-        output = PolicyOutput(logits[states[:-1]], unused)
+        output = ActorOutput(logits[states[:-1]], unused)
         loss = policy_gradient_loss(samples, output, clip=0.2, value_weight=0, entropy_weight=0).loss
         chance = (policy[taken] * moves[(*taken, states[1:])]).prod()
         mean -= chance * horizon * torch.autograd.grad(loss, logits)[0]

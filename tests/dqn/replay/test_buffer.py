@@ -1,4 +1,3 @@
-import dataclasses
 import itertools
 
 import numpy as np
@@ -12,18 +11,23 @@ from dqn.config import ReplaySettings
 from dqn.replay import buffer
 from dqn.replay.buffer import Replay, Sampling, replay_bytes
 from dqn.replay.priorities import UNIT, Priorities
-from qcade_core.task import Spaces, Task
+from qcade_core.action_space import ActionSpace
+from qcade_core.observation_space import ObservationSpace
+from qcade_core.spaces import Spaces
+from qcade_core.task import Task
 
 CPU = torch.device("cpu")
 
 
 def task_of(spaces, stack=1, **more):
-    return Task("test", "", dataclasses.replace(spaces, frames=stack), None, **more)
+    return Task("test", "", spaces.with_observation(frames=stack), None, **more)
 
 
 def ring(stack=1, **settings):
     settings = ReplaySettings.from_dict({"batch_size": 256, "replay_size": 8} | settings)
-    return Replay(settings, task_of(Spaces("vector", (stack,), "float32", 2), stack), 1, CPU)
+    return Replay(
+        settings, task_of(Spaces(ObservationSpace("vector", (stack,), "float32"), ActionSpace(2)), stack), 1, CPU
+    )
 
 
 def three_step_batch(replay, gamma):
@@ -113,15 +117,15 @@ def test_autoreset_steps_are_neither_stored_nor_counted():
 
 
 def test_a_million_atari_steps_take_7_gb():
-    task = task_of(Spaces("image", (4, 84, 84), "uint8", 6), 4)
+    task = task_of(Spaces(ObservationSpace("image", (4, 84, 84), "uint8"), ActionSpace(6)), 4)
     assert replay_bytes(10**6, task, 1) == pytest.approx(7.06e9, rel=0.002)
 
 
 @pytest.mark.parametrize(
     "task",
     [
-        task_of(Spaces("image", (4, 84, 84), "uint8", 6), 4),
-        task_of(Spaces("vector", (4,), "float32", 20_000), has_action_masks=True),
+        task_of(Spaces(ObservationSpace("image", (4, 84, 84), "uint8"), ActionSpace(6)), 4),
+        task_of(Spaces(ObservationSpace("vector", (4,), "float32"), ActionSpace(20_000)), has_action_masks=True),
     ],
 )
 def test_the_memory_counted_is_the_memory_taken(task):

@@ -303,12 +303,12 @@ def test_a_rule_is_scored_on_the_same_seeds(train):
 def test_a_game_that_the_user_built_gets_the_atari_recipe(env, settings, sticky):
     plan = plan_run(env, settings | {"preset": "laptop", "num_envs": 1})
     config, task = plan.config, plan.task
-    assert (task.family, config.sticky_actions, task.spaces.shape) == (
-        "atari",
+    assert (task.atari.frame_skip, config.sticky_actions, task.spaces.observation.shape) == (
+        4,
         sticky,
         (4, config.frame_size, config.frame_size),
     )
-    envs = task.make_vector(1, 1, 0)
+    envs = task.parallelism.make_vector(1, 1, 0)
     envs.reset(0)
     for _ in range(100):  # serves, and never moves
         before = envs._envs[0].info["episode_frame_number"]

@@ -22,10 +22,10 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals"
 
 def test_processes_are_chosen_by_measuring():
     slow = functools.partial(Slow, 0.02)
-    assert plan_run(slow, {}).task.make_remote
+    assert plan_run(slow, {}).task.parallelism.make_remote
     assert (
-        not plan_run(slow, {"steps": 100}).task.make_remote
-        and not plan_run(slow, {"env_processes": "off"}).task.make_remote
+        not plan_run(slow, {"steps": 100}).task.parallelism.make_remote
+        and not plan_run(slow, {"env_processes": "off"}).task.parallelism.make_remote
     )
 
 
@@ -35,7 +35,7 @@ def test_one_slow_first_step_starts_no_processes():
             result, self.seconds = super().step(action), 0
             return *result[:2], True, *result[3:]
 
-    assert plan_run(lambda: Compiles(0.05), {}).task.make_remote is None
+    assert plan_run(lambda: Compiles(0.05), {}).task.parallelism.make_remote is None
 
 
 def test_processes_give_the_same_run_and_pass_errors_on(train):
@@ -63,14 +63,14 @@ def test_an_id_that_the_script_registered_is_known_in_the_processes(entry_point,
     monkeypatch.setattr(sys.modules["__main__"], "Mine", Mine, raising=False)
     spec = gym.envs.registration.EnvSpec("Mine-v0", entry_point or Mine, kwargs={"seconds": 0})
     monkeypatch.setitem(gym.registry, "Mine-v0", spec)
-    with plan_run(env, {"env_processes": "on"}).task.make_remote() as remote:
+    with plan_run(env, {"env_processes": "on"}).task.parallelism.make_remote() as remote:
         assert remote.reset(seed=0)[1]["pid"] != os.getpid()
 
 
 def test_an_environment_that_the_script_has_changed_stays_in_its_process(monkeypatch):
     monkeypatch.setattr(Slow, "show", lambda self: Slow.observation_space.high)
     task = plan_run(functools.partial(Slow, 0.003), {}).task
-    assert task.make_remote is None and "behaves differently" in task.notes["Copies"]
+    assert task.parallelism.make_remote is None and "behaves differently" in task.notes["Copies"]
 
 
 def is_worker(process):

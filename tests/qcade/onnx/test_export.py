@@ -168,7 +168,7 @@ def test_command_writes_a_table_exactly(cli):
     assert status == 0 and "best checkpoint" in out
     assert (metadata["env"], metadata["protocol"]) == ("mario", policy.task.protocol) and metadata["preprocessing"]
     assert json.loads(metadata["action_names"]) == list(policy.make_env().unwrapped.mdp.actions)
-    states = np.arange(policy.spaces.states)
+    states = np.arange(policy.spaces.observation.states)
     np.testing.assert_array_equal(session.run(None, {"observations": states})[0], policy.learned.table)
 
 

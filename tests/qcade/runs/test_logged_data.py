@@ -65,7 +65,7 @@ def test_an_atari_recording_holds_each_frame_once_and_sets_the_games_rules(cli, 
     assert cli("record", "teacher", "games", "--episodes", 2)[0] == 0
     del small["frame_size"]
     run = qcade.train(data="games", out="pupil", algo="cloning", steps=4, batch_size=4, quiet=True, **small)
-    assert qcade.load(run).spaces.shape == (4, 32, 32) and qcade.evaluate(run, 1, env="Pong").lengths == [6]
+    assert qcade.load(run).spaces.observation.shape == (4, 32, 32) and qcade.evaluate(run, 1, env="Pong").lengths == [6]
 
 
 def test_a_log_does_not_overwrite_the_users_own_estimate_file(cli, tmp_path):

@@ -9,6 +9,7 @@ import sys
 
 import cloudpickle
 import gymnasium as gym
+import pandas as pd
 import pytest
 
 import qcade
@@ -19,10 +20,11 @@ from qcade.runs.fingerprints import fingerprint
 from qcade_core.storage.run_folder import RunFolder
 
 SCRIPT = """
-import dataclasses, enum, functools, logging, pathlib, threading
+import argparse, dataclasses, enum, functools, logging, pathlib, threading
 import gymnasium as gym, numpy as np
 
-size, pay, name = 4, 1.0, "first"
+args = argparse.Namespace(size=4, out="runs/a", seed=0)
+config = {"pay": 1.0}
 seed, calls, visited, cache = 0, 0, [], {}
 PRICES, TAGS = np.arange(2000.0), {"a", "b", "c", "d"}
 DATA, LOCK, LOG = pathlib.Path(__file__).parent / "prices.csv", threading.Lock(), logging.getLogger("shop")
@@ -67,10 +69,10 @@ class Shop(Base):
     def step(self, action):
         self.count += 1
         LOG.debug("%s", (DATA, LOCK, RANDOM, TAGS, action in {"x", "y", "z"}))
-        return 0, pay * PRICES[1000] - cost(action), self.over, False, {}
+        return 0, config["pay"] * PRICES[1000] - cost(action), self.over, False, {}
 
 def scaled(scale):
-    return lambda: gym.wrappers.TransformReward(Shop(size, seed), lambda reward: scale * reward)
+    return lambda: gym.wrappers.TransformReward(Shop(args.size, seed), lambda reward: scale * reward)
 
 make = scaled(2)
 """
@@ -92,8 +94,9 @@ def from_script(text=SCRIPT, file="/one/shop.py"):
     [
         ("scaled(2)", "scaled(3)"),
         ("scale * reward", "scale + reward"),
-        ("= 4, 1.0", "= 5, 1.0"),
-        ("= 4, 1.0", "= 4, 2.0"),
+        ("size=4", "size=5"),
+        ('"pay": 1.0', '"pay": 2.0'),
+        ("prices.csv", "other.csv"),
         ("LENGTH = 7", "LENGTH = 8"),
         (">= self.LENGTH", "> self.LENGTH"),
         ("0.1 * action", "0.2 * action"),
@@ -111,7 +114,7 @@ def test_a_change_of_behaviour_is_seen(old, new):
     ("old", "new"),
     [
         ("seed, calls, visited, cache = 0,", "seed, calls, visited, cache = 1,"),
-        ('"first"', '"second"'),
+        ('out="runs/a", seed=0', 'out="runs/b", seed=1'),
         ("# a comment", "# another\n\n"),
         ("A shop.", "The shop."),
     ],
@@ -149,6 +152,16 @@ def test_lambdas_on_one_line_and_models_differ():
     mario, again, other = (tabular.load_model(name) for name in ("mario", "mario", list(tabular.BUILT_IN)[-1]))
     tabular.solve(again)
     assert fingerprint(mario.make_env) == fingerprint(again.make_env) != fingerprint(other.make_env)
+
+
+def test_an_objects_lists_and_tables_count():
+    def shop(prices):
+        env = gym.Env()
+        env.prices = prices
+        return fingerprint(env)
+
+    for kind in (list, pd.Series):
+        assert shop(kind([1, 2])) == shop(kind([1, 2])) != shop(kind([1, 3]))
 
 
 def test_a_module_counts_by_its_layers_and_settings_and_not_by_its_weights():

@@ -51,5 +51,8 @@ def test_the_shipped_agents_are_small_and_load_and_are_documented():
     docs = (ROOT / "docs/videos.md").read_text(encoding="utf-8")
     for name, folder in shipped.agents().items():
         agent = qcade.load(folder)
-        assert agent.config.env == name and np.isfinite(agent.q_values(np.zeros(agent.spaces.shape, np.uint8))).all()
+        assert (
+            agent.config.env == name
+            and np.isfinite(agent.q_values(np.zeros(agent.spaces.observation.shape, np.uint8))).all()
+        )
         assert json.loads((folder / "summary.json").read_text())["command"] in docs

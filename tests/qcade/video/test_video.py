@@ -25,7 +25,7 @@ from qcade_core.policy import Policy, QPolicy
 
 class Fixed(QPolicy):
     def q_batch(self, observations):
-        return np.tile(np.arange(self.spaces.actions, dtype=float), (len(observations), 1))
+        return np.tile(np.arange(self.spaces.action.count, dtype=float), (len(observations), 1))
 
     def arrays(self):
         return {}

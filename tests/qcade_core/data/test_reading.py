@@ -125,7 +125,7 @@ def test_a_mission_in_words_is_left_out(tmp_path):
 def test_raw_atari_screens_become_stacks_of_grey_frames(tmp_path):
     screens = np.uint8([np.full((210, 160, 3), shade) for shade in (0, 100, 200)])
     data = read(minari_log(tmp_path, spaces.Box(0, 255, (210, 160, 3), np.uint8), screens))
-    assert data.spaces.shape == (4, 84, 84)
+    assert data.spaces.observation.shape == (4, 84, 84)
     assert data.observations(np.array([1]))[0, :, 9, 9].tolist() == [0, 0, 0, 100]
 
 

@@ -7,11 +7,11 @@ import pytest
 from qcade_core.columns import Column
 from qcade_core.errors import UserError
 from qcade_core.named_inputs import encode_row, table_numbers
-from qcade_core.spaces import Spaces
+from qcade_core.observation_space import ObservationSpace
 from qcade_core.tables.reading import read_table
 
 COLUMNS = Column("plan", ("basic", "pro")), Column("x"), Column("X"), Column("is vip", ("False", "True"))
-SPACES = Spaces("vector", (4,), "float32", 2, columns=COLUMNS)
+SPACES = ObservationSpace("vector", (4,), "float32", columns=COLUMNS)
 ROW = {"is_vip": True, "X": None, "x": 2, "id": 7, "Plan": "pro"}
 
 
