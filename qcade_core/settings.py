@@ -97,6 +97,7 @@ class Settings:
         }
 
     @classmethod
+    @functools.cache
     def fields(cls) -> dict[str, dataclasses.Field[Any]]:
         return {field.name: field for field in dataclasses.fields(cls)}
 

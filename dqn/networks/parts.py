@@ -18,7 +18,7 @@ class Parts(Preprocessing):
 
     def __init__(self, space: ObservationSpace, make: Callable[[ObservationSpace], Preprocessing]) -> None:
         super().__init__()
-        self._space, self._stacked = space, [part.stacked(space.frames) for part in space.parts]
+        self._stacked = [part.stacked(space.frames) for part in space.parts]
         self._ends = list(itertools.accumulate((width(part, space.dtype) for part in space.parts), initial=0))
         self.encoders = nn.ModuleList(map(make, self._stacked))
         shapes = [encoder.shape for encoder in self._each()]

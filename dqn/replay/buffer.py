@@ -148,8 +148,8 @@ class Replay:
         window = (slots[:, None] + self._ahead * self._envs) % self._size  # [B, n]
         step_types = self._step_types[window]
         stops = step_types != CONTINUED
-        earlier_stops = stops.cumsum(1) - stops.long()
-        counted = (step_types != NO_ACTION) & (earlier_stops == 0) & (self._ahead < sampling.n_step)
+        no_earlier_stop = stops.cumsum(1) == stops
+        counted = (step_types != NO_ACTION) & no_earlier_stop & (self._ahead < sampling.n_step)
         lengths = counted.sum(1)
         next_slots = (slots + lengths * self._envs) % self._size
         return slots, Batch(
