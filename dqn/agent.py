@@ -71,7 +71,10 @@ def _tensors(network: nn.Module) -> dict[str, torch.Tensor]:
 
 
 def _move_back(name: str, tensor: torch.Tensor, storage: torch.Tensor | None) -> None:
-    """Copies values that were assigned with `tensor.data = …` into the memory that the optimiser's layout matches."""
+    """Undoes a callback's `tensor.data = new`, but keeps the new values, by copying them into the original memory.
+
+    The optimiser's state has the original memory layout, and a target network may share that memory.
+    """
     if storage is None or (tensor.shape, tensor.dtype, tensor.device) != (storage.shape, storage.dtype, storage.device):
         raise UserError(f"A callback added {name}, or changed its shape, dtype or device. {IN_PLACE}")
     if tensor.data_ptr() != storage.data_ptr():

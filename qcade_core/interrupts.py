@@ -80,7 +80,10 @@ class Interrupts:
                 raise Interrupted(self.received, can_save=False)
 
     def _interrupt_wait(self, number: int, frame: FrameType | None) -> None:
-        """Stops the run if an environment or a callback is running, since the learner is then in a state to save."""
+        """Raises Interrupted at once if a signal has come and the run is stuck in an environment or a callback.
+
+        No update is half done at such a point, so the run can be saved. Anywhere else, this does nothing.
+        """
         for caller, _ in traceback.walk_stack(frame):
             is_environment = issubclass(type(caller.f_locals.get("self")), gym.Env | gym.vector.VectorEnv)
             if is_environment or caller.f_code in (callbacks.call.__code__, wait_for.__code__):

@@ -26,7 +26,7 @@ class Fixed(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Parallelism:
-    """Says how several copies of an environment can be stepped at once."""
+    """Holds the ways in which a task's environment can run in parallel: in processes, or on an emulator's threads."""
 
     evaluation_copies: int = 10
     single_copy: bool = False  # there can be only one, which training and evaluation share

@@ -143,7 +143,10 @@ class OfflineQLearner:
         return Evaluator(self._data, self._config.gamma, self._config.max_episode_steps, rows)
 
     def _choose(self, check_interrupts: Callable[[], None] = lambda: None) -> tuple[float, Judged]:
-        """Chooses the smallest α, unless held-out episodes cannot judge it or a larger α does clearly better."""
+        """Chooses the weight α of the conservative term, by each candidate's estimated score on held-out episodes.
+
+        It prefers the smallest α, and takes a larger one if that estimate cannot be trusted or is clearly lower.
+        """
         if self._chosen is None or self._chosen[0] != self.updates:
             best, evaluator = None, self._evaluator
             for alpha in self._alphas:

@@ -93,7 +93,7 @@ def read_table_log(source: Any, settings: DataSettings, needs_rewards: bool) -> 
 def _inputs_as_frame(
     table: DataTable, inputs: list[list[str]], are_words: list[bool], rows: np.ndarray, is_next: np.ndarray
 ) -> pd.DataFrame:
-    """Returns the inputs of `rows` as a DataFrame of numbers, text and booleans, to pass to a user's rule.
+    """Returns the inputs of `rows` as a DataFrame of numbers, text and booleans, to pass to a hand-written policy.
 
     Where `is_next` is true, the row's next values are used.
     """

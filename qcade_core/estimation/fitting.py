@@ -49,7 +49,7 @@ class Fitter:
         return fit_values(one_hot(log.times), self._steps(), log.first_rows, self._horizon)
 
     def reproduces_the_log(self) -> bool:
-        """Returns whether fitting the log's own decisions gives the rewards that the log really earned at each step.
+        """Evaluates the policy that made the log, and returns whether that predicts the log's mean reward at each step.
 
         If it does not, rewards or endings depend on the step's number, and the fit needs `uses_time`.
         """

@@ -10,11 +10,12 @@ import numpy as np
 
 from qcade_core.errors import UserError
 from qcade_core.tables.messages import first_few, warn
-from qcade_core.tables.names import heading_key, loose_key
+from qcade_core.tables.names import heading_key
 from qcade_core.tables.reading import find_header, read_table
 from qcade_core.tables.table import DataTable
 from tabular.models.finite_mdp import FiniteMDP
 from tabular.models.transitions import TransitionList, positions_by_name
+from tabular.models.typos import find_typo
 
 NAME_COLUMNS = ("state", "action", "next_state")
 REQUIRED_COLUMNS = (*NAME_COLUMNS, "probability", "reward")
@@ -165,7 +166,7 @@ def _split_off_declarations(table: DataTable) -> tuple[DataTable, set[str]]:
 def _check_state_names(table: DataTable, terminated: np.ndarray, declared: set[str]) -> None:
     """Warns of states that have no rows or are never reached, because a mistyped name shows up as one of these.
 
-    Refuses such a state if its name differs from another state's name only in letter case or spaces.
+    Refuses such a state if its name looks like a typo for another state's name.
     """
     sources, targets = table.cells("state"), table.cells("next_state")
     commented = {name for name in sources if name.startswith("#")} - {*targets, *declared}
@@ -180,12 +181,12 @@ def _check_state_names(table: DataTable, terminated: np.ndarray, declared: set[s
         odd = [name for name in dict.fromkeys(names) if name not in others and name not in declared]
         if not odd:
             continue
-        by_key = {loose_key(name): name for name in others - declared}
-        for name in odd:
-            if loose_key(name) in by_key:
-                raise table.error_at(
-                    table.cells(column).index(name),
-                    f"the {column} {name!r} would be {problem}. Did you mean {by_key[loose_key(name)]!r}? Spell them "
-                    f"alike or, if it is meant, add a row with only {name!r}, in the state column.",
-                )
+        typo = find_typo(odd, others - declared)
+        if typo:
+            name, meant = typo
+            raise table.error_at(
+                table.cells(column).index(name),
+                f"the {column} {name!r} would be {problem}. Did you mean {meant!r}? Spell them "
+                f"alike or, if it is meant, add a row with only {name!r}, in the state column.",
+            )
         warn(f"{table.source}: {problem}: {first_few([*map(repr, odd)])}.")

@@ -110,24 +110,26 @@ def test_ignored_columns_and_inferred_terminal_states_are_named(read, caplog):
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong", "warning"),
+    ("right", "wrong", "meant"),
     [
-        ("use,worn", "use,wron", "lack of rows: 'wron', 'broken'"),
-        ("worn,repair", "wron,repair", "never reached: 'wron'"),
+        *[("use,worn", f"use,{typo}", "worn") for typo in ("wron", "Worn", "wor", "wornn", "worm")],
+        ("use,new", "use,nwe", "new"),
+        ("worn,repair", "wron,repair", "worn"),
     ],
 )
-def test_a_mistyped_state_is_named_unless_it_is_declared(read, caplog, right, wrong, warning):
-    read(WEAR.replace(right, wrong) + "wron\n")
-    assert "wron" not in caplog.text
-    read(WEAR.replace(right, wrong))
-    assert warning in caplog.text
+def test_a_likely_typo_is_refused_and_the_cure_works(read, right, wrong, meant):
+    text, (typo,) = WEAR.replace(right, wrong), set(wrong.split(",")) - set(right.split(","))
+    with pytest.raises(UserError, match=f"Did you mean '{meant}'.*row with only '{typo}'"):
+        read(text)
+    assert typo in read(f"{text}{typo}\n").states
 
 
-@pytest.mark.parametrize(("right", "wrong"), [("use,worn", "use,Worn"), ("worn,repair", "Worn,repair")])
-def test_a_state_in_another_letter_case_is_refused_and_the_cure_works(read, right, wrong):
-    with pytest.raises(UserError, match=r"Did you mean 'worn'.*row with only 'Worn'"):
-        read(WEAR.replace(right, wrong))
-    assert "Worn" in read(WEAR.replace(right, wrong) + "Worn\n").states
+@pytest.mark.parametrize(
+    "names", ["a b c", "s1 s2 s10", "cell-1-1 cell-1-2 cell-1-3", "room-a room-b room-c", "1 0 -1"]
+)
+def test_families_of_names_are_not_typos(read, names):
+    first, second, last = names.split()
+    assert read(f"{HEADER}\n{first},go,{second},1,0\n{second},go,{last},1,0\n").terminal.tolist() == [0, 0, 1]
 
 
 def test_numbers_that_are_names():
