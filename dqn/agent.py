@@ -36,7 +36,7 @@ class Agent:
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        cure = "Use optimizer.reset(), or set optimizer.lr." if name == "optimizer" else IN_PLACE
+        cure = "Use optimizer.reset(), or set optimizer.lr." if "network" not in name else IN_PLACE
         raise UserError(f"Setting event.agent.{name} would have no effect on training. {cure}")
 
 

@@ -43,7 +43,6 @@ class DQNLearner:
         self._mid_step = False
         self._fixed_states: np.ndarray | None = None  # from the warm-up, to measure progress on
         self._reward_scale = RewardScale()
-        self._bonus = checked_bonus(code) if config.bonus_fn else None
         self._mask_table = mask_table(task)
         self._exploration_run = schedules.exploration_run(config)
         self._exploration = EpsilonGreedy(
@@ -55,6 +54,7 @@ class DQNLearner:
         with contextlib.ExitStack() as opened:
             self.trainer = trainer = Trainer(config, task, code, build, workload, config.weight_copies)
             opened.callback(trainer.close)
+            self._bonus = checked_bonus(code, trainer.untrained_check("bonus_fn")) if config.bonus_fn else None
             capture_writes = trainer.capture if replay_device == trainer.device else None
             self.replay = Replay(config, task, config.num_envs, replay_device, capture_writes)
             self.update = QUpdate(config, trainer, self.replay, code)

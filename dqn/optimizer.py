@@ -35,6 +35,9 @@ class Optimizer:
         self._counts: dict[str, Tensor] = {}
         self.add_network(network)
 
+    def __getattr__(self, name: str) -> object:
+        raise AttributeError(f"qcade's optimiser has no {name}. Use optimizer.lr and optimizer.reset().")
+
     @property
     def lr(self) -> float:
         """The current learning rate. Setting it replaces the run's schedule from then on."""
@@ -53,6 +56,8 @@ class Optimizer:
         Args:
             module: A part of the online network, or of the loss, to do this for. By default, it is done for all.
         """
+        if not isinstance(module, nn.Module | None):
+            raise UserError(f"optimizer.reset takes one nn.Module, such as a layer, not a {type(module).__name__}.")
         chosen = self.parameters() if module is None else self.parameters() & set(module.parameters())
         if not chosen:
             raise UserError("The optimiser trains no parameter of that module. Pass a part of agent.online_network.")
@@ -116,11 +121,18 @@ class Optimizer:
         for name, basis in self._bases.items():
             basis.follow(updates, self._means[name], self._squares[name])
 
-    def tensors(self) -> dict[str, Tensor]:
+    def tensors(self, module: nn.Module | None = None) -> dict[str, Tensor]:
+        """Returns the optimiser's state by name: all of it, or that of one module's parameters."""
+        chosen = self.parameters() if module is None else set(module.parameters())
         parts = {"mean": self._means, "square": self._squares, "count": self._counts}
         parts["basis"] = {name: basis.vectors for name, basis in self._bases.items()}
         parts["covariance"] = {name: basis.covariance for name, basis in self._bases.items()}
-        return {f"{kind}.{name}": tensor for kind, part in parts.items() for name, tensor in part.items()}
+        return {
+            f"{kind}.{name}": tensor
+            for kind, part in parts.items()
+            for name, tensor in part.items()
+            if self._weights[name] in chosen
+        }
 
     def _adam(
         self,

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -21,7 +22,8 @@ from dqn.networks.network import Network, describe_network
 from dqn.optimizer import Optimizer
 from dqn.stored_state import current_tensors
 from dqn.tensors import load_into, tensors_of, to_arrays
-from dqn.user_modules import UserModules
+from dqn.user_modules import UntrainedCheck, UserModules
+from qcade_core.errors import UserError
 from qcade_core.learner import State, UserCode
 from qcade_core.seeds import derive_seed
 from qcade_core.task import Task
@@ -61,6 +63,7 @@ class Trainer:
         self.fast = FastPath.choose(config, task, device, workload, has_user_code=bool(code))
         self._learning_rate = schedules.learning_rate(config)
         self._captured: list[OnDevice] = []
+        self.has_lent_agent = False  # to a callback, which a resumed run therefore needs too
         with contextlib.ExitStack() as opened:
             opened.enter_context(seeding.seeded(derive_seed(config.seed, "torch"), device))
             self.online_network = network = build_network().to(device)
@@ -73,6 +76,7 @@ class Trainer:
             network.learns = True
             self.optimizer = Optimizer(config, network, device)
             self._user_modules = UserModules(code, self.optimizer, device)
+            self._check_loss = self.untrained_check("loss_fn") if "loss_fn" in code else None
             self._means = MetricMeans(device)
             opened.enter_context(devices.tuned_torch(self.fast.torch_threads))
             self._opened = opened.pop_all()
@@ -94,8 +98,13 @@ class Trainer:
 
     def gradient_step(self, objective: Objective, batch: Any) -> Tensor | None:
         """Takes one step of the optimiser on a batch that is on the device, and returns the new priorities."""
-        result = objective(batch, self.online_network, self.target_network)
-        self._user_modules.check_parameters(result.loss, self.updates)
+        call_loss = functools.partial(objective, batch, self.online_network, self.target_network)
+        self._user_modules.finish_restoring(call_loss, self.changing_tensors)
+        result = call_loss()
+        if self._check_loss:
+            self._check_loss(result.loss)
+        if not result.loss.requires_grad:
+            raise UserError("The loss depends on no trainable weight. Unfreeze a layer, and do not detach the loss.")
         self.optimizer.zero_grad()
         result.loss.backward()
         self.optimizer.step()
@@ -138,8 +147,13 @@ class Trainer:
         """Returns the tensors that `gradient_step` changes."""
         return [*self.tensors().values(), self._means.sums]
 
+    def untrained_check(self, name: str) -> UntrainedCheck:
+        """Returns a function to call on each result of the user's function `name`, to find untrained weights."""
+        return UntrainedCheck(name, self._user_modules, self.optimizer)
+
     def agent(self) -> Agent:
         """Returns what a callback may change. From now on no CUDA graph is used, since one would skip hooks."""
+        self.has_lent_agent = True
         for function in self._captured:
             function.use_graph = False
         target = self.target_network if self._copies.has_target else self.online_network
@@ -170,7 +184,7 @@ class Trainer:
 
     def tensors(self) -> dict[str, Tensor]:
         """Returns the tensors of the networks and the optimiser, by their names in a checkpoint."""
-        parts = {"online": tensors_of(self.online_network), "optimizer": self.optimizer.tensors()}
+        parts = {"online": tensors_of(self.online_network), "optimizer": self.optimizer.tensors(self.online_network)}
         if self._copies.has_target:
             parts["target"] = tensors_of(self.target_network)
         if self._copies.average_updates:
@@ -185,6 +199,7 @@ class Trainer:
             "metric_names": self._means.names,
             "random": seeding.random_state(self.device),
             "chosen_lr": self.optimizer.chosen_lr,
+            "has_lent_agent": self.has_lent_agent,
             "user_modules": self._user_modules.state(),
         }
 
@@ -193,6 +208,7 @@ class Trainer:
     ) -> None:
         arrays = current_tensors(state, policy)
         self.updates, self.optimizer.chosen_lr = state["updates"], state.get("chosen_lr")
+        self.has_lent_agent = state.get("has_lent_agent", False)
         self._user_modules.restore(state.get("user_modules", {}))
         load_into(self.tensors() | (more_tensors or {}), arrays)
         self._means.restore(arrays["totals"], state.get("metric_names"))

@@ -58,18 +58,21 @@ def checked_sampler(code: UserCode, replay: Replay, batch_size: int, device: tor
         _require_length("sample_fn", weights, batch_size)
         if indices.dtype not in (torch.int32, torch.int64) or indices.min() < 0 or indices.max() >= len(view):
             raise UserError(f"sample_fn must return whole numbers from 0 to len(replay) − 1, which is {len(view) - 1}.")
+        if not weights.isfinite().all():
+            raise UserError("sample_fn returned an importance weight that is NaN or infinite.")
         return view.slots[indices.to(replay.device)], weights.detach().to(replay.device, torch.float32)
 
     return choose
 
 
-def checked_bonus(code: UserCode) -> Callable[[Tensor, Tensor, Tensor], np.ndarray]:
+def checked_bonus(code: UserCode, check: Callable[[Tensor], None]) -> Callable[[Tensor, Tensor, Tensor], np.ndarray]:
     """Returns the user's `bonus_fn`, which gives an extra reward for each transition that was just played."""
     bonus_fn = _given(code, "bonus_fn")
 
     def bonus(observations: Tensor, actions: Tensor, next_observations: Tensor) -> np.ndarray:
         result = bonus_fn(observations, actions, next_observations)
         _require_length("bonus_fn", result, len(actions))
+        check(result)
         if not result.isfinite().all():
             raise UserError("bonus_fn returned NaN or infinity. Every bonus must be a finite number.")
         return result.detach().float().cpu().numpy()
@@ -80,6 +83,8 @@ def checked_bonus(code: UserCode) -> Callable[[Tensor, Tensor, Tensor], np.ndarr
 def _given(code: UserCode, name: str) -> Callable[..., Any]:
     if name not in code:
         raise missing_code(name)
+    if isinstance(code[name], type):
+        raise UserError(f"{name} is a class. Pass an instance of it: {name}={code[name].__name__}()")
     return code[name]
 
 

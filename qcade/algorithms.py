@@ -103,7 +103,8 @@ ALGORITHMS = {
 
 def algorithm(name: str) -> Algorithm:
     if name not in ALGORITHMS:
-        raise UserError(f"--algo must be one of {', '.join(ALGORITHMS)}, not {name[:60]!r}.")
+        hint = " PPO, Rainbow and other published agents are presets: see qcade list presets."
+        raise UserError(f"--algo must be one of {', '.join(ALGORITHMS)}, not {name[:60]!r}.{hint}")
     return ALGORITHMS[name]
 
 

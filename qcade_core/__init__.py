@@ -1,1 +1,1 @@
-"""What both learners stand on: settings, the run folder, checkpoints, evaluation and progress."""
+"""Holds what all learners share: settings, spaces, policies, evaluation, checkpoints and the reading of logs."""

@@ -1,6 +1,6 @@
-"""Vectors of float32 for Numba's kernels, which keep them in registers on any CPU.
+"""Gives Numba's kernels SIMD vectors of float32, so that sums stay in registers on any CPU.
 
-Numba vectorises plain loops, but stores every partial sum to memory. `at` counts elements of a C-contiguous
+Numba vectorises plain loops, but stores every partial sum to memory. The argument `at` indexes a C-contiguous
 array as if it were flat, and nothing checks bounds.
 """
 
@@ -40,7 +40,7 @@ def _add_scaled(builder: Any, total: Any, scale: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, at: Any, lanes: Any) -> Typed:
-    """`array[at : at + lanes]`, where `lanes` is a constant power of 2: LLVM splits other lengths into scalars."""
+    """Loads `array[at : at + lanes]` as a vector. `lanes` must be a constant power of 2, or LLVM would use scalars."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(lanes.literal_value)
@@ -61,7 +61,7 @@ def store(typing: Any, array: Any, at: Any, vector: Any) -> Typed:
 
 @intrinsic
 def add_scaled(typing: Any, total: Any, scale: Any, vector: Any) -> Typed:
-    """total + scale × vector."""
+    """Returns the vector total + scale × vector."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _add_scaled(builder, *arguments)
@@ -71,7 +71,7 @@ def add_scaled(typing: Any, total: Any, scale: Any, vector: Any) -> Typed:
 
 @intrinsic
 def accumulate(typing: Any, array: Any, at: Any, scale: Any, vector: Any) -> Typed:
-    """`array[at : at + lanes] += scale × vector`."""
+    """Adds scale × vector to `array[at : at + lanes]`, in place."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = _pointer(context, builder, signature, arguments, vector)
@@ -82,7 +82,7 @@ def accumulate(typing: Any, array: Any, at: Any, scale: Any, vector: Any) -> Typ
 
 @intrinsic
 def maximum(typing: Any, first: Any, second: Any) -> Typed:
-    """`second` where either is NaN."""
+    """Returns the larger of two vectors in each lane, and `second` where either is NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
@@ -92,7 +92,7 @@ def maximum(typing: Any, first: Any, second: Any) -> Typed:
 
 @intrinsic
 def differing(typing: Any, first: Any, second: Any) -> Typed:
-    """An integer with a bit set for each lane in which they differ."""
+    """Returns an integer with one bit set for each lane in which the two vectors differ."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_unordered("!=", *arguments), ir.IntType(first.lanes))
@@ -103,7 +103,7 @@ def differing(typing: Any, first: Any, second: Any) -> Typed:
 
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Typed:
-    """The place of the lowest set bit of a nonzero integer."""
+    """Returns the index of the lowest set bit of a nonzero integer."""
     return bits(bits), lambda context, builder, signature, arguments: builder.cttz(arguments[0], cgutils.true_bit)
 
 

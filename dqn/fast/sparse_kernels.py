@@ -1,4 +1,4 @@
-"""The pooled torso's stages on a CPU, at a cost in proportion to their nonzero values.
+"""Computes the pooled torso's forward and backward passes on a CPU, with work only for the nonzero values.
 
 Frame differences are zero nearly everywhere, a stage maps zero to zero, and ReLU adds more zeros. So the forward
 pass visits only nonzero inputs, and the backward pass only nonzero outputs, at the one position that won each pool.
@@ -21,7 +21,7 @@ inlined = numba.njit(inline="always")
 def motion(
     frames: np.ndarray, background: np.ndarray, scale: np.float32, share: np.float32, images: np.ndarray
 ) -> None:
-    """`Pixels.forward` with motion: from bytes [B, 4, pixels] to `images` [B, pixels × 4]."""
+    """Computes frame differences as `Pixels.forward` does, from bytes [B, 4, pixels] into `images` [B, pixels × 4]."""
     for b in range(len(frames)):
         for pixel in range(frames.shape[2]):
             first, second = np.float32(frames[b, 0, pixel]), np.float32(frames[b, 1, pixel])
@@ -34,7 +34,7 @@ def motion(
 
 @kernel
 def gather(array: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
-    """`np.take`, without its checks."""
+    """Copies the elements at the given indices to an output array, as `np.take` does but without bounds checks."""
     values = array.reshape(-1)
     for i in range(len(order)):
         out[i] = values[order[i]]
@@ -50,7 +50,11 @@ def forward(
     outputs: np.ndarray,
     winners: np.ndarray,
 ) -> None:
-    """Fills `outputs`, and `winners` [B, H', W', O / BLOCK, 2]: whose maximum lay below, and to the right, as bits."""
+    """Computes one stage, a convolution followed by max-pooling and ReLU, into `outputs`.
+
+    `winners` [B, H', W', O / BLOCK, 2] records for the backward pass where in each 2×2 pool the maximum was: one set of
+    bits for the lower row, and one for the right column.
+    """
     count, height, width, _ = images.shape
     blocks, rows, columns = len(thresholds) // BLOCK, height // stride + 2, width // stride + 2
     sums = aligned(blocks * rows * columns * BLOCK).reshape(blocks, rows, columns, BLOCK)  # with a border, unused
@@ -66,7 +70,10 @@ def forward(
 
 @inlined
 def _convolve_strided(image: np.ndarray, table: np.ndarray, sums: np.ndarray) -> None:
-    """4×4 with stride 2: a value adds to 2×2 sums. `table` is [O / BLOCK, y % 2, x % 2, C, 2, 2, BLOCK]."""
+    """Computes a 4×4 convolution with stride 2 by adding each nonzero input, times its weights, to 2×2 outputs.
+
+    `table` holds the weights as [O / BLOCK, y % 2, x % 2, C, 2, 2, BLOCK].
+    """
     height, width, channels = image.shape
     blocks, rows, columns, _ = sums.shape
     values = image.reshape(-1)
@@ -87,9 +94,10 @@ def _convolve_strided(image: np.ndarray, table: np.ndarray, sums: np.ndarray) ->
 
 @inlined
 def _convolve(image: np.ndarray, table: np.ndarray, sums: np.ndarray, places: np.ndarray) -> None:
-    """3×3: a value adds to 3×3 sums. `table` is [O / BLOCK, 3, C, 3, BLOCK].
+    """Computes a 3×3 convolution by adding each nonzero input, times its weights, to the 3×3 outputs around it.
 
-    One row of the kernel is done at a time, so that its weights stay in the first cache and its sums in registers.
+    `table` holds the weights as [O / BLOCK, 3, C, 3, BLOCK]. One row of the kernel is done at a time, so that its
+    weights stay in the first cache and its sums in registers.
     """
     height, width, channels = image.shape
     blocks, rows, columns, _ = sums.shape
@@ -154,7 +162,10 @@ def backward(
     d_weight: np.ndarray,
     d_thresholds: np.ndarray,
 ) -> None:
-    """Adds to `d_weight` [O, K, K, C] and `d_thresholds`. Fills `d_images`, except in the strided first stage."""
+    """Computes one stage's gradients, adding to `d_weight` [O, K, K, C] and `d_thresholds`.
+
+    It also fills `d_images`, the input's gradient, except in the strided first stage, which needs none.
+    """
     count, height, width, channels = images.shape
     _, rows, columns, depth = outputs.shape
     size, line, pitch = weight.shape[1], width * channels, (width + 2) * channels
@@ -199,14 +210,14 @@ def _copy_rows(
 
 @inlined
 def _nonzero(array: np.ndarray, at: int) -> int:
-    """A bit for each of the BLOCK values from `at` on."""
+    """Returns an integer with one bit set for each nonzero among the BLOCK values from index `at` on."""
     vector = load(array, at, BLOCK)
     return differing(vector, zeros_like(vector))
 
 
 @kernel
 def aligned(size: int) -> np.ndarray:
-    """An empty array that begins on a cache line, so that no vector straddles two."""
+    """Returns an uninitialised array that begins on a cache line, so that no SIMD vector spans two lines."""
     spare = np.empty(size + 16, np.float32)
     first = np.intp(-spare.ctypes.data % 64) // 4
     return spare[first : first + size]

@@ -17,7 +17,8 @@ from qcade_core.settings import CUSTOM, Settings, flag
 COMMON = ("env", "data", "steps", "minutes", "seed", "algo", "preset", "device", "label")
 PRECEDENCE = (
     "A preset is chosen for each environment, unless you name one. --config overrides the preset, and flags override "
-    "both. Add --dry-run to see what a command would use."
+    "both. Add --dry-run to see what a command would use. To pass your own loss, torso or callback, call "
+    "qcade.train from Python."
 )
 
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--metric", metavar="TAG", help="a logged metric, such as train/loss (default: the return in evaluation)")
     add("--threshold", type=float, metavar="X", help="also give the steps that the metric took to reach X")
     add("--better", metavar="higher|lower", help="which values of the metric count as reaching the threshold")
-    add("--band", default="range", metavar="range|std|sem", help="what a figure shades (default: range)")
+    add("--band", default="range", metavar="range|std|sem|none", help="what a figure shades (default: range)")
     names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
     add("--pool-over", **names, help="group runs although they differ in these settings, or in versions")
     add("--show", **names, help="show the text of these arguments of the environment, which is otherwise hidden")

@@ -21,7 +21,7 @@ from qcade_core.progress import number, printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes do the same in greyscale.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
-DASHES: list[Any] = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2))]
+DASHES: list[Any] = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)), (0, (2.5, 1, 1, 1, 1, 1))]
 GREY = "#555555"
 COLUMN_WIDTH, PAGE_WIDTH, MOST_COLUMNS = 3.4, 6.8, 3  # inches, as in a two-column paper
 CHARACTERS_AN_INCH, SAMPLE_WIDTH = 16, 0.4  # the second is the inches beside each name in the legend
@@ -55,7 +55,7 @@ def line_style(index: int) -> dict[str, Any]:
 def metric_figure(groups: list[Group], metric: Metric, spread: str) -> NotebookFigure:
     """Returns the figure. `spread` names what the band around each mean shows, and is a key of `BANDS`."""
     groups = [group for group in groups if group.curves(metric.tag)]
-    panels, labels = by_environment(groups), sorted({group.label for group in groups})
+    panels, labels = by_environment(groups), list(dict.fromkeys(group.label for group in groups))
     columns = 2 if len(panels) == 4 else min(len(panels), MOST_COLUMNS)
     rows, width = math.ceil(len(panels) / columns), COLUMN_WIDTH if len(panels) == 1 else PAGE_WIDTH
     figure = NotebookFigure(layout="constrained", dpi=150)
@@ -127,7 +127,7 @@ def _legend(groups: list[Group], labels: list[str], metric: Metric, spread: str)
         seeds = f"{counts[0]}–{counts[-1]}" if len(counts) > 1 else str(counts[0])
         name = label if len(seed_counts) == 1 else f"{label} (n = {seeds})"
         entries.append((name, Line2D([], [], lw=1.5, **line_style(index))))
-    if max(seed_counts) > 1:
+    if max(seed_counts) > 1 and spread != "none":
         entries.append((BANDS[spread], Patch(color=GREY, alpha=0.25, lw=0)))
     if any(_tails(group.curves(metric.tag)) for group in groups):
         entries.append(("a seed that ran longer", Line2D([], [], color=GREY, lw=0.5)))

@@ -162,7 +162,9 @@ def group_records(records: list[Record], pool_over: Collection[str] = ()) -> lis
         for peers in partition(family, _name):
             for group, label in zip(peers, traits.labels([g.texts for g in peers], _name(peers[0])), strict=True):
                 group.label = label
-    return sorted(groups, key=lambda group: (not group.atari, group.env, group.protocol, group.label))
+    return sorted(
+        groups, key=lambda group: (not group.atari, group.env, group.protocol, group.records[0].position, group.label)
+    )
 
 
 def aggregate_games(groups: list[Group]) -> list[Aggregate]:

@@ -14,7 +14,9 @@ from qcade_core.progress import printable
 
 MOST_DECIMALS = 6
 FORMULA_STARTS = ("=", "+", "-", "@")
+GREEK = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
 LATEX_ESCAPES = {
+    **{letter: f"$\\{name}$" for letter, name in zip("αβγδεζηθκλμνξπρστφχψω", GREEK.split(), strict=True)},
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",

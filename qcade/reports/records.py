@@ -25,7 +25,7 @@ from qcade_core.errors import UserError
 from qcade_core.estimation.estimate import Estimate
 from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.redaction import redact_location, redact_run_path, redact_settings, redacted_pairs
-from qcade_core.storage.run_folder import RunFolder
+from qcade_core.storage.run_folder import RunFolder, read_toml
 
 INCIDENTAL = MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
 UNRECORDED = {"qcade": "unrecorded"}  # what made a run from before provenance.json
@@ -66,6 +66,12 @@ class Record:
     @property
     def shareable_settings(self) -> dict[str, Any]:
         return redact_settings({name: value for name, value in self.settings.items() if value is not None}, self.show)
+
+    @functools.cached_property
+    def position(self) -> int:
+        """The place of the run's variant in the sweep that trained it, or 0."""
+        file = self.path / "given.toml"
+        return int(read_toml(file).get("position", 0)) if file.is_file() else 0
 
     @functools.cached_property
     def curves(self) -> dict[str, Curve]:

@@ -11,7 +11,12 @@ RESAMPLES = 10_000
 FEWEST_RUNS, FEWEST_RUNS_OF_A_GAME = 10, 3
 MOST_PERMUTED = 12  # runs
 MOST_BAND_POINTS = 1000
-BANDS = {"range": "lowest to highest seed", "std": "± 1 standard deviation", "sem": "± 1 standard error"}
+BANDS = {
+    "range": "lowest to highest seed",
+    "std": "± 1 standard deviation",
+    "sem": "± 1 standard error",
+    "none": "not drawn",
+}
 
 
 def iqm(*strata: Sequence[float] | np.ndarray, axis: int = -1) -> np.ndarray:
@@ -101,6 +106,8 @@ def band(curves: Sequence[tuple[np.ndarray, np.ndarray]], spread: str = "range")
         grid = np.linspace(*span, MOST_BAND_POINTS)
     values = np.array([np.interp(grid, x, y) for x, y in curves])
     mean = values.mean(0)
+    if spread == "none":
+        return Band(grid, mean, mean, mean)
     if spread == "range" or len(curves) == 1:
         return Band(grid, mean, values.min(0), values.max(0))
     margin = values.std(0, ddof=1) if spread == "std" else stats.sem(values)

@@ -44,7 +44,7 @@ def opening(session: Session) -> None:
 
 
 def closing(session: Session, summary: dict[str, Any]) -> None:
-    config, path = session.config, str(session.folder.path)
+    path = str(session.folder.path)
     lines = [f"Trained for {summary['steps']:,} steps in {clock(summary['seconds'])}."]
     if final := summary.get("evaluation"):
         lines.append(
@@ -55,7 +55,7 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
             lines.append("The policy draws its actions at random, which scores more here than taking the likeliest.")
     lines += ["Next:", "  " + _eval_command(session), "  " + command_line(["qcade", "report", path])]
     if not session.learner_is_finished:
-        lines.append("  " + resume_command(config, path, steps=2 * summary["steps"]))
+        lines.append("  " + resume_command(session, steps=2 * summary["steps"]))
     session.display.log("\n".join(lines))
 
 
@@ -75,11 +75,12 @@ def not_saved(session: Session, reason: str) -> str:
 
 
 def _how_to_go_on(session: Session) -> str:
-    return f"To go on:\n  {resume_command(session.config, str(session.folder.path))}"
+    return f"To go on:\n  {resume_command(session)}"
 
 
-def resume_command(config: RunConfig, path: str, steps: int | None = None) -> str:
-    if _needs_python(config) or config.data == IN_MEMORY:
+def resume_command(session: Session, steps: int | None = None) -> str:
+    config, path = session.config, str(session.folder.path)
+    if session.callback or _needs_python(config) or config.data == IN_MEMORY:
         return f"qcade.train(..., resume={path!r}{f', steps={steps}' if steps else ''})  # {SAME_CODE}"
     program = ["python", sys.argv[0]] if sys.argv[0].endswith("train.py") else ["qcade", "train"]
     return command_line([*program, "--resume", path, *_env_option(config), *(["--steps", str(steps)] if steps else [])])

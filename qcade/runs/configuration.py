@@ -202,5 +202,5 @@ def _choose_learner(
 def _other_algorithms_setting(name: str, algo: str) -> str | None:
     if name in algorithm(algo).config.fields():
         return None
-    owner = next(other for other, record in ALGORITHMS.items() if name in record.config.fields())
-    return f"{flag(name)} is a setting of --algo {owner}, and this run uses {algo}. Leave it out."
+    owners = [f"--algo {other}" for other, record in ALGORITHMS.items() if name in record.config.fields()]
+    return f"{flag(name)} is a setting of {' or '.join(owners)}, and this run uses {algo}. Leave it out."

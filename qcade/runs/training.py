@@ -28,7 +28,7 @@ from qcade_core.callbacks import Callback
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.evaluation import EvaluationEnvs
-from qcade_core.learner import Learner, UserCode, WarmStartable
+from qcade_core.learner import Learner, NetworkLearner, UserCode, WarmStartable
 from qcade_core.progress import Display, in_notebook
 from qcade_core.redaction import redact_settings
 from qcade_core.session import Session
@@ -151,6 +151,11 @@ class _Launcher:
         if checkpoint:
             with checkpoint.being_read():
                 exact = learner.restore(checkpoint.policy, checkpoint.training["learner"])
+            if isinstance(learner, NetworkLearner) and learner.trainer.has_lent_agent and not self.callback:
+                raise UserError(
+                    "This run's callback used event.agent, so training would differ without it. In Python, pass "
+                    "callback= again, or callback=lambda event: None to go on without it."
+                )
             anew = "the environment cannot be restored, so new episodes start"
             log(f"Resuming at step {step:,}; {'episodes go on where they were' if exact else anew}.")
             resuming.keep_abandoned_curves(folder, checkpoint, log)

@@ -37,6 +37,7 @@ class Job:
     code: PackedCode
     given: tuple[str, ...] = ()  # the settings that the user gave
     kept: tuple[str, ...] = ()  # the settings that stay as the sweep began, although the preset has changed since
+    position: int = 0  # of its variant among the sweep's, which reports keep
 
     @property
     def folder(self) -> RunFolder:
@@ -65,7 +66,7 @@ class Job:
 
     def prepare(self) -> None:
         """Makes the run's folder and writes its planned settings there, so that later edits to presets miss it."""
-        given = {"settings": self.given, "code": self.code.fingerprints}
+        given = {"settings": self.given, "code": self.code.fingerprints, "position": self.position}
         try:
             self.folder.path.mkdir(parents=True, exist_ok=True)
             if self.log_file.is_symlink():

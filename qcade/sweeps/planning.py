@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,13 +92,32 @@ def plan_jobs(
     if unused_by_all:
         raise UserError(f"{flag(min(unused_by_all))} applies to none of these runs. Leave it out.")
 
+    _require_one_default_learner(experiments.values())
+
     kept = settings_to_keep(out, {name: (each.plan.config, each.given) for name, each in experiments.items()})
     jobs = []
     for seed in dict.fromkeys(RunConfig.parse("seed", seed) for seed in seeds):
         for name, (plan, code, given) in experiments.items():
             plan = dataclasses.replace(plan, config=dataclasses.replace(plan.config, seed=seed, **kept[name]))
-            jobs.append(Job(f"{name}/seed-{seed}", out, plan.config, plan.needs, code, given, tuple(kept[name])))
+            position = list(variants).index(plan.config.label) if plan.config.label in variants else 0
+            jobs.append(
+                Job(f"{name}/seed-{seed}", out, plan.config, plan.needs, code, given, tuple(kept[name]), position)
+            )
     return jobs
+
+
+def _require_one_default_learner(experiments: Iterable[Experiment]) -> None:
+    """Refuses variants that would get different learners by default, as where only one passes code for a network."""
+    first: dict[str, RunConfig] = {}
+    for plan, _, given in experiments:
+        if not {"algo", "preset"} & set(given):
+            config, other = plan.config, first.setdefault(plan.task.name, plan.config)
+            if other.label != config.label and other.algo != config.algo:
+                network = config.algo if plan.needs.network else other.algo
+                raise UserError(
+                    f"On {plan.task.name}, the variant {other.label!r} would use {other.algo}, and {config.label!r} "
+                    f"would use {config.algo}. To compare like with like, add --algo {network} to the sweep."
+                )
 
 
 def _check_grid(grid: Mapping[str, Sequence[Any]]) -> None:

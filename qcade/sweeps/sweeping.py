@@ -146,7 +146,8 @@ def _train(
         faults = run_jobs(runner, shares, at_once, Display(quiet=quiet))
     if faults:
         raise RunError(
-            f"{len(faults)} of {len(jobs)} runs failed. Repeat the sweep to try them again. The first was {faults[0]}"
+            f"{len(faults)} of {len(jobs)} runs failed. Repeat the sweep to try them again, after deleting their "
+            f"folders if you change their code. The first was {faults[0]}"
         )
 
 

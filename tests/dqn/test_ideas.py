@@ -1,6 +1,7 @@
 """A researcher's idea reaches the agent or is refused: losses with parameters, callbacks, sampling laws and bonuses."""
 
 import contextlib
+import copy
 
 import numpy as np
 import pytest
@@ -65,8 +66,33 @@ def test_a_loss_resumes_exactly_in_a_new_module(optimizer, cut, train):
     qcade.train(resume=other, loss_fn=resumed, steps=120, quiet=True)
     assert same_weights(one, other)
     torch.testing.assert_close(whole.state_dict(), resumed.state_dict(), rtol=0, atol=0)
-    with pytest.raises(qcade.UserError, match="same module as loss_fn="):
+    with pytest.raises(qcade.UserError, match="Pass a module like"):
         qcade.train(resume=other, loss_fn=lambda *arguments: td_loss(*arguments), steps=140, quiet=True)
+
+
+class GrowsItsParts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.later, self.average = nn.Linear(16, 4), None, None
+        nn.init.ones_(self.first.weight), nn.init.zeros_(self.first.bias)
+        self.register_buffer("history", torch.zeros(0))
+
+    def forward(self, batch, online, target):
+        if self.later is None:
+            self.later, self.average = nn.Linear(4, 2), copy.deepcopy(online).requires_grad_(False)
+        td = td_loss(batch, online, target)
+        self.history = torch.cat([self.history, torch.rand(1)])
+        error = self.later(self.first(td.prediction.features)) - self.average(batch.observations).q
+        return td.losses + self.history.mean() * error.square().sum(1)
+
+
+@pytest.mark.parametrize("cut", [20, 80])
+def test_a_loss_resumes_in_the_warm_up_and_with_parts_that_it_makes_in_its_first_call(cut, train):
+    whole, resumed = GrowsItsParts(), GrowsItsParts()
+    one, other = train("whole", loss_fn=whole), train("cut", loss_fn=GrowsItsParts(), steps=cut)
+    qcade.train(resume=other, loss_fn=resumed, steps=120, quiet=True)
+    assert same_weights(one, other)
+    torch.testing.assert_close(whole.state_dict(), resumed.state_dict(), rtol=0, atol=0)
 
 
 def loss_with(extra):
@@ -124,7 +150,9 @@ def test_a_callback_changes_the_network_and_the_optimiser_in_training(algo, devi
         "CartPole-v1", algo=algo, callback=callback, steps=100, out=tmp_path, **settings | {"device": device}
     )
     assert len(passes) > 10 and len(set(passes)) == 1  # the hook fires, as no graph is replayed any more
-    qcade.train(resume=run, steps=140, quiet=True)
+    with pytest.raises(qcade.UserError, match="callback= again"):
+        qcade.train(resume=run, steps=140, quiet=True)
+    qcade.train(resume=run, steps=140, quiet=True, callback=lambda event: None)
     assert (last(run).policy["hidden.bias"] == 0.25).all() and metrics(run)[-1]["train/learning_rate"] == 0
 
 
@@ -240,6 +268,9 @@ def test_a_bonus_sees_each_transition_once_and_resumes_with_its_buffers(train):
         ({"bonus_fn": lambda observations, actions, _: actions / 0}, "NaN or infinity"),
         ({"bonus_fn": lambda observations, *_: observations}, "one number for each sample"),
         ({"bonus_fn": nn.Linear(4, 1)}, "never be trained"),
+        ({"bonus_fn": lambda seen, *_, layer=nn.Linear(4, 1): layer(seen)[:, 0]}, "bonus_fn uses parameters"),  # noqa: B008
+        ({"loss_fn": PredictReward}, r"loss_fn=PredictReward\(\)"),
+        ({"loss_fn": lambda batch, *_: batch.rewards}, "no trainable weight"),
         ({"sample_fn": lambda *_: None, "prioritized": True, "priority_beta": 1}, "no effect on your own sample_fn"),
     ],
 )

@@ -130,3 +130,17 @@ def test_mistakes_start_nothing(keywords, words):
     with pytest.raises(qcade.UserError, match=words):
         qcade.sweep(**{"envs": ["mario"], "out": "out"} | keywords)
     assert not Path("out").exists()
+
+
+def test_variants_that_would_get_different_learners_by_default_are_refused(tmp_path):
+    variants = {"base": {}, "mine": {"loss_fn": lambda *_: None}}
+    with pytest.raises(qcade.UserError, match='add algo="dqn"'):
+        qcade.sweep(["FrozenLake-v1"], variants=variants, out=tmp_path, dry_run=True)
+    assert qcade.sweep(["FrozenLake-v1"], variants=variants, out=tmp_path, dry_run=True, algo="dqn") == []
+
+
+def test_a_report_keeps_the_order_of_the_variants(tmp_path):
+    qcade.sweep(["mario"], variants={"z": {}, "ε": {"lr": 0.2}, "a": {"lr": 0.3}}, steps=100, out=tmp_path / "runs")
+    report = qcade.report(tmp_path / "runs", out=tmp_path / "table.tex", band="none")
+    assert list(report.table["label"]) == [text.get_text() for text in report.figure.legends[0].texts] == list("zεa")
+    assert r"$\epsilon$" in (tmp_path / "table.tex").read_text(encoding="utf-8")
