@@ -96,7 +96,7 @@ def measure(name, settings, seconds):
 @contextlib.contextmanager
 def learning_as(run):
     """`learning` with a finished run's weights and ε, since the sparse kernels' speed depends on what was learned."""
-    policy = qcade.load(run, "last")
+    policy = qcade.load(run)
     config = policy.config
     settings = {"epsilon_start": config.epsilon_end, "sticky_actions": config.sticky_actions, "lr": config.lr / 10}
     with learning(settings, config.env) as (plan, learner):

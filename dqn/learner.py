@@ -136,7 +136,7 @@ class DQNLearner:
         return bonuses
 
     def _in_own_unit(self, rewards: np.ndarray) -> np.ndarray:
-        """Divides rewards by the fitted unit. If they change that unit, replay and the networks are rescaled too."""
+        """Divides rewards by their typical size so far. If that size changes, replay and the networks are rescaled."""
         factor = self._reward_scale.update(rewards)
         if factor != 1:
             self.replay.rescale_rewards(factor)

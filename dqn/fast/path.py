@@ -23,7 +23,7 @@ SMALL_IMAGE = 5_000  # values; under this, threads cost more than they save
 
 
 class Workload(NamedTuple):
-    """How much a learner plays and how much it learns, which decides how the cores are shared."""
+    """Holds the numbers that decide how a CPU's cores are divided between torch and the emulator."""
 
     envs: int = 0  # none, for a learner from a log
     samples_per_step: float = 0

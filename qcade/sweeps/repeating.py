@@ -37,7 +37,7 @@ def settings_to_keep(out: Path, planned: dict[str, tuple[RunConfig, Collection[s
 
 
 def _changed_by_presets(folder: Path, today: RunConfig, given: Collection[str]) -> dict[str, Any] | None:
-    """Returns the preset values in `folder` that differ from today's, or None if no such run is planned there."""
+    """Returns the settings that an earlier run took from a preset which has since changed, or None without a run."""
     files = [file for file in (folder / PLAN, RunFolder(folder).config_file) if file.exists()]
     if not files:
         return None

@@ -75,7 +75,7 @@ def why_left_out(table: DataTable, heading: str, episode: str | None) -> str:
 
 
 def refuse_unnamed_ids(table: DataTable, heading: str, order: np.ndarray, stops: np.ndarray) -> None:
-    """Raises an error if a column of whole numbers looks like pandas' row index or like an id for each episode."""
+    """Raises an error if a column that would be an input looks like pandas' row index or like an episode's id."""
     if not all(map(str.isdigit, table.sample(heading))):
         return
     if heading in ("index", "level_0"):
