@@ -10,7 +10,8 @@ from qcade.video.drawing import PAPER
 from qcade.video.variables import default_variables
 from qcade_core.errors import UserError
 
-with default_variables(PYGAME_HIDE_SUPPORT_PROMPT="1"):
+# Importing pygame would otherwise name every window's class after the script.
+with default_variables(PYGAME_HIDE_SUPPORT_PROMPT="1", SDL_VIDEO_X11_WMCLASS="qcade"):
     import pygame
 
 LEAST_SIDE = 480  # of a game's picture, which makes an Atari screen three times its size

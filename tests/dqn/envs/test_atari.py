@@ -1,7 +1,6 @@
 import contextlib
 import dataclasses
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from qcade.runs.configuration import plan_run
 from qcade.runs.environments import find_game
 from qcade_core import evaluation
 from qcade_core.evaluation import evaluate
+from qcade_core.interrupts import EnvThreads
 from qcade_core.policy import QPolicy
 from qcade_core.task import Parallelism
 
@@ -183,7 +183,7 @@ def test_a_seed_fixes_an_atari_run_despite_the_threads(tmp_path):
 def test_a_runs_evaluations_keep_to_its_cores(tmp_path, monkeypatch):
     pools = []
     monkeypatch.setattr(evaluation, "usable_cores", lambda: 8)
-    monkeypatch.setattr(evaluation, "ThreadPoolExecutor", lambda size: pools.append(size) or ThreadPoolExecutor(size))
+    monkeypatch.setattr(evaluation, "EnvThreads", lambda size: pools.append(size) or EnvThreads(size))
     qcade.train("Pong", out=tmp_path / "run", steps=50, eval_episodes=2, device="cpu", **QUICK_ATARI)
     assert not pools  # one core needs none
 
