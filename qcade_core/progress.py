@@ -2,18 +2,28 @@
 
 import contextlib
 import datetime
+import sys
 import time
 from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from qcade_core.errors import RunError, UserError
+
+ERROR_PREFIX = "error: "
 SECONDS_BETWEEN_LINES = 10
 
 
 def printable(text: str) -> str:
     """Returns `text` with control characters escaped, so that a name from a file cannot control the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def print_error(error: UserError | RunError) -> int:
+    """Prints an error and its notes to standard error, and returns the exit status that it calls for."""
+    print(printable("\n".join([f"{ERROR_PREFIX}{error}", *getattr(error, "__notes__", [])])), file=sys.stderr)
+    return 2 if isinstance(error, UserError) else 1
 
 
 def clock(seconds: float) -> str:

@@ -57,8 +57,9 @@ class FastPath:
         )
         if has_emulator:
             description += f", {emulator_threads} for the emulator"
-        if config.device == "auto" and unused_gpu():
-            description += f". {unused_gpu()}"
+        why_no_gpu = unused_gpu() if config.device == "auto" else ""
+        if why_no_gpu:
+            description += f". {why_no_gpu}"
         return cls(
             dtype,
             _choose_first_layer(config, task, device, dtype),

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import qcade
 from qcade_core.errors import RunError, UserError, did_you_mean
-from qcade_core.progress import printable
+from qcade_core.progress import print_error, printable
 
 COMMANDS = {
     "train": "learn an environment, or resume a run",
@@ -44,8 +44,7 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.flush()  # a closed pipe must show here, not when Python exits
         return status
     except (UserError, RunError) as error:
-        print(printable("\n".join([f"error: {error}", *getattr(error, "__notes__", [])])), file=sys.stderr)
-        return 2 if isinstance(error, UserError) else 1
+        return print_error(error)
     except KeyboardInterrupt as interrupt:
         return getattr(interrupt, "exit_status", 130)
     except Exception as error:

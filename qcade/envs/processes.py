@@ -5,11 +5,9 @@ deadlock once torch has started threads.
 """
 
 import contextlib
-import dataclasses
 import functools
 import os
 import pickle
-import pkgutil
 import signal
 import subprocess
 import sys
@@ -24,6 +22,7 @@ import gymnasium as gym
 import numpy as np
 
 from qcade.envs import worker
+from qcade.envs.registry import portable_spec
 from qcade_core.errors import RunError
 
 
@@ -108,9 +107,7 @@ def _pickled_registry() -> dict[str, bytes]:
     specs = {}
     for name, spec in gym.registry.items():
         with contextlib.suppress(Exception):  # an id that cannot be pickled matters only if the worker makes it
-            if str(spec.entry_point).startswith("__main__:"):
-                spec = dataclasses.replace(spec, entry_point=pkgutil.resolve_name(str(spec.entry_point)))
-            specs[name] = cloudpickle.dumps(spec)
+            specs[name] = cloudpickle.dumps(portable_spec(spec))
     return specs
 
 

@@ -1,5 +1,6 @@
 """Finds and makes Gymnasium's environments by id, in any letter case, with or without a version."""
 
+import dataclasses
 import importlib
 import importlib.util
 import inspect
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator, parse_env_id
+from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
 import tabular
 from dqn.envs import atari
@@ -53,6 +54,13 @@ def require_switches(maker: Callable[..., Any], kwargs: dict[str, Any]) -> None:
     for name, parameter in inspect.signature(maker).parameters.items():
         if isinstance(parameter.default, bool) and isinstance(kwargs.get(name), str):
             raise UserError(f"The environment's {name} is true or false, not a text. Write {name}=true or {name}=false")
+
+
+def portable_spec(spec: EnvSpec) -> EnvSpec:
+    """Returns the spec with a `__main__:` entry point resolved, since no other process can import the script."""
+    if not str(spec.entry_point).startswith("__main__:"):
+        return spec
+    return dataclasses.replace(spec, entry_point=pkgutil.resolve_name(str(spec.entry_point)))
 
 
 def gymnasium_ids() -> list[str]:

@@ -25,7 +25,7 @@ from qcade_core.errors import UserError
 from qcade_core.estimation.estimate import Estimate
 from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.redaction import redact_location, redact_run_path, redact_settings, redacted_pairs
-from qcade_core.storage.run_folder import RunFolder, read_toml
+from qcade_core.storage.run_folder import RunFolder
 
 INCIDENTAL = MACHINE_SETTINGS | {"seed", "log_every"}  # runs that differ in these alone are repeats
 UNRECORDED = {"qcade": "unrecorded"}  # what made a run from before provenance.json
@@ -70,8 +70,7 @@ class Record:
     @functools.cached_property
     def position(self) -> int:
         """The place of the run's variant in the sweep that trained it, or 0."""
-        file = self.path / "given.toml"
-        return int(read_toml(file).get("position", 0)) if file.is_file() else 0
+        return int(RunFolder(self.path).read_given().get("position", 0))
 
     @functools.cached_property
     def curves(self) -> dict[str, Curve]:

@@ -12,17 +12,17 @@ import tabular
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import is_own_code
 from qcade.runs.resuming import LIMITS
-from qcade.sweeps.processes import ERROR_PREFIX
 from qcade.sweeps.user_code import PackedCode
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import Needs
 from qcade_core.machine import MACHINE_SETTINGS
+from qcade_core.progress import ERROR_PREFIX
 from qcade_core.settings import flag
 from qcade_core.storage.files import write_atomically
-from qcade_core.storage.run_folder import RunFolder, read_toml
+from qcade_core.storage.run_folder import RunFolder
 
-PLAN, GIVEN = "planned.toml", "given.toml"
+PLAN = "planned.toml"
 TAIL_BYTES = 8192
 
 
@@ -72,7 +72,7 @@ class Job:
             if self.log_file.is_symlink():
                 self.log_file.unlink()
             self.log_file.touch()
-            write_atomically(self.folder.path / GIVEN, tomli_w.dumps(given).encode())
+            write_atomically(self.folder.given_file, tomli_w.dumps(given).encode())
             write_atomically(self.plan_file, tomli_w.dumps(self.config.to_dict()).encode())
         except OSError as error:
             raise UserError(f"Cannot write in {self.folder.path}: {error.strerror}. Use another --out.") from None
@@ -121,7 +121,7 @@ class Job:
         for name in new | old:
             if name not in may_differ and old.get(name) != new.get(name):
                 return f"{flag(name)} {old.get(name, 'unset')}, not {new.get(name, 'unset')}"
-        old_code, new_code = read_given(self.folder.path).get("code", {}), self.code.fingerprints
+        old_code, new_code = self.folder.read_given().get("code", {}), self.code.fingerprints
         for name in new_code | old_code:
             if old_code.get(name) != new_code.get(name):
                 return f"other code for {name}"
@@ -129,11 +129,6 @@ class Job:
         if tabular.is_model_file(env) and not (kept.is_file() and kept.read_bytes() == Path(env).read_bytes()):
             return f"another model than {env}"
         return None
-
-
-def read_given(folder: Path) -> dict[str, Any]:
-    """Reads a run's given.toml: the names of the `settings` that the user gave, and fingerprints of their `code`."""
-    return read_toml(folder / GIVEN) if (folder / GIVEN).exists() else {}
 
 
 def _last_lines(path: Path) -> list[str]:

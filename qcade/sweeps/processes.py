@@ -12,9 +12,7 @@ from typing import IO
 import cloudpickle
 
 from qcade_core.errors import RunError, UserError
-from qcade_core.progress import printable
-
-ERROR_PREFIX = "error: "
+from qcade_core.progress import ERROR_PREFIX, print_error, printable
 
 
 def start_process(
@@ -46,8 +44,7 @@ def exit_status_of(function: Callable[[], object]) -> int:
     except KeyboardInterrupt as interrupt:
         return getattr(interrupt, "exit_status", 130)
     except (UserError, RunError) as error:
-        print(printable("\n".join([f"{ERROR_PREFIX}{error}", *getattr(error, "__notes__", [])])), file=sys.stderr)
-        return 2 if isinstance(error, UserError) else 1
+        return print_error(error)
     except Exception as error:
         print(printable(f"{traceback.format_exc()}{ERROR_PREFIX}{type(error).__name__}: {error}"), file=sys.stderr)
         return 1

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from qcade.runs.configuration import config_from_dict, replaced_settings
-from qcade.sweeps.jobs import PLAN, read_given
+from qcade.sweeps.jobs import PLAN
 from qcade_core.config import RunConfig
 from qcade_core.machine import MACHINE_SETTINGS
 from qcade_core.storage.run_folder import RunFolder, read_toml
@@ -44,7 +44,7 @@ def _changed_by_presets(folder: Path, today: RunConfig, given: Collection[str]) 
     begun = config_from_dict(read_toml(files[0]))
     if type(begun) is not type(today):
         return None
-    names = _from_presets(today, {*given, *read_given(folder).get("settings", [])})
+    names = _from_presets(today, {*given, *RunFolder(folder).read_given().get("settings", [])})
     old = dataclasses.asdict(begun)
     return {name: old[name] for name in names if old[name] != getattr(today, name)}
 

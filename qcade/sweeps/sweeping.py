@@ -16,12 +16,12 @@ from qcade.sweeps.jobs import Job
 from qcade.sweeps.local import LocalRunner, this_machine
 from qcade.sweeps.planning import plan_jobs
 from qcade.sweeps.private_ray import require_checked_release
-from qcade.sweeps.processes import ERROR_PREFIX, start_process, stop_processes
+from qcade.sweeps.processes import start_process, stop_processes
 from qcade.sweeps.running import POLL_SECONDS, run_jobs
 from qcade.sweeps.shares import Resources, share_out
 from qcade_core.errors import RunError, UserError, require_extra
 from qcade_core.interrupts import Interrupts
-from qcade_core.progress import Display
+from qcade_core.progress import ERROR_PREFIX, Display
 from qcade_core.settings import flag
 from qcade_core.shell import command_line
 from qcade_core.storage.files import lock

@@ -2,13 +2,13 @@
 
 import dataclasses
 import pickle
-import pkgutil
 import sys
 from typing import Any, Self
 
 import cloudpickle
 import gymnasium as gym
 
+from qcade.envs.registry import portable_spec
 from qcade.runs.fingerprints import fingerprint
 from qcade_core.errors import UserError
 
@@ -28,8 +28,7 @@ class PackedCode:
     def pack(cls, keywords: dict[str, Any], env_id: str) -> Self:
         """Pickles the keywords as they are now, with Gymnasium's registration of `env_id` if there is one."""
         spec = gym.registry.get(env_id)
-        if spec and str(spec.entry_point).startswith("__main__:"):  # no other process can import the script
-            spec = dataclasses.replace(spec, entry_point=pkgutil.resolve_name(str(spec.entry_point)))
+        spec = portable_spec(spec) if spec else None
         try:
             pickled = cloudpickle.dumps((keywords, spec))
         except Exception as error:  # a user's object may raise anything

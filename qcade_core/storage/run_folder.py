@@ -71,6 +71,7 @@ class RunFolder:
         self.metrics_file = self.path / "metrics.jsonl"
         self.summary_file = self.path / "summary.json"
         self.model_file = self.path / "model.csv"
+        self.given_file = self.path / "given.toml"
         self._start = Path.cwd()  # an environment may change the working folder while the run trains
         self.checkpoints = CheckpointStore(self._start / path)
 
@@ -140,6 +141,10 @@ class RunFolder:
 
     def write_config(self, values: dict[str, Any]) -> None:
         self.write(self.config_file, tomli_w.dumps({"schema": SCHEMA} | values).encode())
+
+    def read_given(self) -> dict[str, Any]:
+        """Returns what a sweep recorded of this run, if any: the user's `settings` and `code`, and its `position`."""
+        return read_toml(self.given_file) if self.given_file.is_file() else {}
 
     def read_summary(self) -> dict[str, Any]:
         """Reads summary.json. The result is empty until the run first stops or is resumed."""
