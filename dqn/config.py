@@ -55,8 +55,12 @@ class AtariSettings(Settings):
         "use all 18 actions, in place of the game's minimal set (default: off, unless your own game has them)",
         when=ATARI,
     )
-    frame_size: int = setting(84, "the side of a grey frame, from 16 to 160 pixels", 16, 160, when=ATARI)
-    clip_rewards: bool = setting(True, "learn from rewards clipped to [-1, 1]", when=ATARI)
+    frame_size: int = setting(84, "the side of a frame, from 16 to 160 pixels", 16, 160, when=ATARI)
+    colour: bool = setting(False, "keep the frames in colour, in place of grey", when=ATARI)
+    clip_rewards: bool = setting(True, "learn from rewards clipped to [-1, 1]", when=ATARI, replaces="compress_rewards")
+    compress_rewards: bool = setting(
+        False, "learn from the square roots of the rewards, with their signs", when=ATARI, replaces="clip_rewards"
+    )
     life_ends_return: bool = setting(False, "treat a lost life as the end of an episode in the TD target", when=ATARI)
 
 
@@ -137,6 +141,10 @@ class TorsoSettings(Settings):
     motion: bool = setting(
         False, "show the torso the newest frame and the differences of the frames", when=STACKED_IMAGES
     )
+    trail: bool = setting(
+        False, "show the torso the newest frame, and one channel in which whatever moves leaves a fading trail",
+        when=STACKED_IMAGES,
+    )  # fmt: skip
     track_inputs: bool = setting(
         False, "keep updating --centre-inputs from replay, for vectors",
         when=[FLAT, CONTINUOUS, given("--centre-inputs", lambda config: config.centre_inputs)],
@@ -145,6 +153,9 @@ class TorsoSettings(Settings):
         "auto", "the convolutions; auto is fine under 32 pixels, else small", when=IMAGES
     )
     width: int = setting(1, "multiplies the torso's channels", 1, 16, when=[IMAGES, OUR_TORSO])
+    winner_takes_all: bool = setting(
+        False, "in --torso pooled, keep only the largest of every 4 channels, which a CPU computes sooner", when=IMAGES
+    )
     spectral_norm: bool = setting(
         False, "apply spectral normalisation to the residual blocks of --torso impala", when=IMAGES
     )

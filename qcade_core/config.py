@@ -126,6 +126,9 @@ class EvaluationSettings(Settings):
         0,
         resumable=True,
     )
+    eval_episode_steps: int = setting(
+        0, "in a run's own evaluations, score only this many first steps of each episode; 0: all", 0, MOST_STEPS
+    )
     eval_epsilon: float = setting(0.0, "the probability of a random action in evaluation", 0, 1)
     eval_every: int = setting(10_000, "steps between periodic evaluations", 1, MOST_STEPS, resumable=True)
     periodic_episodes: int = setting(

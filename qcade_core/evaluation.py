@@ -44,15 +44,23 @@ class Evaluation:
         return task.protocol_if_cut if was_cut and task.protocol_if_cut else task.protocol
 
 
+def cut_text(episode_steps: int) -> str:
+    """Returns the words that follow a protocol where evaluation cuts episodes off, and otherwise ""."""
+    return f"; each scored for its first {episode_steps:,} steps" if episode_steps else ""
+
+
 def score_text(mean: float, std: float) -> str:
     return f"{number(mean, 6)} ± {number(std, 3)}"
 
 
 class Episode:
-    """Plays one episode, taking a random action in place of the policy's with probability ε."""
+    """Plays one episode, taking a random action in place of the policy's with probability ε.
 
-    def __init__(self, env: gym.Env, spaces: Spaces, seed: int, epsilon: float) -> None:
-        self.env, self._spaces, self._epsilon = env, spaces, epsilon
+    Unless `most_steps` is 0, the episode is cut off after that many steps.
+    """
+
+    def __init__(self, env: gym.Env, spaces: Spaces, seed: int, epsilon: float, most_steps: int = 0) -> None:
+        self.env, self._spaces, self._epsilon, self._most_steps = env, spaces, epsilon, most_steps
         self.random = np.random.default_rng(derive_seed(seed, "evaluation"))
         self.observation, self.info = env.reset(seed=seed)
         self.score, self.length = 0.0, 0
@@ -73,6 +81,7 @@ class Episode:
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         self.score += float(reward)
         self.length += 1
+        truncated = truncated or self.length == self._most_steps
         self.done, self.truncated = bool(terminated or truncated), bool(truncated and not terminated)
 
 
@@ -130,19 +139,24 @@ def evaluate(
     callback: Callable[[], None] = lambda: None,
     cores: int = 0,
     envs: EvaluationEnvs | None = None,
+    episode_steps: int = 0,
 ) -> Evaluation:
     """Plays `episodes` episodes and returns their scores. Each is played to its end, so short ones are not favoured.
 
     `callback` is called at each step, and may raise to stop. Emulators run on `cores` threads, where 0 means all.
-    Without `envs`, copies of the environment are made for this call alone.
+    Without `envs`, copies of the environment are made for this call alone. Unless `episode_steps` is 0, each episode is
+    cut off after that many steps.
     """
     played: list[Episode] = []
     with contextlib.nullcontext(envs) if envs else contextlib.closing(EvaluationEnvs(task, cores)) as copies:
 
+        def new_episode(seed: int, env: gym.Env) -> Episode:
+            return Episode(env, task.spaces, seed, epsilon, episode_steps)
+
         def begin(idle: Iterable[gym.Env]) -> list[Episode]:
             """Starts a new episode in each idle environment, until enough have been started."""
             seeds = range(seed + len(played), seed + episodes)
-            begun = wait_for(copies.map(lambda seed, env: Episode(env, task.spaces, seed, epsilon), seeds, idle))
+            begun = wait_for(copies.map(new_episode, seeds, idle))
             played.extend(begun)
             return begun
 

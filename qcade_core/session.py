@@ -235,6 +235,7 @@ class Session:
         source = {"checkpoint": checkpoint.kind, "step": checkpoint.metadata["step"], "seed": seed}
         details = {
             "epsilon": self.config.eval_epsilon,
+            "episode_steps": self.config.eval_episode_steps,
             "draws": policy.draws,
             "std": result.std,
             **dataclasses.asdict(result),
@@ -261,7 +262,8 @@ class Session:
             self._check_interrupts()
             self.display.status(f"step {self.learner.steps:,}: evaluating {episodes} episodes")
 
-        return evaluate(policy, self.task, episodes, seed, epsilon, at_each_step, cores, self.evaluation_envs)
+        envs, episode_steps = self.evaluation_envs, self.config.eval_episode_steps
+        return evaluate(policy, self.task, episodes, seed, epsilon, at_each_step, cores, envs, episode_steps)
 
     def _save_last(self) -> None:
         self.state.seconds = time.monotonic() - self.started

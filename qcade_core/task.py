@@ -37,7 +37,7 @@ class Parallelism:
 
 @dataclasses.dataclass(frozen=True)
 class AtariFrames:
-    """Marks a task whose observations are stacks of grey Atari frames, so that it gets Atari's presets and settings."""
+    """Marks a task whose observations are stacks of Atari frames, so that it gets Atari's presets and settings."""
 
     frame_skip: int = 1  # emulator frames in a step
     preprocessing: str = ""  # how a screen becomes an observation, in words

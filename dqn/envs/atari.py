@@ -24,6 +24,7 @@ from qcade_core.task import AtariFrames, Parallelism, Task
 FRAME_SKIP = FRAME_STACK = 4
 STEP_LIMIT = 27_000  # 30 minutes of play
 SIDE_BY_SIDE = 30  # games in an evaluation, which share each pass through the network
+LARGEST_FROM_HALF = 64  # pixels; larger colour frames are made from the whole screen
 UNLOADABLE = ("combat", "joust", "maze_craze", "warlords")  # ALE exits the process on these
 
 
@@ -57,6 +58,10 @@ def find_game(name: str) -> Game | None:
     return Game(rom, sticky) if rom else None
 
 
+def frame_shape(rules: AtariSettings) -> tuple[int, ...]:
+    return (rules.frame_size, rules.frame_size, 3) if rules.colour else (rules.frame_size, rules.frame_size)
+
+
 def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, frame_stack: int | None) -> Task:
     """Returns the `Task` for an Atari game. A name such as ALE/Pong-v5 overrides `rules.sticky_actions`."""
     if game.sticky_actions is not None:
@@ -75,13 +80,14 @@ def atari_task(game: Game, rules: AtariSettings, max_episode_steps: int | None, 
         return gym.wrappers.FrameStackObservation(AtariGame(game_rules, render_mode), stack)
 
     preprocessing = (
-        f"Repeat each action for {FRAME_SKIP} frames, take the pixel-wise maximum of the last two in grayscale, "
-        f"and resize it to {rules.frame_size}x{rules.frame_size}, as ale_py's AtariVectorEnv does. "
+        f"Repeat each action for {FRAME_SKIP} frames, take the pixel-wise maximum of the last two in "
+        f"{'RGB' if rules.colour else 'grayscale'}, and resize it to {rules.frame_size}x{rules.frame_size} "
+        "by averaging over areas, as ale_py's AtariVectorEnv does. "
         f"Stack the newest {stack}, oldest first; a game's first frame fills the stack. "
         f"Actions are ALE's {'full' if rules.full_action_space else 'minimal'} set. "
         "Pass bytes from 0 to 255: centring and scaling are inside the model."
     )
-    frames = ObservationSpace("image", (stack, rules.frame_size, rules.frame_size), "uint8", frames=stack)
+    frames = ObservationSpace("image", (stack, *frame_shape(rules)), "uint8", frames=stack, channels_last=rules.colour)
     return Task(
         game.title,
         ", ".join(protocol),
@@ -111,10 +117,13 @@ class GameRules:
         console = _console(self.rom)
         return console.getLegalActionSet() if self.rules.full_action_space else console.getMinimalActionSet()
 
-    def emulator(self, games: int, threads: int, *, colour: bool = False) -> ale_py.vector_env.AtariVectorEnv:
+    def emulator(self, games: int, threads: int, *, whole_screen: bool = False) -> ale_py.vector_env.AtariVectorEnv:
         """Returns an ALE vector environment that gives single frames and raw rewards, so that scores stay true."""
         rules = self.rules
-        height, width = _console(self.rom).getScreenDims() if colour else (rules.frame_size, rules.frame_size)
+        height = width = rules.frame_size
+        if whole_screen or rules.colour:
+            shrink = 1 if whole_screen or rules.frame_size > LARGEST_FROM_HALF else 2  # ALE halves a screen quickly
+            height, width = (side // shrink for side in _console(self.rom).getScreenDims())
         return ale_py.vector_env.AtariVectorEnv(
             self.rom,
             games,
@@ -124,7 +133,7 @@ class GameRules:
             full_action_space=rules.full_action_space,
             img_height=height,
             img_width=width,
-            grayscale=not colour,
+            grayscale=not (whole_screen or rules.colour),
             stack_num=1,
             frameskip=FRAME_SKIP,
             noop_max=rules.noop_max,
@@ -132,10 +141,25 @@ class GameRules:
             use_fire_reset=False,
         )
 
+    def frames(self, observations: np.ndarray) -> np.ndarray:
+        """Turns an emulator's observations into one frame for each game."""
+        if not self.rules.colour:
+            return observations[:, 0]
+        from dqn.envs.resizing import resize  # Numba takes a while to import
+
+        return resize(observations[:, 0], self.rules.frame_size)
+
+
+def training_rewards(rewards: np.ndarray, rules: AtariSettings) -> np.ndarray:
+    """Returns the rewards that are learned from: clipped to [−1, 1], their signed square roots, or as they are."""
+    if rules.compress_rewards:
+        return np.sign(rewards) * np.sqrt(np.abs(rewards))
+    return rewards.clip(-1, 1) if rules.clip_rewards else rewards
+
 
 def with_training_rules(step: Step, lost_life: np.ndarray, rules: AtariSettings) -> Step:
-    """Returns the step with rewards clipped to [−1, 1] and a lost life marked as terminal, where `rules` ask for it."""
-    rewards = step.rewards.clip(-1, 1) if rules.clip_rewards else step.rewards
+    """Returns the step with its training rewards, and a lost life marked as terminal where `rules` ask for it."""
+    rewards = training_rewards(step.rewards, rules)
     terminated = step.terminated | lost_life if rules.life_ends_return else step.terminated
     return Step(step.frames, rewards, terminated, step.is_transition, step.action_masks, step.finished)
 
@@ -144,7 +168,7 @@ class AtariVectorEnv:
     """Steps many Atari games for training. ALE's threads emulate between `send` and `recv`, while the caller learns."""
 
     def __init__(self, game_rules: GameRules, count: int, threads: int, seed: int) -> None:
-        self._rules, self._count, self._seed = game_rules.rules, count, seed
+        self._game_rules, self._count, self._seed = game_rules, count, seed
         self._emulator = game_rules.emulator(count, threads)
 
     def reset(self, clock: int) -> Step:
@@ -153,7 +177,9 @@ class AtariVectorEnv:
         frames, info = self._emulator.reset(seed=seeds)
         self._lives, self.done = info["lives"], np.zeros(count, bool)
         self._scores, self._lengths = np.zeros(count), np.zeros(count, int)
-        return Step(frames[:, 0], np.zeros(count, np.float32), self.done, self.done, None, Episodes.none())
+        return Step(
+            self._game_rules.frames(frames), np.zeros(count, np.float32), self.done, self.done, None, Episodes.none()
+        )
 
     def send(self, actions: np.ndarray) -> None:
         if not self._emulator.action_space.contains(actions):
@@ -168,8 +194,10 @@ class AtariVectorEnv:
         self._lengths += is_transition
         finished = Episodes(self._scores[self.done], self._lengths[self.done])
         self._scores[self.done] = self._lengths[self.done] = 0
-        step = Step(frames[:, 0], raw_rewards.astype(np.float32), terminated, is_transition, None, finished)
-        return with_training_rules(step, lost_life, self._rules)
+        step = Step(
+            self._game_rules.frames(frames), raw_rewards.astype(np.float32), terminated, is_transition, None, finished
+        )
+        return with_training_rules(step, lost_life, self._game_rules.rules)
 
     def state(self) -> State:
         return {}
@@ -182,7 +210,7 @@ class AtariVectorEnv:
 
 
 class AtariGame(gym.Env):
-    """Runs one Atari game as a Gymnasium environment, for evaluation and video. Observations are single grey frames."""
+    """Runs one Atari game as a Gymnasium environment, for evaluation and video. Observations are single frames."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 60 // FRAME_SKIP}  # type: ignore[misc]
 
@@ -191,10 +219,10 @@ class AtariGame(gym.Env):
             raise UserError('Atari games render as "rgb_array" only. To watch one: qcade eval RUN --video game.mp4')
         self._game_rules, self.render_mode = game_rules, render_mode
         self._emulators = [game_rules.emulator(1, 1)]
-        if render_mode:  # the vector environment cannot render, so a second one plays the same game in colour
-            self._emulators.append(game_rules.emulator(1, 1, colour=True))
+        if render_mode:  # the vector environment cannot render, so a second one plays the same game at full size
+            self._emulators.append(game_rules.emulator(1, 1, whole_screen=True))
         self.action_space = self._emulators[0].single_action_space
-        self.observation_space = gym.spaces.Box(0, 255, (game_rules.rules.frame_size,) * 2, np.uint8)
+        self.observation_space = gym.spaces.Box(0, 255, frame_shape(game_rules.rules), np.uint8)
         self._screen: np.ndarray | None = None
         self._is_stepping = False
 
@@ -232,10 +260,12 @@ class AtariGame(gym.Env):
         self._emulators.clear()  # their threads live until they are deleted
 
     def _observe(self, results: list[Any]) -> tuple[np.ndarray, dict[str, Any]]:
-        """Returns the grey frame and the info from the emulators' results, and keeps the screen for `render`."""
+        """Returns the frame and the info from the emulators' results, and keeps the screen for `render`."""
         (frames, *_, info), (screens, *_) = results[0], results[-1]
         self._screen = screens[0, 0]
-        return frames[0, 0], {key: int(values[0]) for key, values in info.items() if key != "env_id"}
+        return self._game_rules.frames(frames)[0], {
+            key: int(values[0]) for key, values in info.items() if key != "env_id"
+        }
 
 
 @functools.cache

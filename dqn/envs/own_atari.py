@@ -9,7 +9,7 @@ from ale_py.env import AtariEnv
 from PIL import Image
 
 from dqn.config import AtariSettings
-from dqn.envs.atari import FRAME_SKIP, with_training_rules
+from dqn.envs.atari import FRAME_SKIP, frame_shape, with_training_rules
 from dqn.envs.vector import GymVectorEnv, Step
 from qcade_core.task import Fixed, Task
 from qcade_core.wrappers import layers
@@ -47,11 +47,11 @@ def fixed_rules(env: gym.Env, skips: bool) -> dict[str, Fixed]:
 
 
 def with_recipe(env: gym.Env, rules: AtariSettings, skips: bool) -> gym.Env:
-    """Wraps a game to give single resized grey frames. Unless it `skips` already, no-ops and frame skip are added."""
+    """Wraps a game to give single resized frames. Unless it `skips` already, no-ops and frame skip are added."""
     env = _with_true_scores(env)
     if not skips:
         env = gym.wrappers.MaxAndSkipObservation(_NoopStart(env, rules.noop_max), FRAME_SKIP)
-    return _GreyFrames(env, rules.frame_size)
+    return _Frames(env, rules)
 
 
 def _with_true_scores(env: gym.Env) -> gym.Env:
@@ -95,15 +95,15 @@ class _NoopStart(gym.Wrapper):
         return observation, info
 
 
-class _GreyFrames(gym.ObservationWrapper):
-    """Converts an observation to its newest screen, in grey and resized. It accepts colour, floats and stacks."""
+class _Frames(gym.ObservationWrapper):
+    """Converts an observation to its newest screen, resized. It accepts grey, colour, floats and stacks."""
 
-    def __init__(self, env: gym.Env, size: int) -> None:
+    def __init__(self, env: gym.Env, rules: AtariSettings) -> None:
         super().__init__(env)
-        self._size = size
+        self._size, self._mode = rules.frame_size, "RGB" if rules.colour else "L"
         self._factor = 255 if env.observation_space.high.max() <= 1 else 1  # type: ignore[attr-defined]
         self._colours = _colours(env)
-        self.observation_space = gym.spaces.Box(0, 255, (size, size), np.uint8)
+        self.observation_space = gym.spaces.Box(0, 255, frame_shape(rules), np.uint8)
 
     def observation(self, observation: Any) -> np.ndarray:
         screen = np.asarray(observation)
@@ -113,7 +113,7 @@ class _GreyFrames(gym.ObservationWrapper):
         if pixels.shape[2:3] == (self._colours,) and pixels.ndim == 4 and pixels.shape[3] != self._colours:
             pixels = pixels.swapaxes(2, 3)  # its colours come before its frames
         newest = pixels.reshape(*pixels.shape[:2], -1)[..., -self._colours :].squeeze()
-        image = Image.fromarray((newest * self._factor).astype(np.uint8)).convert("L")
+        image = Image.fromarray((newest * self._factor).astype(np.uint8)).convert(self._mode)
         return np.asarray(image.resize((self._size, self._size), Image.Resampling.BOX))
 
 

@@ -105,7 +105,7 @@ def use_plain_torso(network: Network, space: ObservationSpace) -> None:
 
 
 def _replace_pixels(network: Network, kind: type[Pixels], space: ObservationSpace) -> None:
-    inputs = kind(space, bool(network.inputs.motion))
+    inputs = kind(space, bool(network.inputs.motion), bool(network.inputs.trail))
     inputs.load_state_dict(network.inputs.state_dict(), assign=True)
     network.inputs = inputs
 
@@ -126,7 +126,13 @@ def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool
 def _choose_first_layer(
     config: NetworkRunConfig, task: Task, device: torch.device, dtype: torch.dtype
 ) -> type[FirstConv2d] | None:
-    if not task.atari or config.motion or not starts_with_cells(config, task.spaces.observation.shape):
+    if (
+        not task.atari
+        or config.motion
+        or config.trail
+        or config.colour
+        or not starts_with_cells(config, task.spaces.observation.shape)
+    ):
         return None
     if device.type == "cuda" and dtype == torch.bfloat16:
         return CellConv2d

@@ -6,10 +6,13 @@ pass visits only nonzero inputs, and the backward pass only nonzero outputs, at 
 Images are float32 [B, H, W, C], with rows of whole blocks. Nothing checks bounds: `sparse_torso` sizes the arrays.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 
-from dqn.fast.simd import accumulate, add_scaled, differing, load, lowest_bit, maximum, store, zeros_like
+from dqn.fast.simd import accumulate, add_scaled, differing, load, lowest_bit, maximum, minimum, store, swap, zeros_like
+from dqn.networks.layers import FADE_SLOPE
 from qcade_core.jit import jit
 
 BLOCK = 32  # values that are handled as one vector
@@ -33,6 +36,27 @@ def motion(
 
 
 @kernel
+def trail(frames: np.ndarray, background: np.ndarray, scale: np.float32, share: np.float32, images: np.ndarray) -> None:
+    """Computes what `Pixels.forward` does with `trail`, from bytes [B, 4, pixels × 3] into `images` [B, pixels × 4]."""
+    trail_scale = scale / np.float32(3) / np.float32(7)
+    for b in range(len(frames)):
+        first, second, third, newest, image = frames[b, 0], frames[b, 1], frames[b, 2], frames[b, 3], images[b]
+        for pixel in range(len(image) // 4):
+            change = np.int32(0)
+            for colour in range(3):
+                at = np.uintp(3 * pixel + colour)
+                change = np.int32(change + 7 * newest[at] - 4 * third[at] - 2 * second[at] - first[at])
+                still = (np.float32(newest[at]) - background[at]) * scale
+                image[np.uintp(4 * pixel + 1 + colour)] = _signed_root(still) * share
+            image[np.uintp(4 * pixel)] = _signed_root(np.float32(change) * trail_scale)
+
+
+@inlined
+def _signed_root(value: np.float32) -> np.float32:
+    return np.copysign(np.sqrt(np.abs(value)), value)
+
+
+@kernel
 def gather(array: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
     """Copies the elements at the given indices to an output array, as `np.take` does but without bounds checks."""
     values = array.reshape(-1)
@@ -47,6 +71,7 @@ def forward(
     thresholds: np.ndarray,
     stride: int,
     pool: int,
+    competes: bool,
     outputs: np.ndarray,
     winners: np.ndarray,
 ) -> None:
@@ -55,41 +80,55 @@ def forward(
     `winners` [B, H', W', O / BLOCK, 2] records for the backward pass where in each 2×2 pool the maximum was: one set of
     bits for the lower row, and one for the right column.
     """
-    count, height, width, _ = images.shape
+    count, height, width, channels = images.shape
     blocks, rows, columns = len(thresholds) // BLOCK, height // stride + 2, width // stride + 2
     sums = aligned(blocks * rows * columns * BLOCK).reshape(blocks, rows, columns, BLOCK)  # with a border, unused
-    thresholds, places = np.abs(thresholds), np.empty((images[0].size // BLOCK + 1, 4), np.intp)
+    thresholds, places = np.abs(thresholds), np.empty((rows * columns * channels // 4, 4), np.intp)
+    line, pitch = width * channels, (width + 2) * channels
+    padded = aligned((height + 2) * pitch if stride == 2 else 0).reshape(-1, pitch)
+    padded[:] = 0
     for b in range(count):
         sums.reshape(-1)[:] = 0
         if stride == 2:
-            _convolve_strided(images[b], table, sums)
+            _copy_rows(images, b * height * line, line, padded, pitch + channels, pitch, height, line)
+            _convolve_strided(padded, channels, table, sums, places)
         else:
             _convolve(images[b], table, sums, places)
-        _pool(sums, thresholds, pool, outputs[b], winners[b])
+        _pool(sums, thresholds, pool, competes, outputs[b], winners[b])
 
 
 @inlined
-def _convolve_strided(image: np.ndarray, table: np.ndarray, sums: np.ndarray) -> None:
-    """Computes a 4×4 convolution with stride 2 by adding each nonzero input, times its weights, to 2×2 outputs.
+def _convolve_strided(
+    padded: np.ndarray, channels: int, table: np.ndarray, sums: np.ndarray, places: np.ndarray
+) -> None:
+    """Computes a 4×4 convolution with stride 2, of an image [H + 2, (W + 2) × C] that has a border of zeros.
 
-    `table` holds the weights as [O / BLOCK, y % 2, x % 2, C, 2, 2, BLOCK].
+    The image is read in cells of 2×2 pixels, whose values all go to the same 2×2 outputs. A cell is taken in parts of
+    2 rows of 8 values, and `table` holds the weights as [O / BLOCK, part, 2 × 8, 2, 2, BLOCK].
     """
-    height, width, channels = image.shape
     blocks, rows, columns, _ = sums.shape
-    values = image.reshape(-1)
+    values, pitch, count = padded.reshape(-1), padded.shape[1], 0
+    for start in range(0, 2 * channels, 8):
+        for y in range(rows - 1):
+            for x in range(columns - 1):
+                first = 2 * (y * pitch + x * channels) + start
+                upper, lower, place = load(values, first, 8), load(values, first + pitch, 8), places[count]
+                lanes = differing(upper, zeros_like(upper)) | differing(lower, zeros_like(lower)) << 8
+                place[0], place[1], place[2], place[3] = lanes, first, 2 * start, (y * columns + x) * BLOCK
+                count += lanes != 0
     for block in range(blocks):
-        for y in range(height):
-            for start in range(0, width * channels, BLOCK):
-                first = y * width * channels + start
-                lanes = _nonzero(image, first)
-                while lanes:
-                    lane, lanes = lowest_bit(lanes), lanes & lanes - 1
-                    value = values[np.uintp(first + lane)]
-                    x = np.intp(np.uint32(start + lane) // np.uint32(channels))
-                    row = (((block * 2 + y % 2) * 2 + x % 2) * channels + start + lane - x * channels) * 4 * BLOCK
-                    at = ((block * rows + (y + 1) // 2) * columns + (x + 1) // 2) * BLOCK
-                    accumulate(sums, at, value, load(table, row, 64))
-                    accumulate(sums, at + columns * BLOCK, value, load(table, row + 64, 64))
+        for i in range(count):
+            lanes, first, channel, at = places[i, 0], places[i, 1], places[i, 2], places[i, 3]
+            at += block * rows * columns * BLOCK
+            above, below = load(sums, at, 64), load(sums, at + columns * BLOCK, 64)
+            while lanes:
+                lane, lanes = lowest_bit(lanes), lanes & lanes - 1
+                value = values[np.uintp(first + (lane >> 3) * pitch + (lane & 7))]
+                row = (block * 4 * channels + channel + lane) * 128
+                above = add_scaled(above, value, load(table, row, 64))
+                below = add_scaled(below, value, load(table, row + 64, 64))
+            store(sums, at, above)
+            store(sums, at + columns * BLOCK, below)
 
 
 @inlined
@@ -127,7 +166,9 @@ def _convolve(image: np.ndarray, table: np.ndarray, sums: np.ndarray, places: np
 
 
 @inlined
-def _pool(sums: np.ndarray, thresholds: np.ndarray, pool: int, output: np.ndarray, winners: np.ndarray) -> None:
+def _pool(
+    sums: np.ndarray, thresholds: np.ndarray, pool: int, competes: bool, output: np.ndarray, winners: np.ndarray
+) -> None:
     """Max-pools, subtracts the thresholds and applies ReLU. The first of equal values wins, as in torch."""
     height, width, depth = output.shape
     blocks, rows, columns, _ = sums.shape
@@ -146,7 +187,16 @@ def _pool(sums: np.ndarray, thresholds: np.ndarray, pool: int, output: np.ndarra
                     right = below & differing(lower, lower_left) | ~below & differing(upper, upper_left)
                 winners[y, x, block, 0], winners[y, x, block, 1] = below, right
                 active = maximum(zeros_like(best), add_scaled(best, np.float32(-1), threshold))
-                store(output, (y * width + x) * depth + block * BLOCK, active)
+                store(output, (y * width + x) * depth + block * BLOCK, _keep_winners(active) if competes else active)
+
+
+@inlined
+def _keep_winners(values: Any) -> Any:
+    """Computes `layers.keep_winners` for one vector of channels."""
+    partners, zeros = swap(values, 1), zeros_like(values)
+    rivals = maximum(partners, swap(maximum(values, partners), 2))
+    leads = add_scaled(zeros, np.float32(FADE_SLOPE), add_scaled(values, np.float32(-1), rivals))
+    return maximum(zeros, minimum(values, leads))
 
 
 @kernel

@@ -28,25 +28,40 @@ class Stage(NamedTuple):
     threshold: np.ndarray
     stride: int
     pool: int
+    competes: bool
 
     @classmethod
     def of(cls, layer: PooledConv2d) -> "Stage":
         weight = layer.weight.detach().numpy().transpose(0, 2, 3, 1)  # as it is stored, so nothing is copied
-        return cls(np.ascontiguousarray(weight), layer.threshold.detach().numpy(), layer.stride[0], layer.pool)
+        return cls(
+            np.ascontiguousarray(weight), layer.threshold.detach().numpy(), layer.stride[0], layer.pool, layer.competes
+        )
 
 
 class SparsePixels(Pixels):
-    """Computes what `Pixels` does, always in float32, with one kernel for the motion in a stack of four frames."""
+    """Computes what `Pixels` does, always in float32. A stack of four Atari frames takes one kernel."""
 
     def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         channels, height, width = self.shape
-        is_atari_stack = observations.dtype == torch.uint8 and observations.shape[1:] == (4, height, width)
-        if not (self.motion and is_atari_stack and observations.is_cpu and len(observations)):
+        kernel, frame_shape = (
+            (sparse_kernels.trail, (height, width, 3)) if self.trail else (sparse_kernels.motion, (height, width))
+        )
+        is_atari_stack = observations.dtype == torch.uint8 and observations.shape[1:] == (4, *frame_shape)
+        if not (
+            (self.motion or self.trail)
+            and is_atari_stack
+            and channels == 4
+            and observations.is_cpu
+            and len(observations)
+        ):
             return super().forward(observations)
         count = len(observations)
-        frames, images = observations.numpy().reshape(count, channels, -1), _empty(count, height * width * channels)
-        background = self.background.numpy()[..., -1].flatten()
-        sparse_kernels.motion(frames, background, np.float32(self.scale.item()), np.float32(BACKGROUND_SHARE), images)
+        frames, images = (
+            observations.contiguous().numpy().reshape(count, 4, -1),
+            _empty(count, height * width * channels),
+        )
+        background = self.background.numpy()[..., -self._frame_channels :].flatten()
+        kernel(frames, background, np.float32(self.scale.item()), np.float32(BACKGROUND_SHARE), images)
         return torch.from_numpy(images.reshape(count, height, width, channels)).permute(0, 3, 1, 2)
 
 
@@ -102,7 +117,7 @@ class _Stages(torch.autograd.Function):
             weight = F.pad(torch.from_numpy(stages[0].weight), (0, -channels % group)).numpy()
             stages = [stages[0]._replace(weight=weight), *stages[1:]]
         images, tables, winners = [image], [], []
-        for weight, _threshold, stride, pool in stages:
+        for weight, _threshold, stride, pool, _competes in stages:
             height, width = height // stride // pool, width // stride // pool
             images.append(_empty(count, height, width, len(weight)))
             winners.append(np.empty((count, height, width, len(weight) // BLOCK, 2), np.uint32))
@@ -110,9 +125,9 @@ class _Stages(torch.autograd.Function):
             sparse_kernels.gather(weight, _table_order(weight.shape, stride), tables[-1])
 
         def run(share: slice) -> None:
-            for i, (_, threshold, stride, pool) in enumerate(stages):
+            for i, (_, threshold, stride, pool, competes) in enumerate(stages):
                 inputs, outputs = images[i][share], images[i + 1][share]
-                sparse_kernels.forward(inputs, tables[i], threshold, stride, pool, outputs, winners[i][share])
+                sparse_kernels.forward(inputs, tables[i], threshold, stride, pool, competes, outputs, winners[i][share])
 
         each_share(run, count)
         context.saved = each_share, stages, images, winners, channels
@@ -126,7 +141,7 @@ class _Stages(torch.autograd.Function):
         def run(share: slice) -> list[np.ndarray]:
             d_outputs = d_features[share]
             results: list[np.ndarray] = []
-            for i, (weight, threshold, stride, pool) in reversed(list(enumerate(stages))):
+            for i, (weight, threshold, stride, pool, _) in reversed(list(enumerate(stages))):
                 inputs, outputs, won = images[i][share], images[i + 1][share], winners[i][share]
                 d_inputs, d_weight, d_threshold = _empty(*inputs.shape), _empty(*weight.shape), np.zeros_like(threshold)
                 d_weight.fill(0)
@@ -148,11 +163,12 @@ def _table_order(shape: tuple[int, ...], stride: int) -> np.ndarray:
 
     The convolution's kernel is mirrored, because each input is spread over the outputs around it.
     """
-    _, size, _, channels = shape
-    places = np.arange(math.prod(shape), dtype=np.uint32).reshape(-1, BLOCK, size, size, channels)[:, :, ::-1, ::-1]
+    channels = shape[-1]
+    places = np.arange(math.prod(shape), dtype=np.uint32)
     if stride == 1:
-        return places.transpose(0, 2, 4, 3, 1).flatten()
-    return places.reshape(-1, BLOCK, 2, 2, 2, 2, channels).transpose(0, 3, 5, 6, 2, 4, 1).flatten()
+        return places.reshape(-1, BLOCK, 3, 3, channels)[:, :, ::-1, ::-1].transpose(0, 2, 4, 3, 1).flatten()
+    by_cell = places.reshape(-1, BLOCK, 2, 2, 2, channels // 4, 8)  # cell's row, row in it, cell's column, part, value
+    return by_cell[:, :, ::-1, :, ::-1].transpose(0, 5, 3, 6, 2, 4, 1).flatten()
 
 
 def _empty(*shape: int) -> np.ndarray:

@@ -36,7 +36,7 @@ class Network(nn.Module):
     ) -> None:
         """Builds the three parts. `make_head` is called with the number of features that the torso gives."""
         super().__init__()
-        self.inputs = make_preprocessing(space, settings.motion)
+        self.inputs = make_preprocessing(space, settings)
         if isinstance(self.inputs, Parts):
             self.torso, features = make_branches(settings, self.inputs, custom_torso)
         else:
@@ -63,11 +63,11 @@ def q_network(settings: NetworkSettings, spaces: Spaces, custom_torso: TorsoFact
     return Network(settings, spaces.observation, make_head, custom_torso)
 
 
-def make_preprocessing(space: ObservationSpace, motion: bool) -> Preprocessing:
+def make_preprocessing(space: ObservationSpace, settings: TorsoSettings) -> Preprocessing:
     if space.kind == "mixed":
-        return Parts(space, lambda part: make_preprocessing(part, motion))
+        return Parts(space, lambda part: make_preprocessing(part, settings))
     if space.kind == "image":
-        return Pixels(space, motion)
+        return Pixels(space, settings.motion, settings.trail)
     if space.kind == "vector" and any(not column.is_plain for column in space.columns):
         return Columns(space)
     return {"vector": Vectors, "discrete": OneHot}[space.kind](space)

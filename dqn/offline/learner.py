@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from dqn.config import QConfig
+from dqn.envs.atari import training_rewards
 from dqn.losses import LossFunction
 from dqn.networks.network import Network, describe_network, q_network
 from dqn.offline.committee import NO_FOLD, Member, committee_of, copy_member
@@ -62,7 +63,7 @@ class OfflineQLearner:
         self._config = config = dataclasses.replace(settings, n_step=self._members[0].n_step)
         self._folds = split_into_folds(self._data, fold_count, config.seed)
         self._chosen: tuple[int, float, Judged] | None = None  # after so many updates: α, and how it fared
-        rewards = np.sign(data.rewards) if task.atari and config.clip_rewards else data.rewards
+        rewards = training_rewards(data.rewards, config) if task.atari else data.rewards
         if settings.limit_outliers:
             rewards = _limited(rewards, log)
         self._unit = unit_of(rewards) if config.scale_rewards else 0

@@ -7,16 +7,19 @@ import json
 from qcade.cli.policy_flags import add_policy_flags, add_video_flags, load_keywords
 from qcade.runs.action_names import action_names
 from qcade.runs.loading import load
-from qcade.runs.scoring import rules
+from qcade.runs.scoring import check_episode_steps, rules
 from qcade.video.film import check_video_seconds, film, rendering_env, video_path
 from qcade.video.q_panel import QPanel
 from qcade_core.errors import UserError
-from qcade_core.evaluation import Episode, Evaluation, evaluate, score_text
+from qcade_core.evaluation import Episode, Evaluation, cut_text, evaluate, score_text
 from qcade_core.progress import number, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy_flags(parser)
+    parser.add_argument(
+        "--episode-steps", type=int, default=0, metavar="N", help="score only each episode's first N steps"
+    )
     add_video_flags(parser)
     parser.add_argument("--q-panel", action="store_true", help="show the Q-values beside the video")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -25,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.video is None and args.q_panel:
         raise UserError("--q-panel is part of a video. Add --video play.mp4")
+    check_episode_steps(args.episode_steps)
     check_video_seconds(args.video_seconds, args.video)
     video = None if args.video is None else video_path(args.video)
     policy = load(args.run, **load_keywords(args))
@@ -33,18 +37,19 @@ def run(args: argparse.Namespace) -> int:
     if video:
         with rendering_env(task) as env:
             panel = QPanel(policy.learned, action_names(task, env)) if args.q_panel else None
-            shown = Episode(env, task.spaces, seed, epsilon)
+            shown = Episode(env, task.spaces, seed, epsilon, args.episode_steps)
             film(policy, shown, video, panel, args.video_seconds)
-        rest = evaluate(policy, task, episodes - 1, seed + 1, epsilon)
+        rest = evaluate(policy, task, episodes - 1, seed + 1, epsilon, episode_steps=args.episode_steps)
         result = Evaluation(
             [shown.score, *rest.returns], [shown.length, *rest.lengths], [shown.truncated, *rest.truncated]
         )
     else:
-        result = evaluate(policy, task, episodes, seed, epsilon)
+        result = evaluate(policy, task, episodes, seed, epsilon, episode_steps=args.episode_steps)
+    protocol = result.protocol(task) + cut_text(args.episode_steps)
     if args.json:
         metadata = {
             "env": task.name,
-            "protocol": result.protocol(task),
+            "protocol": protocol,
             "checkpoint": policy.checkpoint,
             "step": policy.step,
             **({"video": str(video)} if video else {}),
@@ -53,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(metadata | {"seed": seed, "epsilon": epsilon, "draws": policy.draws} | scores))
         return 0
     truncated = sum(result.truncated)
-    print(printable(f"{task.name} ({result.protocol(task)}), ε = {epsilon:g}"))
+    print(printable(f"{task.name} ({protocol}), ε = {epsilon:g}"))
     print(
         f"The {policy.checkpoint} checkpoint, from step {policy.step:,}"
         + (", drawing its actions" if policy.draws else "")

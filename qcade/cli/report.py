@@ -19,6 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=float, metavar="X", help="also give the steps that the metric took to reach X")
     add("--better", metavar="higher|lower", help="which values of the metric count as reaching the threshold")
     add("--band", default="range", metavar="range|std|sem|none", help="what a figure shades (default: range)")
+    add(
+        "--by-game",
+        action="store_true",
+        help="draw each Atari game's score beside the 2015 paper's DQN, in place of curves",
+    )
     names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
     add("--pool-over", **names, help="group runs although they differ in these settings, or in versions")
     add("--show", **names, help="show the text of these arguments of the environment, which is otherwise hidden")
@@ -30,7 +35,9 @@ def run(args: argparse.Namespace) -> int:
     from qcade.reports.text import as_json, as_text
 
     out = args.out or (None if args.json else _default_page())
-    options = {name: getattr(args, name) for name in ("metric", "threshold", "better", "band", "pool_over", "show")}
+    options = {
+        name: getattr(args, name) for name in ("metric", "threshold", "better", "band", "by_game", "pool_over", "show")
+    }
     result = report(args.folders, out, **options)
     if args.json:
         print(json.dumps(as_json(result.groups, result.aggregates, result.chosen_metric)))

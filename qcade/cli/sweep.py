@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             *flags, nargs="+", action="extend", default=[], metavar=metavar, help=help, required=required
         )
 
-    add_list("--envs", "--env", metavar="NAME", help="environments, or atari5, atari7, atari57", required=True)
+    add_list("--envs", "--env", metavar="NAME", help="environments, or atari5, atari7, atari49, atari57", required=True)
     add_list("--seeds", "--seed", metavar="S", help="default: 0")
     add_list("--presets", "--preset", metavar="P", help="default: each environment's own")
     add_list("--grid", metavar="X=A,B", help="settings and their values, such as lr=1e-4,3e-4")

@@ -119,7 +119,7 @@ class GymnasiumSource:
     def _atari_task(self, config: RunConfig) -> Task:
         rules = config if isinstance(config, AtariSettings) else AtariSettings()
         stack, skips = config.frame_stack or atari.FRAME_STACK, self._frame_skip > 1
-        frame = ObservationSpace("image", (rules.frame_size,) * 2, "uint8", channels_last=True)
+        frame = ObservationSpace("image", atari.frame_shape(rules), "uint8", channels_last=True)
         task = self._task(
             dataclasses.replace(config, frame_stack=stack, env_processes="off"),
             Spaces(frame.stacked(stack), ActionSpace(self._spaces.action.count)),
@@ -138,7 +138,7 @@ class GymnasiumSource:
             ),
             atari=AtariFrames(
                 self._frame_skip if skips else atari.FRAME_SKIP,
-                "Use policy.make_env(), which skips, greys, resizes and stacks the game's frames.",
+                "Use policy.make_env(), which skips, resizes and stacks the game's frames.",
             ),
         )
 

@@ -16,7 +16,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from qcade.reports import figure as paper
 from qcade.reports.curves import Metric
 from qcade.reports.figure import draw_curves, line_style
+from qcade.reports.games_figure import games_figure
 from qcade.reports.groups import Aggregate, Group
+from qcade.reports.nature import GameScores
 from qcade_core.progress import printable
 
 TIME_UNITS = {"hours": 3600, "minutes": 60, "seconds": 1}
@@ -77,6 +79,12 @@ def aggregates_chart(aggregates: list[Aggregate]) -> bytes:
     axes.set_yticks(range(len(aggregates)), _legend_names(aggregates, LEGEND_CHARACTERS // 2))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return _svg(figure)
+
+
+@mpl.rc_context(paper.STYLE)
+def games_chart(methods: list[GameScores]) -> bytes:
+    """Returns a chart of each Atari game's score beside the 2015 paper's DQN."""
+    return _svg(games_figure(methods))
 
 
 def _draw_scores(axes: Axes, groups: list[Group]) -> None:

@@ -95,6 +95,8 @@ class Group:
             notes.append("a seed repeats, so the runs are not independent")
         if self.cut_short:
             notes.append("games were cut short, so not comparable with others' scores")
+        if steps := self.settings["eval_episode_steps"]:
+            notes.append(f"scored for each episode's first {steps:,} steps")
         values = [{name: trait.value for name, trait in traits.traits_of(record).items()} for record in self.records]
         if mixed := traits.differing(values):
             notes.append(f"pooled over {', '.join(mixed)}")

@@ -8,6 +8,7 @@ from qcade.reports import charts, published, tables
 from qcade.reports.curves import Metric, summarise
 from qcade.reports.groups import Aggregate, Group, by_environment, by_protocol
 from qcade.reports.metric_table import caption, metric_table
+from qcade.reports.nature import game_scores
 from qcade.reports.statistics import BANDS
 from qcade_core.progress import printable
 
@@ -72,6 +73,10 @@ def as_page(groups: list[Group], aggregates: list[Aggregate], metric: Metric | N
         _add_table(element, tables.aggregates_table(methods), numbered=True)
         _add(element, "p", "0% is random play and 100% the human. Compare only rows that have the same games.")
         _add_comparisons(element, methods)
+        if scores := game_scores([group for method in methods for group in method.groups]):
+            _add(element, "h3", tables.BESIDE_THE_PAPER)
+            _add_chart(element, charts.games_chart(scores), "Each game's score, beside the paper's DQN")
+            _add_table(element, tables.nature_table(scores))
     for part in by_environment(groups):
         _add_environment(section(part[0].env, part[0].protocol, sticky=_is_sticky(part[0])), part, metric, spread)
     return OPENING + tostring(page, "unicode", method="html")

@@ -7,9 +7,11 @@ import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 DATA = Path(__file__).parents[1] / "data"
 ATARI7 = ["BeamRider", "Breakout", "Enduro", "Pong", "Qbert", "Seaquest", "SpaceInvaders"]  # Mnih et al. 2013
+NATURE_STEPS = 50_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,18 +27,47 @@ class PublishedScore:
     measure: str = "evaluation"  # or "training returns", which include exploration
 
 
+class NatureScores(NamedTuple):
+    """One game's row in the table of Mnih et al. 2015, whose random and human scores differ from later papers'."""
+
+    random: float
+    human: float
+    dqn: float
+
+    def normalised(self, score: float) -> float:
+        return (score - self.random) / (self.human - self.random)
+
+
+def nature_table() -> dict[str, NatureScores]:
+    """Returns the row of each of the 2015 paper's 49 games."""
+    rows = _rows("nature2015.csv")
+    return {row["game"]: NatureScores(*(float(row[name]) for name in NatureScores._fields)) for row in rows}
+
+
 def suites() -> dict[str, list[str]]:
     """Returns the games of each named suite, such as atari7."""
-    return {"atari5": list(_atari5_weights()), "atari7": ATARI7, "atari57": list(random_and_human())}
+    return {
+        "atari5": list(_atari5_weights()),
+        "atari7": ATARI7,
+        "atari49": list(nature_table()),
+        "atari57": list(random_and_human()),
+    }
 
 
 def published_scores(env: str, sticky_actions: float) -> list[PublishedScore]:
     """Returns the published scores for an environment that were earned with the same chance of sticky actions."""
     agents = tomllib.loads((DATA / "published_agents.toml").read_text(encoding="utf-8"))
-    return [
-        PublishedScore(**agents[row["agent"]], steps=int(row["steps"]), score=float(row["score"]))
+    found = [
+        (row["agent"], int(row["steps"]), float(row["score"]))
         for row in _rows("published_scores.csv")
-        if row["env"] == env and agents[row["agent"]]["sticky_actions"] == sticky_actions
+        if row["env"] == env
+    ]
+    if env in nature_table():
+        found.append(("dqn2015", NATURE_STEPS, nature_table()[env].dqn))
+    return [
+        PublishedScore(**agents[agent], steps=steps, score=score)
+        for agent, steps, score in sorted(found, key=lambda row: list(agents).index(row[0]))
+        if agents[agent]["sticky_actions"] == sticky_actions
     ]
 
 

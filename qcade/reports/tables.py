@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from qcade.reports import published
 from qcade.reports.groups import Aggregate, Group, compare
+from qcade.reports.nature import HUMAN_LEVEL, GameScores, papers_scores
 from qcade.reports.traits import differing
 from qcade_core import progress
 
@@ -14,6 +15,7 @@ TEXT_COLUMNS = {
     *("agent", "score of", "protocol", "source", "a run of", "beats one of"),
 }
 MOST_PAIRS = 6
+BESIDE_THE_PAPER = "Beside the 2015 paper, by its own random and human scores"
 
 
 class Table(NamedTuple):
@@ -82,7 +84,7 @@ def aggregates_table(aggregates: list[Aggregate]) -> Table:
     return table_of(
         {
             "group": aggregate.label,
-            "games": ", ".join(aggregate.games) if len(aggregate.games) < 57 else "all 57",
+            "games": _games(aggregate.games),
             "runs": str(aggregate.runs),
             "mean": _percent(aggregate.mean),
             "median": _percent(aggregate.median),
@@ -92,6 +94,20 @@ def aggregates_table(aggregates: list[Aggregate]) -> Table:
             "notes": "; ".join(aggregate.notes),
         }
         for aggregate in aggregates
+    )
+
+
+def nature_table(methods: list[GameScores]) -> Table:
+    """Returns a row for each method, and one for the 2015 paper's DQN on the same games, on that paper's scale."""
+    return table_of(
+        {
+            "group": method.label,
+            "games played": str(len(method.scores)),
+            "median": _percent(method.median),
+            f"at {HUMAN_LEVEL:.0%} or more": str(method.human_level_games),
+            "protocol": method.rules,
+        }
+        for method in [*methods, papers_scores(*methods)]
     )
 
 
@@ -138,6 +154,12 @@ def runs_table(groups: list[Group]) -> Table:
 
 def number(value: float | None) -> str:
     return "-" if value is None else progress.number(value, 4)
+
+
+def _games(games: list[str]) -> str:
+    """Lists the games, unless they are one of the large suites."""
+    is_suite = any(set(games) == set(published.suites()[name]) for name in ("atari49", "atari57"))
+    return f"all {len(games)}" if is_suite else ", ".join(games)
 
 
 def _span(ends: tuple[float, float] | None, text: Callable[[float], str]) -> str:

@@ -7,7 +7,17 @@ from typing import Any
 from qcade.reports.curves import Metric, summarise
 from qcade.reports.groups import Aggregate, Group, by_environment, by_protocol, compare
 from qcade.reports.metric_table import caption, metric_rows, metric_table
-from qcade.reports.tables import TEXT_COLUMNS, Table, aggregates_table, comparisons_table, estimates_table, scores_table
+from qcade.reports.nature import game_scores
+from qcade.reports.tables import (
+    BESIDE_THE_PAPER,
+    TEXT_COLUMNS,
+    Table,
+    aggregates_table,
+    comparisons_table,
+    estimates_table,
+    nature_table,
+    scores_table,
+)
 from qcade.reports.traits import differing
 from qcade.runs.provenance import PACKAGES
 from qcade_core.progress import printable
@@ -24,6 +34,8 @@ def as_text(groups: list[Group], aggregates: list[Aggregate], metric: Metric | N
     for methods in by_protocol(aggregates):
         title = f"Across games, human-normalised ({methods[0].protocol})"
         blocks.append(_block(title, aggregates_table(methods), comparisons_table(methods)))
+        if scores := game_scores([group for method in methods for group in method.groups]):
+            blocks.append(_block(BESIDE_THE_PAPER, nature_table(scores)))
     if metric:
         blocks.append(_block(caption(metric), metric_table(summarise(groups, metric), metric, standalone=True)))
     if any("<hidden" in group.label for group in groups):
@@ -53,6 +65,10 @@ def as_json(groups: list[Group], aggregates: list[Aggregate], metric: Metric | N
         "aggregates": [
             {key: getattr(aggregate, key) for key in ("games", "runs", *shared, "median", "atari5")}
             for aggregate in aggregates
+        ],
+        "nature2015": [
+            {key: getattr(method, key) for key in ("label", "rules", "normalised", "median", "human_level_games")}
+            for method in game_scores(groups)
         ],
         "comparisons": [
             *(pair for part in by_environment(groups) for pair in _comparisons(part[0].env, part)),

@@ -6,7 +6,7 @@ from typing import Any
 from qcade.runs.environments import is_own_code, wrapper_options
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.evaluation import score_text
+from qcade_core.evaluation import cut_text, score_text
 from qcade_core.progress import clock
 from qcade_core.session import Session
 from qcade_core.shell import command_line
@@ -49,7 +49,8 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
     if final := summary.get("evaluation"):
         lines.append(
             f"Score {score_text(summary['score'], final['std'])} over {len(final['returns'])} fresh episodes "
-            f"({final['checkpoint']} checkpoint, ε = {final['epsilon']:g}, {summary['protocol']})."
+            f"({final['checkpoint']} checkpoint, ε = {final['epsilon']:g}, {summary['protocol']}"
+            f"{cut_text(final['episode_steps'])})."
         )
         if final["draws"]:
             lines.append("The policy draws its actions at random, which scores more here than taking the likeliest.")

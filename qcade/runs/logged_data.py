@@ -41,7 +41,6 @@ def open_data(env: Environment | None, settings: RunConfig, frame: Any = None) -
     raw = _read(settings, frame)
     stack = settings.frame_stack or (raw.frame_stack if raw.frame_stack > 1 else None)
     implied: dict[str, Any] = {"frame_stack": stack} if stack else {}
-    side = _side_of_grey_frames(raw)
     if env is None:
         spaces = infer_spaces(raw, settings.image_layout, settings.algo == "model-based").stacked(stack or 1)
         alone = task_without_environment(settings, spaces)
@@ -57,12 +56,12 @@ def open_data(env: Environment | None, settings: RunConfig, frame: Any = None) -
     def make_task(config: RunConfig, trained_on: Spaces | None) -> Task:
         task = alone if env is None else in_environment(dataclasses.replace(config, **implied), trained_on)
         task = dataclasses.replace(task, spaces=_with_columns(task, raw, config))
-        frame_size = {"frame_size": side} if side and task.atari else {}
+        frames = _settings_of_frames(raw) if task.atari else {}
         own = {
             name: value for name, value in task.settings.items() if name != "gamma"
         }  # the environment only evaluates
         load_data = functools.cache(lambda: load(task))
-        return dataclasses.replace(task, settings=own | implied | frame_size, load_data=load_data)
+        return dataclasses.replace(task, settings=own | implied | frames, load_data=load_data)
 
     return make_task
 
@@ -187,8 +186,12 @@ def names_in(task: Task) -> tuple[Sequence[Any], Sequence[Any]]:
     return states, actions if len(actions) == task.spaces.action.count else ()
 
 
-def _side_of_grey_frames(raw: RawLog) -> int | None:
+def _settings_of_frames(raw: RawLog) -> dict[str, Any]:
+    """Returns the Atari settings that give the log's frames, or none if those are not squares of bytes."""
     frames = raw.observations
-    if not isinstance(frames, np.ndarray) or frames.dtype != np.uint8 or frames.ndim not in (3, 4):
-        return None
-    return frames.shape[-1] if 16 <= frames.shape[-2] == frames.shape[-1] <= 160 else None
+    if not isinstance(frames, np.ndarray) or frames.dtype != np.uint8:
+        return {}
+    colour = frames.shape[-1] == 3
+    shape = frames.shape[:-1] if colour else frames.shape
+    is_square = len(shape) in (3, 4) and 16 <= shape[-2] == shape[-1] <= 160
+    return {"frame_size": shape[-1], "colour": colour} if is_square else {}

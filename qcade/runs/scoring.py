@@ -26,6 +26,7 @@ def evaluate(
     epsilon: float | None = None,
     *,
     env: Environment | None = None,
+    episode_steps: int = 0,
     **settings: Any,
 ) -> Evaluation:
     """Plays whole episodes with a policy or with a rule of your own, as `qcade eval` does.
@@ -36,18 +37,26 @@ def evaluate(
         seed: Episode i is seeded with `seed + i`.
         epsilon: The probability of a random action. The default is the run's `eval_epsilon`.
         env: The environment to play in. A rule needs one, and a policy defaults to its own.
+        episode_steps: Scores only this many first steps of each episode. 0 scores all of them.
         **settings: `env_kwargs` and `wrapper` and, for a rule, `max_episode_steps`.
 
     Returns:
         An object with the `mean` and `std` of the scores, and each episode's `returns` and `lengths`.
     """
+    check_episode_steps(episode_steps)
     if callable(policy):
-        return _evaluate_rule(policy, env, settings, episodes, seed, epsilon)
+        return _evaluate_rule(policy, env, settings, episodes, seed, epsilon, episode_steps)
     if not isinstance(policy, TrainedPolicy):
         policy = load(policy, env=env, **settings)
     elif env is not None or settings:
         policy = policy.playing(env, **settings)
-    return evaluation.evaluate(policy, policy.task, *rules(policy.config, episodes, seed, epsilon))
+    episodes, seed, epsilon = rules(policy.config, episodes, seed, epsilon)
+    return evaluation.evaluate(policy, policy.task, episodes, seed, epsilon, episode_steps=episode_steps)
+
+
+def check_episode_steps(steps: int) -> None:
+    if steps < 0 or steps % 1:
+        raise UserError(f"--episode-steps must be a whole number of steps, or 0 for whole episodes, not {steps}.")
 
 
 def rules(config: RunConfig, episodes: int | None, seed: int, epsilon: float | None) -> tuple[int, int, float]:
@@ -70,6 +79,7 @@ def _evaluate_rule(
     episodes: int | None,
     seed: int,
     epsilon: float | None,
+    episode_steps: int,
 ) -> Evaluation:
     """Plays a user's rule for one episode at a time, since the rule may keep state between calls."""
     env, wrapper = environments.with_wrapper_functions(env, settings.pop("wrapper", ()))
@@ -80,7 +90,7 @@ def _evaluate_rule(
     played = []
     with Adapter(task.make_raw(), task.spaces, task.statistics) as adapted:
         for index in range(episodes):
-            episode = Episode(adapted, task.spaces, seed + index, epsilon)
+            episode = Episode(adapted, task.spaces, seed + index, epsilon, episode_steps)
             played.append(episode)
             while not episode.done:
                 action = rule(adapted.raw_observation, episode.info | (adapted.raw_info or {}))

@@ -12,7 +12,7 @@ from qcade_core.storage.checkpoints import Checkpoint
 
 # The learner that goes on in an environment from each one that learns from a log
 _ONLINE = {"offline-q": "dqn", "cloning": "policy-gradient", "model-based": "q-learning"}
-_OF_THE_POLICY = {*TorsoSettings.fields(), *HeadSettings.fields(), "scale_rewards", "gamma", "frame_size"}
+_OF_THE_POLICY = {*TorsoSettings.fields(), *HeadSettings.fields(), "scale_rewards", "gamma", "frame_size", "colour"}
 NAMES_THE_TASK = ("env", "env_kwargs", "wrapper", "frame_stack", "image_layout")
 
 
