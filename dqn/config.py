@@ -153,9 +153,10 @@ class TorsoSettings(Settings):
         "auto", "the convolutions; auto is fine under 32 pixels, else small", when=IMAGES
     )
     width: int = setting(1, "multiplies the torso's channels", 1, 16, when=[IMAGES, OUR_TORSO])
-    winner_takes_all: bool = setting(
-        False, "in --torso pooled, keep only the largest of every 4 channels, which a CPU computes sooner", when=IMAGES
-    )
+    inhibition: float = setting(
+        0.0, "lower each stage's outputs by this multiple of their mean, so that a busy image leaves fewer to compute",
+        0, 10, when=[IMAGES, given("--torso pooled", lambda config: config.torso == "pooled")],
+    )  # fmt: skip
     spectral_norm: bool = setting(
         False, "apply spectral normalisation to the residual blocks of --torso impala", when=IMAGES
     )

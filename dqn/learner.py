@@ -76,7 +76,8 @@ class DQNLearner:
             if self.steps >= self.warmup_steps and self._fixed_states is None:
                 self._end_warm_up()
             longest_run = int(self._exploration_run(self.steps))
-            actions = self._exploration.choose(self.action_values, self._action_masks, self.epsilon, longest_run)
+            with self.trainer.fast.emulators_cores():
+                actions = self._exploration.choose(self.action_values, self._action_masks, self.epsilon, longest_run)
             steps = self.steps + int((~self._envs.done).sum())
             self._mid_step = True
             self._envs.send(actions)

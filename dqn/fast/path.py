@@ -1,5 +1,6 @@
 """Chooses the kernels, precision and threads that suit a run. These choices change results only by rounding."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Any, NamedTuple, Self
@@ -11,6 +12,7 @@ from dqn.config import NetworkRunConfig
 from dqn.fast.devices import unused_gpu
 from dqn.fast.first_layer import DeferredPixels, FirstConv2d, starts_with_cells
 from dqn.fast.space_to_depth import CellConv2d
+from dqn.fast.threads import KernelThreads
 from dqn.networks.network import Network
 from dqn.networks.pixels import Pixels
 from qcade_core.machine import usable_cores
@@ -35,7 +37,7 @@ class FastPath:
 
     dtype: torch.dtype  # of the torso and the head's hidden layer
     first_layer: type[FirstConv2d] | None  # replaces the torso's first convolution
-    sparse_threads: int  # for the sparse torso; 0 where it is not used
+    sparse_threads: KernelThreads | None  # None where the sparse torso is not used
     graphs: bool
     target_stream: bool
     torch_threads: int
@@ -57,13 +59,14 @@ class FastPath:
         )
         if has_emulator:
             description += f", {emulator_threads} for the emulator"
+        spare_cores = min(emulator_threads, max(0, (config.cores or usable_cores()) - threads)) if has_emulator else 0
         why_no_gpu = unused_gpu() if config.device == "auto" else ""
         if why_no_gpu:
             description += f". {why_no_gpu}"
         return cls(
             dtype,
             _choose_first_layer(config, task, device, dtype),
-            sparse_threads=threads if sparse else 0,
+            sparse_threads=KernelThreads(threads, spare_cores) if sparse else None,
             # A graph replays kernels without running Python, so it would freeze a user's counters, branches and hooks.
             graphs=cuda and not has_user_code and config.cuda_graphs,
             target_stream=cuda and not has_user_code,
@@ -71,6 +74,10 @@ class FastPath:
             emulator_threads=emulator_threads,
             description=description,
         )
+
+    def emulators_cores(self) -> contextlib.AbstractContextManager[None]:
+        """Lets the sparse kernels use the emulator's cores too, for as long as it waits for actions."""
+        return self.sparse_threads.borrowing() if self.sparse_threads else contextlib.nullcontext()
 
     def speed_up(self, network: Network, space: ObservationSpace) -> None:
         """Puts the quick modules into a new network, under the same parameter names, and sets its precision."""
@@ -87,14 +94,16 @@ def has_sparse_torso(config: NetworkRunConfig, space: ObservationSpace, device: 
     return device.type == "cpu" and config.sparse_pixels and space.kind == "image" and config.torso == "pooled"
 
 
-def use_sparse_torso(network: Network, space: ObservationSpace, threads: int = 1) -> None:
+def use_sparse_torso(network: Network, space: ObservationSpace, threads: KernelThreads | None = None) -> None:
     """Replaces a pooled torso and its preprocessing by the modules that skip zeros on a CPU."""
     from dqn.fast.sparse_torso import SparsePixels, SparseTorso  # Numba takes a while to import
 
     torso = SparseTorso(*network.torso)
-    torso.threads, torso.input_shape = threads, network.inputs.shape
+    torso.input_shape = network.inputs.shape
     network.torso = torso.train(network.torso.training)
     _replace_pixels(network, SparsePixels, space)
+    if threads:
+        torso.threads = network.inputs.threads = threads  # type: ignore[assignment]
 
 
 def use_plain_torso(network: Network, space: ObservationSpace) -> None:

@@ -91,29 +91,6 @@ def maximum(typing: Any, first: Any, second: Any) -> Typed:
 
 
 @intrinsic
-def minimum(typing: Any, first: Any, second: Any) -> Typed:
-    """Returns the smaller of two vectors in each lane, and `second` where either is NaN."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *arguments), *arguments)
-
-    return first(first, second), generate
-
-
-@intrinsic(prefer_literal=True)
-def swap(typing: Any, vector: Any, distance: Any) -> Typed:
-    """Exchanges neighbouring runs of `distance` lanes, which must be a constant power of 2."""
-    if not isinstance(distance, types.IntegerLiteral):
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes = [lane ^ distance.literal_value for lane in range(vector.lanes)]
-        return builder.shuffle_vector(arguments[0], arguments[0], ir.VectorType(ir.IntType(32), vector.lanes)(lanes))
-
-    return vector(vector, distance), generate
-
-
-@intrinsic
 def differing(typing: Any, first: Any, second: Any) -> Typed:
     """Returns an integer with one bit set for each lane in which the two vectors differ."""
 

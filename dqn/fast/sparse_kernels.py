@@ -6,13 +6,10 @@ pass visits only nonzero inputs, and the backward pass only nonzero outputs, at 
 Images are float32 [B, H, W, C], with rows of whole blocks. Nothing checks bounds: `sparse_torso` sizes the arrays.
 """
 
-from typing import Any
-
 import numba
 import numpy as np
 
-from dqn.fast.simd import accumulate, add_scaled, differing, load, lowest_bit, maximum, minimum, store, swap, zeros_like
-from dqn.networks.layers import FADE_SLOPE
+from dqn.fast.simd import accumulate, add_scaled, differing, load, lowest_bit, maximum, store, zeros_like
 from qcade_core.jit import jit
 
 BLOCK = 32  # values that are handled as one vector
@@ -71,7 +68,7 @@ def forward(
     thresholds: np.ndarray,
     stride: int,
     pool: int,
-    competes: bool,
+    inhibition: float,
     outputs: np.ndarray,
     winners: np.ndarray,
 ) -> None:
@@ -94,7 +91,9 @@ def forward(
             _convolve_strided(padded, channels, table, sums, places)
         else:
             _convolve(images[b], table, sums, places)
-        _pool(sums, thresholds, pool, competes, outputs[b], winners[b])
+        _pool(sums, thresholds, pool, outputs[b], winners[b])
+        if inhibition:
+            _inhibit(outputs[b], inhibition)
 
 
 @inlined
@@ -166,9 +165,7 @@ def _convolve(image: np.ndarray, table: np.ndarray, sums: np.ndarray, places: np
 
 
 @inlined
-def _pool(
-    sums: np.ndarray, thresholds: np.ndarray, pool: int, competes: bool, output: np.ndarray, winners: np.ndarray
-) -> None:
+def _pool(sums: np.ndarray, thresholds: np.ndarray, pool: int, output: np.ndarray, winners: np.ndarray) -> None:
     """Max-pools, subtracts the thresholds and applies ReLU. The first of equal values wins, as in torch."""
     height, width, depth = output.shape
     blocks, rows, columns, _ = sums.shape
@@ -187,16 +184,21 @@ def _pool(
                     right = below & differing(lower, lower_left) | ~below & differing(upper, upper_left)
                 winners[y, x, block, 0], winners[y, x, block, 1] = below, right
                 active = maximum(zeros_like(best), add_scaled(best, np.float32(-1), threshold))
-                store(output, (y * width + x) * depth + block * BLOCK, _keep_winners(active) if competes else active)
+                store(output, (y * width + x) * depth + block * BLOCK, active)
 
 
 @inlined
-def _keep_winners(values: Any) -> Any:
-    """Computes `layers.keep_winners` for one vector of channels."""
-    partners, zeros = swap(values, 1), zeros_like(values)
-    rivals = maximum(partners, swap(maximum(values, partners), 2))
-    leads = add_scaled(zeros, np.float32(FADE_SLOPE), add_scaled(values, np.float32(-1), rivals))
-    return maximum(zeros, minimum(values, leads))
+def _inhibit(output: np.ndarray, inhibition: float) -> None:
+    """Lowers one image's outputs by `inhibition` times their mean, and applies ReLU again."""
+    zeros, lanes = zeros_like(load(output, 0, BLOCK)), np.empty(BLOCK, np.float32)
+    total = zeros
+    for at in range(0, output.size, BLOCK):
+        total = add_scaled(total, np.float32(1), load(output, at, BLOCK))
+    store(lanes, 0, total)
+    lanes[:] = inhibition * lanes.sum() / output.size
+    threshold = load(lanes, 0, BLOCK)
+    for at in range(0, output.size, BLOCK):
+        store(output, at, maximum(zeros, add_scaled(load(output, at, BLOCK), np.float32(-1), threshold)))
 
 
 @kernel

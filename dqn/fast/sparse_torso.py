@@ -3,9 +3,6 @@
 import functools
 import itertools
 import math
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +12,11 @@ from torch import Tensor, nn
 
 from dqn.fast import sparse_kernels
 from dqn.fast.sparse_kernels import BLOCK
+from dqn.fast.threads import KernelThreads
 from dqn.networks.layers import PooledConv2d
 from dqn.networks.pixels import BACKGROUND_SHARE, Pixels
 
-LEAST_SHARE = 16  # images; fewer are not worth handing to a thread
+FORWARD_SHARE, BACKWARD_SHARE = 16, 32  # images that a thread takes at a time; backward, each share has its own sums
 
 
 class Stage(NamedTuple):
@@ -28,18 +26,24 @@ class Stage(NamedTuple):
     threshold: np.ndarray
     stride: int
     pool: int
-    competes: bool
+    inhibition: float
 
     @classmethod
     def of(cls, layer: PooledConv2d) -> "Stage":
         weight = layer.weight.detach().numpy().transpose(0, 2, 3, 1)  # as it is stored, so nothing is copied
         return cls(
-            np.ascontiguousarray(weight), layer.threshold.detach().numpy(), layer.stride[0], layer.pool, layer.competes
+            np.ascontiguousarray(weight),
+            layer.threshold.detach().numpy(),
+            layer.stride[0],
+            layer.pool,
+            float(layer.inhibition),
         )
 
 
 class SparsePixels(Pixels):
     """Computes what `Pixels` does, always in float32. A stack of four Atari frames takes one kernel."""
+
+    threads = KernelThreads()
 
     def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         channels, height, width = self.shape
@@ -61,7 +65,8 @@ class SparsePixels(Pixels):
             _empty(count, height * width * channels),
         )
         background = self.background.numpy()[..., -self._frame_channels :].flatten()
-        kernel(frames, background, np.float32(self.scale.item()), np.float32(BACKGROUND_SHARE), images)
+        factors = np.float32(self.scale.item()), np.float32(BACKGROUND_SHARE)
+        self.threads.map(lambda share: kernel(frames[share], background, *factors, images[share]), count, FORWARD_SHARE)
         return torch.from_numpy(images.reshape(count, height, width, channels)).permute(0, 3, 1, 2)
 
 
@@ -71,7 +76,7 @@ class SparseTorso(nn.Sequential):
     It calls every layer as usual where the kernels would hide something: a layer's hooks, or the input's gradient.
     """
 
-    threads = 1  # each takes a share of the batch
+    threads = KernelThreads()
     input_shape: tuple[int, ...] = ()  # the kernels check no bounds, so they get only the images they were built for
 
     def forward(self, input: Tensor) -> Tensor:
@@ -82,33 +87,19 @@ class SparseTorso(nn.Sequential):
             return super().forward(input)
         tensors = [tensor for layer in pooled for tensor in (layer.weight, layer.threshold)]
         images = input.permute(0, 2, 3, 1).contiguous().numpy()
-        features = _Stages.apply(self._each_share, images, list(map(Stage.of, pooled)), *tensors)
+        features = _Stages.apply(self.threads, images, list(map(Stage.of, pooled)), *tensors)
         for layer in layers[len(pooled) :]:
             features = layer(features)
         return features
-
-    def _each_share(self, function: Callable[[slice], Any], count: int) -> list[Any]:
-        parts = min(self.threads, count // LEAST_SHARE)
-        if parts < 2:
-            return [function(slice(None))]
-        first, *others = (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts))
-        results = _thread_pool(self.threads - 1, os.getpid()).map(function, others)
-        return [function(first), *results]
 
 
 def _has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
 
 
-@functools.cache
-def _thread_pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """Returns one pool for each size and process. A forked process cannot use the threads of its parent."""
-    return ThreadPoolExecutor(threads)
-
-
 class _Stages(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, each_share: Any, image: np.ndarray, stages: list[Stage], *_: Tensor) -> Tensor:
+    def forward(context: Any, threads: KernelThreads, image: np.ndarray, stages: list[Stage], *_: Tensor) -> Tensor:
         count, height, width, channels = image.shape
         # The kernels take whole vectors. Zeros on the right are the convolution's own padding.
         group = 4 if stages[0].stride == 2 else BLOCK
@@ -117,7 +108,7 @@ class _Stages(torch.autograd.Function):
             weight = F.pad(torch.from_numpy(stages[0].weight), (0, -channels % group)).numpy()
             stages = [stages[0]._replace(weight=weight), *stages[1:]]
         images, tables, winners = [image], [], []
-        for weight, _threshold, stride, pool, _competes in stages:
+        for weight, _threshold, stride, pool, _inhibition in stages:
             height, width = height // stride // pool, width // stride // pool
             images.append(_empty(count, height, width, len(weight)))
             winners.append(np.empty((count, height, width, len(weight) // BLOCK, 2), np.uint32))
@@ -125,17 +116,19 @@ class _Stages(torch.autograd.Function):
             sparse_kernels.gather(weight, _table_order(weight.shape, stride), tables[-1])
 
         def run(share: slice) -> None:
-            for i, (_, threshold, stride, pool, competes) in enumerate(stages):
+            for i, (_, threshold, stride, pool, inhibition) in enumerate(stages):
                 inputs, outputs = images[i][share], images[i + 1][share]
-                sparse_kernels.forward(inputs, tables[i], threshold, stride, pool, competes, outputs, winners[i][share])
+                sparse_kernels.forward(
+                    inputs, tables[i], threshold, stride, pool, inhibition, outputs, winners[i][share]
+                )
 
-        each_share(run, count)
-        context.saved = each_share, stages, images, winners, channels
+        threads.map(run, count, FORWARD_SHARE)
+        context.saved = threads, stages, images, winners, channels
         return torch.from_numpy(images[-1].transpose(0, 3, 1, 2))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        each_share, stages, images, winners, channels = context.saved
+        threads, stages, images, winners, channels = context.saved
         d_features = np.ascontiguousarray(gradient.numpy().transpose(0, 2, 3, 1))
 
         def run(share: slice) -> list[np.ndarray]:
@@ -152,7 +145,7 @@ class _Stages(torch.autograd.Function):
                 d_outputs = d_inputs
             return results
 
-        by_share = each_share(run, len(d_features))
+        by_share = threads.map(run, len(d_features), BACKWARD_SHARE)
         first, *later = (functools.reduce(np.add, parts) for parts in zip(*by_share, strict=True))
         return None, None, None, *map(torch.from_numpy, [first[:, :channels], *later])
 

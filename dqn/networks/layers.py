@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 FIRST_THRESHOLD = 0.01
-FADE_SLOPE = 16  # a winner fades out as its lead falls below 1/16 of its value, so that the output has no jumps
 
 
 class Dense(nn.Linear):
@@ -45,14 +44,15 @@ class PooledConv2d(nn.Conv2d):
     """Computes ReLU(max-pool(convolution) − |threshold|), with a learned threshold for each channel and no bias.
 
     Without a bias, the empty parts of an image stay at zero. Pooling lets one filter find a small object at any
-    offset, where a stride would need a filter for each offset. With `competes`, `keep_winners` is applied last.
+    offset, where a stride would need a filter for each offset.
+
+    With `inhibition`, each image's outputs are then lowered by that multiple of their mean, and pass ReLU again. That
+    hardly changes a quiet image, and zeroes most of a busy one. No gradient flows through the mean.
     """
 
-    competes = False
-
-    def __init__(self, inputs: int, outputs: int, stride: int, pool: int, competes: bool = False) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, pool: int, inhibition: float = 0) -> None:
         super().__init__(inputs, outputs, 2 + stride, stride, padding=1, bias=False)
-        self.pool, self.competes = pool, competes
+        self.pool, self.inhibition = pool, inhibition
         self.threshold = nn.Parameter(torch.full((outputs,), FIRST_THRESHOLD))
 
     def reset_parameters(self) -> None:
@@ -66,19 +66,9 @@ class PooledConv2d(nn.Conv2d):
         if self.pool > 1:
             sums = F.max_pool2d(sums, self.pool)
         outputs = (sums - self.threshold.abs().to(sums.dtype)[:, None, None]).relu()
-        return keep_winners(outputs) if self.competes else outputs
-
-
-def keep_winners(outputs: Tensor) -> Tensor:
-    """Sets all but the largest of every 4 neighbouring channels to zero (Srivastava et al. 2013).
-
-    `outputs` is [B, C, H, W], and not negative. A winner's gradient is passed on whole, also while it fades.
-    """
-    values = outputs.detach().movedim(1, -1).unflatten(-1, (-1, 2, 2))
-    partners = values.flip(-1)
-    rivals = partners.maximum(values.maximum(partners).flip(-2))
-    kept = values.minimum(FADE_SLOPE * (values - rivals)).relu().flatten(-3).movedim(-1, 1)
-    return kept + (outputs - outputs.detach()) * (kept > 0)
+        if self.inhibition:
+            return (outputs - self.inhibition * outputs.detach().mean((1, 2, 3), keepdim=True)).relu()
+        return outputs
 
 
 class AdaptiveMaxPool2d(nn.AdaptiveMaxPool2d):

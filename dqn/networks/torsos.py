@@ -94,8 +94,8 @@ def _convolutional(settings: TorsoSettings, name: str, shape: tuple[int, ...]) -
         for stage, base in enumerate(POOLED_CHANNELS, 1):
             stride = 2 if stage == 1 and min(sides) >= LEAST_STRIDED_SIDE else 1
             pool = 2 if stage < len(POOLED_CHANNELS) and min(sides) >= LEAST_POOLED_SIDE else 1
-            competes = settings.winner_takes_all and stage < len(POOLED_CHANNELS)  # the head's product is dense anyway
-            layers.append(PooledConv2d(channels, settings.width * base, stride, pool, competes))
+            inhibition = settings.inhibition if stage < len(POOLED_CHANNELS) else 0  # the head skips no zeros
+            layers.append(PooledConv2d(channels, settings.width * base, stride, pool, inhibition))
             channels, sides = settings.width * base, [side // stride // pool for side in sides]
     else:
         for base, kernel, stride in CONVOLUTIONS[name]:

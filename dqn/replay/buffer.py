@@ -85,10 +85,12 @@ class Replay:
         self.rows_written = 0
         self._write = capture(self._write_row) if capture else self._write_row  # writing twice does no harm
         self.priorities = Priorities(size, settings.batch_size, settings.priority_alpha, device)
+        shape, dtype = (size, math.prod(spaces.observation.shape) // stack), spaces.observation.dtype
         with device:
-            # Left empty, so that the system only commits memory as the ring fills.
-            self._frames = torch.empty(
-                size, math.prod(spaces.observation.shape) // stack, dtype=getattr(torch, spaces.observation.dtype)
+            # Left empty, so that the system only commits memory as the ring fills. NumPy asks Linux for huge pages.
+            on_cpu = device.type == "cpu"
+            self._frames = (
+                torch.from_numpy(np.empty(shape, dtype)) if on_cpu else torch.empty(shape, dtype=getattr(torch, dtype))
             )
             self._stack_depths = torch.zeros(size, dtype=torch.uint8)  # earlier frames of its episode in a slot's stack
             self._actions = torch.zeros(size, dtype=torch.int16)
