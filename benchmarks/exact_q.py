@@ -26,7 +26,7 @@ from qcade_core.task import Task
 
 GAMMA, TIME_LIMIT, STATES, ACTIONS = 0.7, 4, 3, 2
 Q_TOLERANCE = 0.05  # of the range of Q*
-HASTE = 60  # the recipe's schedules pass so many times sooner here
+HASTE = 30  # the recipe's schedules pass so many times sooner here
 SPREAD_TOLERANCE = 0.15  # of the largest true standard deviation
 
 # Rewards are skewed, so that a loss that seeks the median misses. The best action differs by state.
@@ -103,7 +103,7 @@ class SmallGame(SmallMDP):
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.observations = np.zeros((STATES, *shape), np.uint8)
         for state, frame in np.ndindex(STATES, shape[0]):
-            self.observations[state, frame, 0, 8 + 15 * state :, 20 + 2 * frame :][:2, :2] = 200
+            self.observations[state, frame, 8 + 15 * state :, 20 + 2 * frame :][:2, :2] = 200, 120, 40
 
 
 def optimum():
@@ -238,10 +238,9 @@ def default_recipe(seed=0):
     schedules += " optimism_steps munchausen_steps lr_steps lr_tail_from"
     sooner = {name: getattr(plan.config, name) // HASTE for name in schedules.split()}
     own = {"gamma": GAMMA, "early_gamma": GAMMA - 0.1, "epsilon_end": 1.0, "replay_size": sooner["steps"]}
-    stack, *sides = (
+    shape = (
         plan.task.spaces.observation.shape
     )  # the game gives whole stacks: real ones would show the past and the time
-    shape = (stack, 1, *sides)
     spaces = plan.task.spaces.with_observation(shape=shape, frames=1).with_action(count=ACTIONS)
     task = Task("SmallGame", "", spaces, lambda: gym.wrappers.TimeLimit(SmallGame(shape), TIME_LIMIT))
     return dataclasses.replace(plan.config, **sooner, **own), SmallGame(shape), task
@@ -258,13 +257,15 @@ def compare(config, env, task):
             learner.advance(config.steps)
     policy, q_star = learner.policy(), optimum()
     q = policy.q_batch(env.observations)
-    wanted_q, wanted_spread = predicted(config)
+    unit = policy.reward_unit or 1  # τ, its floor and κ are in the unit that rewards were divided by
+    in_unit = {name: getattr(config, name) * unit for name in ("munchausen_tau", "munchausen_floor", "kappa")}
+    wanted_q, wanted_spread = predicted(dataclasses.replace(config, **in_unit))
     if config.n_step == 1 and not config.munchausen and not config.kappa:
         wanted_q = q_star
     spread_error = 0.0
     if config.returns != "scalar":
         with torch.no_grad():
-            spread = policy.network(torch.from_numpy(env.observations)).distribution().std().numpy()
+            spread = policy.network(torch.from_numpy(env.observations)).distribution().std().numpy() * unit
         spread_error = float(abs(spread - wanted_spread).max() / wanted_spread.max())
     q_error = float(abs(q - wanted_q).max() / np.ptp(q_star))
     return Verdict(q_error, spread_error, bool((q.argmax(1) == q_star.argmax(1)).all()))

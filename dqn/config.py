@@ -57,11 +57,18 @@ class AtariSettings(Settings):
     )
     frame_size: int = setting(84, "the side of a frame, from 16 to 160 pixels", 16, 160, when=ATARI)
     colour: bool = setting(False, "keep the frames in colour, in place of grey", when=ATARI)
-    clip_rewards: bool = setting(True, "learn from rewards clipped to [-1, 1]", when=ATARI, replaces="compress_rewards")
+    clip_rewards: bool = setting(
+        False, "learn from rewards clipped to [-1, 1]", when=ATARI, replaces="compress_rewards"
+    )
     compress_rewards: bool = setting(
         False, "learn from the square roots of the rewards, with their signs", when=ATARI, replaces="clip_rewards"
     )
     life_ends_return: bool = setting(False, "treat a lost life as the end of an episode in the TD target", when=ATARI)
+
+    def check(self) -> None:
+        super().check()
+        if self.clip_rewards and self.compress_rewards:
+            raise UserError("--clip-rewards leaves no sizes for --compress-rewards to keep. Turn one off.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,11 +146,14 @@ class TorsoSettings(Settings):
         False, "centre and scale observations by statistics from the warm-up", when=CONTINUOUS
     )
     motion: bool = setting(
-        False, "show the torso the newest frame and the differences of the frames", when=STACKED_IMAGES
+        False,
+        "show the torso the newest frame and the differences of the frames",
+        when=STACKED_IMAGES,
+        replaces="trail",
     )
     trail: bool = setting(
         False, "show the torso the newest frame, and one channel in which whatever moves leaves a fading trail",
-        when=STACKED_IMAGES,
+        when=STACKED_IMAGES, replaces="motion",
     )  # fmt: skip
     track_inputs: bool = setting(
         False, "keep updating --centre-inputs from replay, for vectors",
@@ -166,6 +176,8 @@ class TorsoSettings(Settings):
 
     def check(self) -> None:
         super().check()
+        if self.motion and self.trail:
+            raise UserError("--motion and --trail are two ways to show the torso what moves. Turn one off.")
         if self.spectral_norm and self.torso != "impala":
             raise UserError("--spectral-norm acts on residual blocks. Use --torso impala, or --no-spectral-norm.")
 

@@ -31,13 +31,8 @@ class Stage(NamedTuple):
     @classmethod
     def of(cls, layer: PooledConv2d) -> "Stage":
         weight = layer.weight.detach().numpy().transpose(0, 2, 3, 1)  # as it is stored, so nothing is copied
-        return cls(
-            np.ascontiguousarray(weight),
-            layer.threshold.detach().numpy(),
-            layer.stride[0],
-            layer.pool,
-            float(layer.inhibition),
-        )
+        threshold = layer.threshold.detach().numpy()
+        return cls(np.ascontiguousarray(weight), threshold, layer.stride[0], layer.pool, float(layer.inhibition))
 
 
 class SparsePixels(Pixels):
@@ -46,24 +41,15 @@ class SparsePixels(Pixels):
     threads = KernelThreads()
 
     def forward(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        channels, height, width = self.shape
-        kernel, frame_shape = (
-            (sparse_kernels.trail, (height, width, 3)) if self.trail else (sparse_kernels.motion, (height, width))
-        )
-        is_atari_stack = observations.dtype == torch.uint8 and observations.shape[1:] == (4, *frame_shape)
-        if not (
-            (self.motion or self.trail)
-            and is_atari_stack
-            and channels == 4
-            and observations.is_cpu
-            and len(observations)
-        ):
+        count, (channels, height, width) = len(observations), self.shape
+        is_bytes = observations.dtype == torch.uint8 and observations.is_cpu and count > 0
+        if is_bytes and self.trail and observations.shape[1:] == (4, height, width, 3):
+            kernel = sparse_kernels.trail
+        elif is_bytes and self.motion and observations.shape[1:] == (4, height, width):
+            kernel = sparse_kernels.motion
+        else:
             return super().forward(observations)
-        count = len(observations)
-        frames, images = (
-            observations.contiguous().numpy().reshape(count, 4, -1),
-            _empty(count, height * width * channels),
-        )
+        frames, images = observations.contiguous().numpy().reshape(count, 4, -1), _empty(count, math.prod(self.shape))
         background = self.background.numpy()[..., -self._frame_channels :].flatten()
         factors = np.float32(self.scale.item()), np.float32(BACKGROUND_SHARE)
         self.threads.map(lambda share: kernel(frames[share], background, *factors, images[share]), count, FORWARD_SHARE)

@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from toys import QUICK_ATARI, advance_to, flags, last, metrics, same_weights
 import qcade
 from dqn.config import DQNConfig
 from dqn.envs import atari
+from dqn.envs.resizing import resize
 from dqn.learner import DQNLearner
 from qcade.runs.configuration import plan_run
 from qcade.runs.environments import find_game
@@ -71,6 +73,45 @@ def test_scores_are_raw_and_of_whole_games(life_ends_return, monkeypatch):
     assert [step.rewards[0] for step in steps] == [1, 1, 1, 0]
     assert [step.terminated[0] for step in steps[:3]] == [life_ends_return, life_ends_return, True]
     assert [step.is_transition[0] for step in steps] == [True, True, True, False]
+
+
+def test_the_default_keeps_the_sizes_of_rewards():
+    def learned(**flags):
+        return atari.training_rewards(np.array([-900.0, -4, 0, 25]), plan_run("Skiing", flags).config).tolist()
+
+    assert learned() == [-30, -2, 0, 5]
+    assert learned(clip_rewards=True) == [-1, -1, 0, 1]
+    assert learned(compress_rewards=False) == learned(clip_rewards=False, compress_rewards=False) == [-900, -4, 0, 25]
+    assert learned(preset="dqn2015", compress_rewards=True) == [-30, -2, 0, 5]
+    with pytest.raises(qcade.UserError, match="Turn one off"):
+        learned(clip_rewards=True, compress_rewards=True)
+
+
+@pytest.mark.parametrize("side", [16, 48, 80, 160])
+def test_a_resized_pixel_is_the_mean_of_its_area(side):
+    screens = np.random.default_rng(0).integers(256, size=(2, 21, 10, 3), dtype=np.uint8)
+    means = screens.repeat(side, 1).reshape(2, side, 21, 10, 3).mean(2)
+    means = means.repeat(side, 2).reshape(2, side, side, 10, 3).mean(3)
+    assert abs(resize(screens, side) - means).max() < 0.501
+
+
+@pytest.mark.parametrize(("game", "side"), [("Seaquest", 48), ("AirRaid", 48), ("Seaquest", 84)])
+def test_a_colour_frame_is_the_screen_made_smaller(game, side):
+    with plan_run(game, {"frame_size": side}).task.make(render_mode="rgb_array") as env:
+        frames, _ = env.reset(seed=0)
+        assert frames.shape == (4, side, side, 3)
+        assert abs(frames[-1] - resize(env.render()[None], side)[0].astype(int)).mean() < 1.5
+
+
+def test_a_run_scores_the_first_steps_of_a_game_and_eval_all_of_them(cli):
+    settings = flags(**QUICK_ATARI, steps=50, eval_episodes=2, eval_episode_steps=20)
+    assert "each scored for its first 20 steps" in cli("train", "--env", "Boxing", "--out", "run", *settings)[1]
+    final = json.loads(Path("run/summary.json").read_text())["evaluation"]
+    assert (final["lengths"], final["truncated"]) == ([20, 20], [True, True])
+    again = json.loads(cli("eval", "run", "--episode-steps", 20, "--seed", final["seed"], "--json")[1])
+    assert (again["lengths"], again["returns"]) == ([20, 20], final["returns"])
+    assert qcade.evaluate("run", 1).lengths == [50]
+    assert cli("eval", "run", "--episode-steps", -1)[0] == 2
 
 
 class Idle(QPolicy):

@@ -11,6 +11,7 @@ from toys import QUICK_ATARI, advance_to
 
 from dqn.config import DQNConfig
 from dqn.fast.path import use_sparse_torso
+from dqn.fast.threads import KernelThreads
 from dqn.learner import DQNLearner
 from dqn.networks.layers import PooledConv2d
 from dqn.networks.network import q_network
@@ -35,7 +36,7 @@ def network_and_frames(shape, changed, dtype="uint8", count=5, stack=1, **settin
         if name.endswith("threshold"):
             tensor.data.normal_(0, 0.05)
     quick = copy.deepcopy(network)
-    use_sparse_torso(quick, spaces.observation, threads=3)
+    use_sparse_torso(quick, spaces.observation, KernelThreads(3))
     assert quick.state_dict().keys() == network.state_dict().keys()
     return network, quick.eval(), frames
 
@@ -46,6 +47,9 @@ def network_and_frames(shape, changed, dtype="uint8", count=5, stack=1, **settin
     [
         ((48, 48), {"stack": 4, "motion": True}, (4, 48, 48)),
         ((48, 48), {"stack": 4, "motion": True, "count": 50}, (4, 48, 48)),  # shared among threads
+        ((48, 48, 3), {"stack": 4, "trail": True, "inhibition": 1.5, "count": 50}, (4, 48, 48)),
+        ((3, 32, 35), {"stack": 3, "trail": True, "inhibition": 1, "width": 2}, (4, 32, 35)),
+        ((32, 32), {"stack": 4, "trail": True}, (2, 32, 32)),
         ((34, 34), {"stack": 4, "motion": True, "width": 2, "count": 1}, (4, 34, 34)),
         ((3, 32, 32), {"stack": 2, "motion": True}, (6, 32, 32)),
         ((32, 32, 3), {"stack": 2, "motion": True}, (6, 32, 32)),
@@ -72,6 +76,40 @@ def test_values_and_gradients_are_torchs(shape, settings, torso_input, changed):
     ]
     for ours, torchs in zip(*gradients, strict=True):
         assert (ours - torchs).norm() <= 1e-3 * torchs.norm()
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    _, sparse, frames = network_and_frames((32, 32, 3), 0.1, count=70, stack=4, trail=True)
+    results = []
+    for threads in (KernelThreads(1), KernelThreads(2, spare=1)):
+        sparse.torso.threads = threads
+        with threads.borrowing():
+            q = sparse(frames).q
+            results.append([q, *torch.autograd.grad(q.square().sum(), list(sparse.parameters()))])
+    assert all(map(torch.equal, *results))
+
+
+def test_a_moving_dot_leaves_a_fading_trail():
+    _, sparse, _ = network_and_frames((32, 32, 3), 0, stack=4, trail=True)
+    sparse.inputs.background.zero_()
+    sparse.inputs.scale.fill_(1 / 32)
+    frames = torch.zeros(1, 4, 32, 32, 3, dtype=torch.uint8)
+    for time in range(4):
+        frames[0, time, 5, time] = torch.tensor([224, 224, 224] if time < 3 else [128, 0, 32])
+    inputs = sparse.inputs(frames)[0]
+    torch.testing.assert_close(inputs[0, 5, :4], torch.tensor([-1, -(2**0.5), -2, (160 / 3 / 32) ** 0.5]))
+    assert inputs[1:, 5, 3].tolist() == [1, 0, 0.5]
+    assert inputs.count_nonzero() == 6
+
+
+def test_inhibition_thins_a_busy_image_and_spares_a_quiet_one():
+    torch.manual_seed(0)
+    layer, images = PooledConv2d(4, 32, 2, 2), torch.randn(2, 4, 48, 48)
+    images[1, :, 4:], images[1, :, :, 4:] = 0, 0
+    before = layer(images).count_nonzero((1, 2, 3))
+    layer.inhibition = 1.5
+    busy, quiet = layer(images).count_nonzero((1, 2, 3)) / before
+    assert busy < 0.35 and quiet > 0.9
 
 
 def test_nan_reaches_the_features():
