@@ -14,7 +14,10 @@ import qcade
 WITHOUT = {
     "nothing": {},
     "pooling": {"torso": "small"},
-    "motion": {"motion": False},
+    "colour": {"colour": False},
+    "trail": {"trail": False},
+    "inhibition": {"inhibition": 0},
+    "reward-sizes": {"clip_rewards": True},
     "soap": {"optimizer": "adam"},
     "munchausen": {"munchausen": False},
     "rising-munchausen": {"munchausen_steps": 0},

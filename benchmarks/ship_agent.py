@@ -43,7 +43,7 @@ def cut_down(run, agent, episodes):
         raise SystemExit(f"{run.path} has not finished.")
     trained = config_from_dict(checkpoint.metadata["config"])
     epsilon = plan_run(trained.env, {"preset": trained.preset}).config.eval_epsilon
-    config = dataclasses.replace(trained, eval_epsilon=epsilon, eval_episodes=episodes)
+    config = dataclasses.replace(trained, eval_epsilon=epsilon, eval_episodes=episodes, eval_episode_steps=0)
     arrays = {
         name: array.astype(np.float16) if name.endswith("weight") and array.ndim > 1 else array
         for name, array in checkpoint.policy.items()

@@ -39,7 +39,9 @@ if __name__ == "__main__":
             "steps": args.steps,
             "checkpoint_minutes": args.checkpoint_minutes,
         }
-        run = qcade.train("Pong", out=out, frame_size=84, update_every=512, eval_episodes=0, quiet=True, **settings)
+        run = qcade.train(
+            "Pong", out=out, frame_size=84, colour=False, update_every=512, eval_episodes=0, quiet=True, **settings
+        )
         disk = sum(file.stat().st_size for file in Path(out).glob("replay/*"))
     saving = {
         "saves": len(seconds),

@@ -41,6 +41,8 @@ SETTINGS = [  # each on top of the default preset
     {"lr_schedule": "constant"},
     {"average_steps": 0},
     {"frame_size": 84},
+    {"colour": False},
+    {"inhibition": 0},
     {"width": 2},
     {"torso": "nature"},
     {"torso": "impala"},

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from qcade.runs.training import train
     from qcade.sweeps.sweeping import sweep
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = ["RunError", "UserError", "estimate", "evaluate", "export", "load", "report", "sweep", "train", "watch"]
 
 _HOMES = {

@@ -105,8 +105,8 @@ def task_without_environment(config: RunConfig, spaces: Spaces) -> Task:
 
     fixed = {"eval_episodes": Fixed(0, f"A log is no environment to evaluate in. {cure}")}
     seen = spaces.observation
-    stacks_grey_squares = seen.dtype == "uint8" and seen.shape == (seen.frames, *[seen.shape[-1]] * 2)
-    atari = AtariFrames() if stacks_grey_squares and seen.frames > 1 else None  # they get the network that Atari gets
+    is_square_stack = seen.frames > 1 and seen.dtype == "uint8" and _square_frame(seen.shape[1:])
+    atari = AtariFrames() if is_square_stack else None  # they get the network that Atari gets
     name = Path(config.data or "").name
     return Task(name, "no environment", spaces, refuse, fixed=fixed, has_environment=False, atari=atari)
 
@@ -192,6 +192,10 @@ def _settings_of_frames(raw: RawLog) -> dict[str, Any]:
     if not isinstance(frames, np.ndarray) or frames.dtype != np.uint8:
         return {}
     colour = frames.shape[-1] == 3
-    shape = frames.shape[:-1] if colour else frames.shape
-    is_square = len(shape) in (3, 4) and 16 <= shape[-2] == shape[-1] <= 160
-    return {"frame_size": shape[-1], "colour": colour} if is_square else {}
+    frame = frames.shape[1:][-3 if colour else -2 :]
+    return {"frame_size": frame[0], "colour": colour} if _square_frame(frame) and 16 <= frame[0] <= 160 else {}
+
+
+def _square_frame(shape: tuple[int, ...]) -> bool:
+    """Returns whether this is the shape of one square frame, in grey or in colour."""
+    return len(shape) > 1 and shape[0] == shape[1] and shape[2:] in ((), (3,))
