@@ -13,10 +13,12 @@ CELL = 4  # pixels; the convolution's stride, and half of its kernel
 
 
 def starts_with_cells(settings: TorsoSettings, shape: tuple[int, ...]) -> bool:
-    """Returns whether this torso starts with an 8×8 convolution of stride 4, on frames made of whole 4×4 cells."""
+    """Returns whether this torso starts with an 8×8 convolution of stride 4, on grey frames of whole 4×4 cells."""
     layers = CONVOLUTIONS.get(torso_name(settings, shape))
+    if layers is None or len(shape) != 3:
+        return False
     stack, side, _ = shape
-    return layers is not None and layers[0][1:] == (2 * CELL, CELL) and side % CELL == 0 and stack < side
+    return layers[0][1:] == (2 * CELL, CELL) and side % CELL == 0 and stack < side
 
 
 class RawPixels(NamedTuple):

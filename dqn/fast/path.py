@@ -135,13 +135,7 @@ def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool
 def _choose_first_layer(
     config: NetworkRunConfig, task: Task, device: torch.device, dtype: torch.dtype
 ) -> type[FirstConv2d] | None:
-    if (
-        not task.atari
-        or config.motion
-        or config.trail
-        or config.colour
-        or not starts_with_cells(config, task.spaces.observation.shape)
-    ):
+    if not task.atari or config.motion or config.trail or not starts_with_cells(config, task.spaces.observation.shape):
         return None
     if device.type == "cuda" and dtype == torch.bfloat16:
         return CellConv2d

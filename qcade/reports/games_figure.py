@@ -31,6 +31,7 @@ def games_figure(methods: list[GameScores]) -> NotebookFigure:
     axes.axhline(1, color=GREY, lw=0.8)
     axes.axhline(HUMAN_LEVEL, color=GREY, lw=0.6, linestyle=(0, (2, 2)))
     axes.set_yscale("symlog", linthresh=1)
+    axes.margins(y=0.01)
     low, high = axes.get_ylim()
     ticks = [sign * size for size in (0.5, 1, 2, 5, 10, 20, 50, 100) for sign in (1, -1)]
     axes.set_yticks([tick for tick in (0, HUMAN_LEVEL, *ticks) if low <= tick <= high])

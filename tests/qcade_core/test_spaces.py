@@ -7,6 +7,7 @@ from cues import Shop
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
+from dqn.config import TorsoSettings
 from dqn.networks.network import make_preprocessing
 from qcade import UserError
 from qcade_core.action_masks import flat_mask
@@ -38,7 +39,7 @@ def of(observations=TWO, actions=TWO, layout="auto"):
 )
 def test_an_image_reaches_the_torso_the_right_way_round(shape, layout, given_to_torso):
     described = of(spaces.Box(0, 255, shape, np.uint8), layout=layout).observation
-    inputs = make_preprocessing(described, False)
+    inputs = make_preprocessing(described, TorsoSettings())
     assert (
         inputs.shape
         == inputs(torch.zeros(2, *shape, dtype=getattr(torch, described.dtype))).shape[1:]
@@ -49,7 +50,9 @@ def test_an_image_reaches_the_torso_the_right_way_round(shape, layout, given_to_
 def test_both_layouts_of_a_stack_give_the_same_input():
     last = torch.randint(256, (2, 4, 9, 7, 3), dtype=torch.uint8)
     inputs = [
-        make_preprocessing(of(spaces.Box(0, 255, frames.shape[1:], np.uint8)).observation, True)(frames)
+        make_preprocessing(of(spaces.Box(0, 255, frames.shape[1:], np.uint8)).observation, TorsoSettings(motion=True))(
+            frames
+        )
         for frames in (last, last.permute(0, 1, 4, 2, 3))
     ]
     assert torch.equal(*inputs)
@@ -58,7 +61,7 @@ def test_both_layouts_of_a_stack_give_the_same_input():
 
 def test_floats_are_centred_before_they_are_rounded():
     images = 300 + torch.rand(8, 6, 6, 3)
-    inputs = make_preprocessing(of(spaces.Box(300, 301, (6, 6, 3))).observation, False)
+    inputs = make_preprocessing(of(spaces.Box(300, 301, (6, 6, 3))).observation, TorsoSettings())
     inputs.calibrate(images)
     assert torch.allclose(inputs(images, torch.bfloat16).float(), inputs(images), atol=0.01)
 
@@ -72,7 +75,7 @@ def test_the_network_splits_what_encode_has_joined(with_image, frames):
     given = batch_space(space, frames) if frames > 1 else space
     given.seed(0)
     observation = given.sample()
-    split = make_preprocessing(described.observation, False).split(
+    split = make_preprocessing(described.observation, TorsoSettings()).split(
         torch.from_numpy(described.observation.encode(observation)[None])
     )
     assert all(np.array_equal(part[0], observation[key]) for key, part in zip(space, split, strict=True))

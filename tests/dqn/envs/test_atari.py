@@ -66,7 +66,9 @@ class ThreeLives:
 @pytest.mark.parametrize("life_ends_return", [False, True])
 def test_scores_are_raw_and_of_whole_games(life_ends_return, monkeypatch):
     monkeypatch.setattr(atari.GameRules, "emulator", lambda *_: ThreeLives())
-    envs = atari.AtariVectorEnv(atari.GameRules("any", DQNConfig(life_ends_return=life_ends_return), 9), 1, 1, 0)
+    envs = atari.AtariVectorEnv(
+        atari.GameRules("any", DQNConfig(clip_rewards=True, life_ends_return=life_ends_return), 9), 1, 1, 0
+    )
     envs.reset(0)
     steps = [envs.recv() for _ in range(4)]
     assert [step.finished.scores.tolist() for step in steps] == [[], [], [21], []]

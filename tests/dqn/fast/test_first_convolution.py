@@ -19,7 +19,7 @@ from dqn.learner import DQNLearner
 from dqn.networks.network import q_network
 from qcade.runs.configuration import plan_run
 
-SMALL = {"preset": "laptop", "torso": "small", "motion": False}
+SMALL = {"preset": "laptop", "torso": "small", "colour": False, "trail": False}
 
 
 @pytest.fixture(autouse=True)

@@ -306,7 +306,7 @@ def test_a_game_that_the_user_built_gets_the_atari_recipe(env, settings, sticky)
     assert (task.atari.frame_skip, config.sticky_actions, task.spaces.observation.shape) == (
         4,
         sticky,
-        (4, config.frame_size, config.frame_size),
+        (4, config.frame_size, config.frame_size, 3),
     )
     envs = task.parallelism.make_vector(1, 1, 0)
     envs.reset(0)

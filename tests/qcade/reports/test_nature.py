@@ -39,6 +39,7 @@ def test_a_sweep_is_scored_by_the_papers_own_random_and_human(cli):
     assert method["normalised"] == pytest.approx({"Pong": 0.5, "Boxing": 2, "Freeway": 1})
     assert (method["median"], method["human_level_games"]) == (1, 2)
     status, out, _ = cli("report", "runs")
+    assert "scored for each episode's first 4,500 steps" in out
     assert status == 0 and "132.0%" in out and "Beside the 2015 paper" in Path("report.html").read_text()
 
     assert cli("report", "runs", "--by-game", "--out", "games.png")[0] == 0 and Path("games.png").stat().st_size

@@ -25,7 +25,7 @@ from qcade_core.storage.run_folder import RunFolder
 def write_run(path, env, score, seed=0, preset="laptop", summary=(), **settings):
     folder = RunFolder(path)
     folder.path.mkdir(parents=True)
-    values = read_preset(preset) | {"env": env, "seed": seed, "preset": preset} | settings
+    values = read_preset(preset) | {"env": env, "seed": seed, "preset": preset, "eval_episode_steps": 0} | settings
     folder.write_config(config_from_dict(values).to_dict())
     rows = [{"step": 100 * i, "seconds": i, "rollout/ep_rew_mean": i + seed, "eval/mean_reward": 999} for i in (1, 2)]
     folder.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -377,7 +377,7 @@ def test_page_is_self_contained_and_names_stay_text(cli):
     page = Page("pages/all.html")
     assert status == 0 and name in out and "\x1b" not in out
     assert not page.tags & {"script", "b", "link"}
-    assert [link.startswith("data:image/svg") for link in page.links if link[0] != "#"] == [True] * 4
+    assert [link.startswith("data:image/svg") for link in page.links if link[0] != "#"] == [True] * 5
     legends = [ElementTree.fromstring(base64.b64decode(link.partition(",")[2])) for link in page.links if "," in link]
     assert {"#1 </td>", "#2 <b> $\\x{$ 東京", "evaluation", "training return"} <= {*legends[-1].itertext()}
     for words in (name, "</td>", "Across games", "Mnih et al. 2015", "Settings that differ"):

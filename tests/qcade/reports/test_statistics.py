@@ -86,6 +86,7 @@ def test_suites_spell_games_as_runs_do():
     assert {name: len({*games}) for name, games in suites.items()} == {
         "atari5": 5,
         "atari7": 7,
+        "atari49": 49,
         "atari57": 57,
     }
     assert all(find_game(game).title == game for games in suites.values() for game in games)

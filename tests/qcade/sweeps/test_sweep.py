@@ -142,7 +142,7 @@ def test_ray_names_its_extra(cli, monkeypatch):
 
 
 def test_shares_follow_cores_memory_and_gpus():
-    jobs = plan("Pong CartPole-v1 mario", "0 1 2 3", "", device="cpu", replay_size="1e6", frame_size="84")
+    jobs = plan("Pong CartPole-v1 mario", "0 1 2 3", "", device="cpu", replay_size="1e6", frame_size="48")
     games = jobs[::3]
 
     def cores(jobs, node):
