@@ -263,9 +263,8 @@ class AtariGame(gym.Env):
         """Returns the frame and the info from the emulators' results, and keeps the screen for `render`."""
         (frames, *_, info), (screens, *_) = results[0], results[-1]
         self._screen = screens[0, 0]
-        return self._game_rules.frames(frames)[0], {
-            key: int(values[0]) for key, values in info.items() if key != "env_id"
-        }
+        frame = self._game_rules.frames(frames)[0]
+        return frame, {key: int(values[0]) for key, values in info.items() if key != "env_id"}
 
 
 @functools.cache

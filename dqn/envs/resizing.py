@@ -1,4 +1,4 @@
-"""Resizes colour frames by averaging over areas, many times sooner than ALE does for sizes such as 48×48."""
+"""Resizes colour frames by averaging over areas, which is quicker than having ALE make sizes such as 48×48."""
 
 import functools
 

@@ -10,7 +10,7 @@ BACKGROUND_SHARE = 0.5  # what stands still counts for less than what moves
 
 
 def signed_root(values: Tensor) -> Tensor:
-    return values.sign() * values.abs().sqrt()
+    return values.sign() * values.abs().clamp(min=1e-30).sqrt()  # the clamp keeps the gradient at 0 finite
 
 
 class Pixels(Preprocessing):

@@ -100,6 +100,8 @@ def test_a_moving_dot_leaves_a_fading_trail():
     torch.testing.assert_close(inputs[0, 5, :4], torch.tensor([-1, -(2**0.5), -2, (160 / 3 / 32) ** 0.5]))
     assert inputs[1:, 5, 3].tolist() == [1, 0, 0.5]
     assert inputs.count_nonzero() == 6
+    floats = frames.float().requires_grad_()  # as for a saliency map
+    assert torch.autograd.grad(sparse(floats).q.sum(), floats)[0].isfinite().all()
 
 
 def test_inhibition_thins_a_busy_image_and_spares_a_quiet_one():
