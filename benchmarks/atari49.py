@@ -24,9 +24,8 @@ from dqn.envs.atari import STEP_LIMIT, GameRules, find_game
 from qcade.reports import published
 from qcade.reports.figure import save_figure
 from qcade.reports.games_figure import games_figure
-from qcade.reports.nature import GameScores, papers_scores
+from qcade.reports.nature import GameScores, papers_rules, papers_scores
 from qcade.runs.configuration import plan_run
-from qcade_core.evaluation import cut_text
 from qcade_core.storage.run_folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
@@ -70,9 +69,8 @@ def scored(name, returns):
 
 
 def game_scores(rows):
-    rules = f"{DEFAULT.steps:,} steps; no sticky actions, up to 30 no-ops, ε = {DEFAULT.eval_epsilon}"
     means = {row["game"]: np.mean([other["score"] for other in rows if other["game"] == row["game"]]) for row in rows}
-    return GameScores("qcade", rules + cut_text(DEFAULT.eval_episode_steps), means)
+    return GameScores("qcade", papers_rules(rows[0]["steps"]), means)
 
 
 def table(rows):
@@ -93,7 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["run", "table", "plot"])
     parser.add_argument("games", nargs="*", metavar="GAME")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11])
     parser.add_argument("--steps", type=int, default=DEFAULT.steps)
     parser.add_argument("--untimed", action="store_true", help="keep the scores alone, which other work cannot change")
     parser.add_argument("--published", action="store_true", help="for table and plot, which then redraws the README's")

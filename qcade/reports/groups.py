@@ -171,9 +171,13 @@ def group_records(records: list[Record], pool_over: Collection[str] = ()) -> lis
 
 def aggregate_games(groups: list[Group]) -> list[Aggregate]:
     """Returns an aggregate for each method that has scores on at least two Atari games."""
+    return [Aggregate(method) for method in by_method(groups) if len(method) > 1]
+
+
+def by_method(groups: Iterable[Group]) -> list[list[Group]]:
+    """Splits the groups that have normalised Atari scores into lists that differ only by their game."""
     games = [group for group in groups if group.normalised_scores]
-    methods = partition(games, lambda group: (group.protocol, group.identity))
-    return [Aggregate(method) for method in methods if len(method) > 1]
+    return partition(games, lambda group: (group.protocol, group.identity))
 
 
 def by_environment(groups: list[Group]) -> list[list[Group]]:

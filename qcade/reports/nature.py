@@ -1,10 +1,11 @@
 """Compares Atari scores with the DQN of Mnih et al. 2015, on that paper's own scale from random play to its human."""
 
 import dataclasses
+import functools
 import statistics
 
 from qcade.reports import published
-from qcade.reports.groups import Group, partition
+from qcade.reports.groups import Group, by_method
 from qcade_core.evaluation import cut_text
 
 HUMAN_LEVEL = 0.75  # of the human's score, as the paper counts it
@@ -19,7 +20,7 @@ class GameScores:
     rules: str  # its budget and protocol, in words
     scores: dict[str, float]
 
-    @property
+    @functools.cached_property
     def normalised(self) -> dict[str, float]:
         table = published.nature_table()
         return {game: table[game].normalised(score) for game, score in self.scores.items()}
@@ -37,22 +38,21 @@ def papers_scores(*methods: GameScores) -> GameScores:
     """Returns the scores of the paper's DQN in the games that any of these methods played."""
     played = {game for method in methods for game in method.scores}
     scores = {game: row.dqn for game, row in published.nature_table().items() if game in played}
-    rules = f"{published.NATURE_STEPS:,} steps; no sticky actions, up to 30 no-ops, ε = 0.05{cut_text(4_500)}"
-    return GameScores(PAPER, rules, scores)
+    return GameScores(PAPER, papers_rules(published.NATURE_STEPS), scores)
+
+
+def papers_rules(steps: int) -> str:
+    """Describes the paper's protocol, for a run of this length."""
+    return f"{steps:,} steps; no sticky actions, up to 30 no-ops, ε = 0.05{cut_text(4_500)}"
 
 
 def game_scores(groups: list[Group]) -> list[GameScores]:
     """Returns each method's mean scores in the paper's games. A game with changed rules or wrappers is left out."""
     table = published.nature_table()
-    comparable = [
-        group
-        for group in groups
-        if group.env in table and group.normalised_scores and all(record.standard_env for record in group.records)
-    ]
-    methods = partition(comparable, lambda group: (group.protocol, group.identity))
+    comparable = [group for group in groups if group.env in table and all(r.standard_env for r in group.records)]
     return [
-        GameScores(games[0].label, _rules(games), {group.env: statistics.mean(group.scores) for group in games})
-        for games in methods
+        GameScores(games[0].label, _rules(games), {group.env: group.mean for group in games if group.mean is not None})
+        for games in by_method(comparable)
     ]
 
 

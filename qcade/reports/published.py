@@ -38,6 +38,7 @@ class NatureScores(NamedTuple):
         return (score - self.random) / (self.human - self.random)
 
 
+@functools.cache
 def nature_table() -> dict[str, NatureScores]:
     """Returns the row of each of the 2015 paper's 49 games."""
     rows = _rows("nature2015.csv")
