@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +18,9 @@ from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
 from qcade_core.task import Send, Task
 
+CLEAR_ERRORS = 2.5  # standard errors; chance alone gives such a lead about once in 100 evaluations
+Played = TypeVar("Played", bound="Episode")
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
@@ -27,7 +31,7 @@ class Evaluation:
     truncated: list[bool]
 
     @classmethod
-    def of(cls, episodes: list["Episode"]) -> "Evaluation":
+    def of(cls, episodes: Sequence["Episode"]) -> "Evaluation":
         return cls([e.score for e in episodes], [e.length for e in episodes], [e.truncated for e in episodes])
 
     @property
@@ -38,10 +42,33 @@ class Evaluation:
     def std(self) -> float:
         return float(np.std(self.returns))
 
+    @property
+    def error(self) -> float:
+        """The standard error of the mean."""
+        return _standard_error(self.returns)
+
+    def first(self, episodes: int) -> "Evaluation":
+        return Evaluation(self.returns[:episodes], self.lengths[:episodes], self.truncated[:episodes])
+
+    def beats(self, other: "Evaluation") -> bool:
+        """Returns whether these episodes score clearly more than others that were played on the same seeds."""
+        return clearly_exceeds(self.returns, other.returns)
+
     def protocol(self, task: Task) -> str:
         """Describes the rules of these episodes. It names a short run's lower time limit only if that cut one off."""
         was_cut = any(cut and n == task.step_limit for n, cut in zip(self.lengths, self.truncated, strict=True))
         return task.protocol_if_cut if was_cut and task.protocol_if_cut else task.protocol
+
+
+def clearly_exceeds(values: Sequence[float], others: Sequence[float]) -> bool:
+    """Compares two lists pair by pair, as far as the shorter goes. Returns whether the first leads beyond chance."""
+    leads = [value - other for value, other in zip(values, others, strict=False)]
+    rounding = 1e-9 * abs(np.mean(values))
+    return bool(np.mean(leads) > CLEAR_ERRORS * _standard_error(leads) + rounding)
+
+
+def _standard_error(values: list[float]) -> float:
+    return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.inf
 
 
 def cut_text(episode_steps: int) -> str:
@@ -63,7 +90,7 @@ class Episode:
         self.env, self._spaces, self._epsilon, self._most_steps = env, spaces, epsilon, most_steps
         self.random = np.random.default_rng(derive_seed(seed, "evaluation"))
         self.observation, self.info = env.reset(seed=seed)
-        self.score, self.length = 0.0, 0
+        self.score, self.reward, self.length = 0.0, 0.0, 0  # the reward is the latest step's
         self.done = self.truncated = False
         self.policy_state: Any = None  # what the policy remembers of this episode
 
@@ -79,13 +106,14 @@ class Episode:
 
     def take(self, action: int) -> None:
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
-        self.score += float(reward)
+        self.reward = float(reward)
+        self.score += self.reward
         self.length += 1
         truncated = truncated or self.length == self._most_steps
         self.done, self.truncated = bool(terminated or truncated), bool(truncated and not terminated)
 
 
-def choose_actions(policy: Policy, episodes: list[Episode]) -> list[int]:
+def choose_actions(policy: Policy, episodes: Sequence[Episode]) -> list[int]:
     """Returns the policy's action, counted from 0, for each episode, and updates what it remembers of each."""
     masks = stack_action_masks([episode.info for episode in episodes], policy.spaces.action.count)
     observations = np.array([episode.observation for episode in episodes])
@@ -120,7 +148,7 @@ class EvaluationEnvs:
         self._opened.close()
 
 
-def _step_emulators(send: Send, episodes: list[Episode], actions: list[int], at_once: int) -> None:
+def _step_emulators(send: Send, episodes: Sequence[Episode], actions: list[int], at_once: int) -> None:
     """Steps the games in groups of `at_once`, on the emulator's own threads, which are quicker than Python's."""
     moves = [(episode, episode.explore(action)) for episode, action in zip(episodes, actions, strict=True)]
     for first in range(0, len(moves), at_once):
@@ -147,28 +175,41 @@ def evaluate(
     Without `envs`, copies of the environment are made for this call alone. Unless `episode_steps` is 0, each episode is
     cut off after that many steps.
     """
-    played: list[Episode] = []
+
+    def new_episode(seed: int, env: gym.Env) -> Episode:
+        return Episode(env, task.spaces, seed, epsilon, episode_steps)
+
     with contextlib.nullcontext(envs) if envs else contextlib.closing(EvaluationEnvs(task, cores)) as copies:
+        return Evaluation.of(play(policy, task, range(seed, seed + episodes), new_episode, copies, callback, cores))
 
-        def new_episode(seed: int, env: gym.Env) -> Episode:
-            return Episode(env, task.spaces, seed, epsilon, episode_steps)
 
-        def begin(idle: Iterable[gym.Env]) -> list[Episode]:
-            """Starts a new episode in each idle environment, until enough have been started."""
-            seeds = range(seed + len(played), seed + episodes)
-            begun = wait_for(copies.map(new_episode, seeds, idle))
-            played.extend(begun)
-            return begun
+def play(
+    policy: Policy,
+    task: Task,
+    seeds: range,
+    new_episode: Callable[[int, gym.Env], Played],
+    envs: EvaluationEnvs,
+    callback: Callable[[], None],
+    cores: int,
+) -> list[Played]:
+    """Plays an episode for each seed, several side by side, and returns them in the order of their seeds."""
+    played: list[Played] = []
 
-        playing = begin(copies)
-        while playing:
-            callback()
-            actions = choose_actions(policy, playing)
-            if task.parallelism.send:
-                _step_emulators(task.parallelism.send, playing, actions, cores or len(playing))
-            else:
-                wait_for(copies.map(Episode.step, playing, actions))
-            idle = [episode.env for episode in playing if episode.done]
-            if idle:
-                playing = [episode for episode in playing if not episode.done] + begin(idle)
-    return Evaluation.of(played)
+    def begin(idle: Iterable[gym.Env]) -> list[Played]:
+        """Starts a new episode in each idle environment, until enough have been started."""
+        begun = wait_for(envs.map(new_episode, seeds[len(played) :], idle))
+        played.extend(begun)
+        return begun
+
+    playing = begin(envs)
+    while playing:
+        callback()
+        actions = choose_actions(policy, playing)
+        if task.parallelism.send:
+            _step_emulators(task.parallelism.send, playing, actions, cores or len(playing))
+        else:
+            wait_for(envs.map(Episode.step, playing, actions))
+        idle = [episode.env for episode in playing if episode.done]
+        if idle:
+            playing = [episode for episode in playing if not episode.done] + begin(idle)
+    return played

@@ -20,13 +20,23 @@ from qcade_core.progress import Display, number
 from qcade_core.schedules import next_multiple
 from qcade_core.seeds import derive_seed
 from qcade_core.storage.checkpoints import Checkpoint, Kind
+from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.storage.run_writer import RunWriter
 from qcade_core.task import Task
 from qcade_core.train_state import TrainState, limits_reached
+from qcade_core.verdict.causes import likely_causes
+from qcade_core.verdict.judging import Evidence, judge
+from qcade_core.verdict.random_play import RandomPlay
 
 SECONDS_BETWEEN_CLIPS = 600
+FEWEST_FINAL_EPISODES = 5  # --eval-share leaves enough for a verdict
 LATEST_EPISODES = 20  # of training, which stand for the current policy
+
+
+def final_seed(config: RunConfig) -> int:
+    """Returns the seed of the final evaluation's first episode."""
+    return derive_seed(config.seed, "final")
 
 
 @dataclasses.dataclass
@@ -48,6 +58,7 @@ class Session:
     started: float  # time.monotonic() when the command began
     notes: dict[str, Any]  # kept in every checkpoint
     earlier_score: dict[str, Any]  # what the summary said of the score before this session
+    baseline: Evaluation | None = None  # the user's own rule, on the final evaluation's seeds
 
     def __post_init__(self) -> None:
         self.started -= self.state.seconds
@@ -227,11 +238,12 @@ class Session:
         checkpoint = self.folder.checkpoints.load_default(self.display.log)
         if checkpoint is None:
             raise RunError(f"The checkpoints in {self.folder.path} were moved or deleted while the run was scored.")
-        seed = derive_seed(self.config.seed, "final")
-        episodes, statistics = self._affordable(self.config.eval_episodes, self.learner.steps), self.task.statistics
+        seed, asked, statistics = final_seed(self.config), self.config.eval_episodes, self.task.statistics
+        episodes = max(self._affordable(asked, self.learner.steps), min(asked, FEWEST_FINAL_EPISODES))
         with statistics.as_they_were(checkpoint.metadata.get("statistics")) if statistics else contextlib.nullcontext():
             policy = self.load_policy(checkpoint)
             result = self._evaluate(policy, episodes, seed)
+            verdict = self._verdict(result, seed)
         source = {"checkpoint": checkpoint.kind, "step": checkpoint.metadata["step"], "seed": seed}
         details = {
             "epsilon": self.config.eval_epsilon,
@@ -241,7 +253,34 @@ class Session:
             **dataclasses.asdict(result),
         }
         score = {"protocol": result.protocol(self.task), "score": result.mean, "scored_at": self.learner.steps}
-        return score | {"evaluation": source | details}
+        return score | verdict | {"evaluation": source | details}
+
+    def _verdict(self, result: Evaluation, seed: int) -> dict[str, Any]:
+        """Compares the final episodes with random play and the user's rule, and returns the summary's entries."""
+        config, learner = self.config, self.learner
+
+        def at_each_step() -> None:
+            self._check_interrupts()
+            self.display.status(f"step {learner.steps:,}: scoring random play")
+
+        play = RandomPlay(self.task, self.evaluation_envs, seed, config.eval_episode_steps, config.cores, at_each_step)
+        random = play.beside(result)
+        scores = {"random_score": random.mean}
+        compared = {"score_error": result, "random_error": random}
+        if self.baseline:
+            compared["baseline_error"] = baseline = self.baseline.first(len(result.returns))
+            scores["baseline_score"] = baseline.mean
+        if len(result.returns) == 1:  # which says nothing of how far episodes differ
+            return scores | {"verdict": None, "causes": []}
+        logged = list(read_metrics(self.folder.metrics_file))
+        evidence = Evidence(config, self.state, logged, learner.steps, learner.updates, result, random)
+        verdict = judge(evidence)
+        if verdict == "still rising" and self.learner_is_finished:
+            verdict = "level"
+        errors = {name: episodes.error for name, episodes in compared.items()}
+        return (
+            scores | errors | {"verdict": verdict, "causes": likely_causes(evidence, verdict, self.task.spaces, play)}
+        )
 
     def _evaluate_periodic(self, policy: Policy, step: int) -> Evaluation:
         episodes = min(self.config.periodic_episodes, self.config.eval_episodes)

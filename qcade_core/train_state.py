@@ -26,6 +26,9 @@ class TrainState:
     draws: bool = False  # the latest evaluation found that the policy does better by drawing its actions
     learning_steps: int = 0  # after the warm-up,
     learning_seconds: float = 0.0  # and without evaluation
+    lowest_score: float | None = None  # of all the episodes so far
+    highest_score: float | None = None
+    shortest_length: int | None = None
     recent_scores: list[float] = dataclasses.field(default_factory=list)
     recent_lengths: list[int] = dataclasses.field(default_factory=list)
     recent_infos: list[dict[str, float]] = dataclasses.field(default_factory=list)
@@ -40,6 +43,11 @@ class TrainState:
     def add(self, episodes: Episodes) -> None:
         newest = slice(-RECENT_EPISODES, None)
         self.episodes += len(episodes.scores)
+        if len(episodes.scores):
+            scores = [episodes.scores.min(), episodes.scores.max(), self.lowest_score, self.highest_score]
+            known = [float(score) for score in scores if score is not None]
+            self.lowest_score, self.highest_score = min(known), max(known)
+            self.shortest_length = int(min(episodes.lengths.min(), self.shortest_length or math.inf))
         self.recent_scores = (self.recent_scores + episodes.scores[newest].tolist())[newest]
         self.recent_lengths = (self.recent_lengths + episodes.lengths[newest].tolist())[newest]
         self.recent_infos = (self.recent_infos + [_numbers(info) for info in episodes.infos[newest]])[newest]

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="the folder to save the run in (default: runs/ENV-N)")
     parser.add_argument("--resume", metavar="RUN", help="continue this run; add --steps to extend it")
     parser.add_argument("--config", metavar="FILE", help="read settings from a TOML file, such as a run's config.toml")
+    parser.add_argument("--baseline", metavar="FILE.py:RULE", help="score this rule of your own beside the policy")
     parser.add_argument("--dry-run", action="store_true", help="print every setting that the run would use, and stop")
 
 
@@ -21,7 +22,8 @@ def run(args: argparse.Namespace) -> int:
     if args.dry_run:
         _print_settings(args)
     else:
-        train(out=args.out, config=args.config, resume=args.resume, started=args.started, **given_settings(args))
+        options = {name: getattr(args, name) for name in ("out", "config", "resume", "baseline", "started")}
+        train(**options, **given_settings(args))
     return 0
 
 

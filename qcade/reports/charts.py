@@ -14,11 +14,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from qcade.reports import figure as paper
-from qcade.reports.curves import Metric
+from qcade.reports.curves import SCORE_METRICS, Metric
 from qcade.reports.figure import draw_curves, line_style
 from qcade.reports.games_figure import games_figure
-from qcade.reports.groups import Aggregate, Group
+from qcade.reports.groups import Aggregate, Group, reference_scores
 from qcade.reports.nature import GameScores
+from qcade.runs.reference_scores import draw_references
 from qcade_core.progress import printable
 
 TIME_UNITS = {"hours": 3600, "minutes": 60, "seconds": 1}
@@ -53,6 +54,8 @@ def environment_chart(groups: list[Group], chosen: Metric | None, spread: str) -
         for index, group in enumerate(groups):
             draw_curves(by_steps, group.curves(tag), index, spread)
             draw_curves(by_time, group.curves_by_time(tag, TIME_UNITS[unit]), index, spread)
+        for axes in (by_steps, by_time) if tag in SCORE_METRICS else ():
+            draw_references(axes, reference_scores(groups))
     for axes, label in zip(rows[-1], ("agent steps", f"wall-clock {unit}"), strict=False):
         axes.set(xlabel=label, xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))

@@ -12,9 +12,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from qcade.reports.curves import SAME_LENGTH, Metric
-from qcade.reports.groups import Group, by_environment
+from qcade.reports.curves import SAME_LENGTH, SCORE_METRICS, Metric
+from qcade.reports.groups import Group, by_environment, reference_scores
 from qcade.reports.statistics import BANDS, band, common_span
+from qcade.runs.reference_scores import draw_references
 from qcade.runs.run import Curve
 from qcade_core.figures import NotebookFigure
 from qcade_core.progress import number, printable
@@ -68,6 +69,8 @@ def metric_figure(groups: list[Group], metric: Metric, spread: str) -> NotebookF
         axes.set(xlabel="agent steps", ylabel=printable(metric.name) if place % columns == 0 else "")
         for group in rivals:
             draw_curves(axes, group.curves(metric.tag), labels.index(group.label), spread)
+        if metric.tag in SCORE_METRICS:
+            draw_references(axes, reference_scores(rivals))
         if metric.threshold is not None:
             axes.axhline(metric.threshold, color=GREY, lw=0.7, linestyle=(0, (2, 2)))
         axes.set_xlim(left=0)

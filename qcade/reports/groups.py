@@ -81,6 +81,14 @@ class Group:
         return [Curve(np.interp(run[tag].steps, *run["seconds"]) / unit, run[tag].values) for run in runs]
 
     @property
+    def verdicts(self) -> str:
+        """The runs' verdict, or how many runs had each if they differ."""
+        counts = collections.Counter(record.verdict for record in self.records if record.verdict)
+        return ", ".join(
+            f"{count} {verdict}" if len(counts) > 1 else verdict for verdict, count in counts.most_common()
+        )
+
+    @property
     def notes(self) -> list[str]:
         """Counts of the runs that have no score, followed by the `cautions`."""
         states = collections.Counter(record.state for record in self.records if record.score is None)
@@ -183,6 +191,12 @@ def by_method(groups: Iterable[Group]) -> list[list[Group]]:
 def by_environment(groups: list[Group]) -> list[list[Group]]:
     """Splits the groups into lists whose scores can be compared: those with one environment and protocol."""
     return partition(groups, lambda group: (group.env, group.protocol))
+
+
+def reference_scores(groups: list[Group]) -> dict[str, float]:
+    """Returns the mean scores of random play and of the user's rule, over the runs that have them."""
+    pairs = (pair for group in groups for record in group.records for pair in record.references.items())
+    return {same[0][0]: float(np.mean([score for _, score in same])) for same in partition(pairs, lambda pair: pair[0])}
 
 
 def by_protocol(aggregates: list[Aggregate]) -> list[list[Aggregate]]:

@@ -18,6 +18,7 @@ from qcade.runs import provenance
 from qcade.runs.configuration import config_from_dict
 from qcade.runs.environments import find_game, is_own_code
 from qcade.runs.fingerprints import INCIDENTAL_NAMES
+from qcade.runs.reference_scores import REFERENCES
 from qcade.runs.run import LARGEST_NUMBER, Curve, read_curves
 from qcade.runs.shipped import find_run
 from qcade_core.config import RunConfig
@@ -47,6 +48,8 @@ class Record:
     standard_env: bool  # the environment is the one that published scores refer to
     finished: bool
     score: float | None  # of the fresh episodes that end a finished run
+    verdict: str | None
+    references: dict[str, float]  # the scores of random play and of the user's rule, by their keys in the summary
     cut_short: bool  # a lowered time limit ended some of those episodes, in an Atari game
     steps: float | None
     seconds: float | None
@@ -172,6 +175,8 @@ def _read(path: Path, show: Collection[str], warn: Callable[[str], None]) -> Rec
         standard_env=not (config.env_kwargs or is_own_code(config.env) or "env.code" in made_by),
         finished=finished,
         score=_number(summary.get("score")) if finished else None,
+        verdict=str(summary["verdict"]) if finished and summary.get("verdict") else None,
+        references={key: score for key in REFERENCES if (score := _number(summary.get(key))) is not None},
         cut_short=lowered_limit and isinstance(truncated, list) and any(truncated),
         steps=_number(summary.get("steps")),
         seconds=_number(summary.get("seconds")),

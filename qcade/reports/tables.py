@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from qcade.reports import published
-from qcade.reports.groups import Aggregate, Group, compare
+from qcade.reports.groups import Aggregate, Group, compare, reference_scores
 from qcade.reports.nature import HUMAN_LEVEL, GameScores, papers_scores
 from qcade.reports.traits import differing
+from qcade.runs.reference_scores import REFERENCES
 from qcade_core import progress
 
 TEXT_COLUMNS = {
-    *("environment", "group", "games", "notes", "folder", "state", "setting", "beside the log"),
+    *("environment", "group", "games", "notes", "folder", "state", "setting", "beside the log", "verdict"),
     *("agent", "score of", "protocol", "source", "a run of", "beats one of"),
 }
 MOST_PAIRS = 6
@@ -38,6 +39,8 @@ def scores_table(groups: list[Group]) -> Table:
             "95% interval": _span(group.interval, number),
             "range": _span((min(group.scores), max(group.scores)), number) if len(group.scores) > 1 else "-",
             "of human": _percent(group.human_normalised),
+            **{name: number(reference_scores([group]).get(key)) for key, name in REFERENCES.items()},
+            "verdict": group.verdicts,
             "notes": "; ".join(group.notes),
         }
         for group in groups
@@ -144,6 +147,7 @@ def runs_table(groups: list[Group]) -> Table:
             "steps": _count(record.steps),
             "time": _time(record.seconds),
             "score": number(record.score),
+            "verdict": record.verdict or "",
             "state": record.state,
             "folder": record.shareable_path,
         }

@@ -55,6 +55,7 @@ def as_json(groups: list[Group], aggregates: list[Aggregate], metric: Metric | N
                 "versions": {name: text for name, text in group.texts.items() if name in PACKAGES},
                 "folders": [
                     {"path": run.shareable_path, "seed": run.seed, "state": run.state, "score": run.score}
+                    | ({"verdict": run.verdict} | run.references if run.references else {})
                     | ({"estimate": run.estimate.to_summary()} if run.estimate else {})
                     for run in group.records
                 ],

@@ -7,12 +7,18 @@ from qcade.runs.environments import is_own_code, wrapper_options
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.evaluation import cut_text, score_text
-from qcade_core.progress import clock
+from qcade_core.progress import clock, number
 from qcade_core.session import Session
 from qcade_core.shell import command_line
 from qcade_core.tables.names import IN_MEMORY
+from qcade_core.verdict.causes import ADVICE, SHORT_RUN_CAUSES
 
 SAME_CODE = "with the same env and functions"
+VERDICTS = {
+    "not learned": "The policy does not score clearly more than random play.",
+    "still rising": "The policy beats random play, and more steps should raise its score.",
+    "level": "The policy beats random play, and its score has stopped rising.",
+}
 
 
 def opening(session: Session) -> None:
@@ -54,10 +60,31 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
         )
         if final["draws"]:
             lines.append("The policy draws its actions at random, which scores more here than taking the likeliest.")
+        lines += _verdict_lines(summary)
     lines += ["Next:", "  " + _eval_command(session), "  " + command_line(["qcade", "report", path])]
-    if not session.learner_is_finished:
+    more_may_help = summary.get("verdict") != "level" and {*summary.get("causes", ())} <= SHORT_RUN_CAUSES
+    if more_may_help and not session.learner_is_finished:
         lines.append("  " + resume_command(session, steps=2 * summary["steps"]))
     session.display.log("\n".join(lines))
+
+
+def _verdict_lines(summary: dict[str, Any]) -> list[str]:
+    verdict, causes = summary["verdict"], summary["causes"]
+    if verdict is None:
+        return ["No verdict: one episode cannot tell skill from luck. Raise --eval-episodes."]
+    sentence = "The policy is untrained." if "no update" in causes else VERDICTS[verdict]
+    lines = [f"Verdict: {verdict}. {sentence}"]
+    for name, score, error in (
+        ("The policy", "score", "score_error"),
+        ("Random play", "random_score", "random_error"),
+        ("Your rule", "baseline_score", "baseline_error"),
+    ):
+        if score in summary:
+            lines.append(f"  {name:12} {number(summary[score], 6)} (standard error {number(summary[error], 2)})")
+    lines += [f"Likely cause: {ADVICE[cause]}" for cause in causes]
+    if causes or verdict == "not learned":
+        lines.append("docs/did-not-learn.md says what to try.")
+    return lines
 
 
 def saved(session: Session) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from qcade.runs.reference_scores import REFERENCES, draw_references
 from qcade_core.errors import UserError, did_you_mean
 from qcade_core.progress import clock, number
 from qcade_core.storage.logger import read_metrics
@@ -89,6 +90,8 @@ class Run:
         for tag, name in names.items():
             legend = f"{label}: {name}" if label and len(names) > 1 else label or name
             ax.plot(*curves[tag], marker="o" if len(curves[tag].steps) <= 30 else "", ms=4, label=literal(legend))
+        if SCORES.keys() >= names.keys():
+            draw_references(ax, {key: self.summary[key] for key in REFERENCES if key in self.summary})
         ax.legend(frameon=False)
         return cast("Figure", ax.figure)
 
@@ -98,4 +101,6 @@ class Run:
     def __repr__(self) -> str:
         env, steps, seconds = (self.summary[key] for key in ("env", "steps", "seconds"))
         score = "not evaluated" if self.score is None else f"score {number(self.score, 6)}"
+        if verdict := self.summary.get("verdict"):
+            score += f", {verdict}"
         return f"<run {self.path}: {env}, {steps:,} steps in {clock(seconds)}, {score}>"

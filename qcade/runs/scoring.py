@@ -12,6 +12,7 @@ from qcade_core.adapter import Adapter
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.evaluation import Episode, Evaluation
+from qcade_core.task import Task
 
 DEFAULT_EPISODES = 10  # for a run that was trained without evaluation
 
@@ -81,16 +82,20 @@ def _evaluate_rule(
     epsilon: float | None,
     episode_steps: int,
 ) -> Evaluation:
-    """Plays a user's rule for one episode at a time, since the rule may keep state between calls."""
     env, wrapper = environments.with_wrapper_functions(env, settings.pop("wrapper", ()))
     if env is None:
         raise UserError("A rule needs an environment to play in: add env=.")
     config = RunConfig.from_dict(settings | {"env": environments.env_name(env), "wrapper": wrapper or ()})
     task, (episodes, seed, epsilon) = environments.make_task(env, config), rules(config, episodes, seed, epsilon)
+    return play_rule(rule, task, range(seed, seed + episodes), epsilon, episode_steps)
+
+
+def play_rule(rule: Rule, task: Task, seeds: range, epsilon: float, episode_steps: int) -> Evaluation:
+    """Plays a user's rule for one episode at a time, since the rule may keep state between calls."""
     played = []
     with Adapter(task.make_raw(), task.spaces, task.statistics) as adapted:
-        for index in range(episodes):
-            episode = Episode(adapted, task.spaces, seed + index, epsilon, episode_steps)
+        for seed in seeds:
+            episode = Episode(adapted, task.spaces, seed, epsilon, episode_steps)
             played.append(episode)
             while not episode.done:
                 action = rule(adapted.raw_observation, episode.info | (adapted.raw_info or {}))

@@ -14,6 +14,7 @@ import tomli_w
 import tabular
 from qcade.algorithms import algorithm
 from qcade.runs import provenance, resuming
+from qcade.runs.baseline import score_baseline
 from qcade.runs.configuration import plan_run
 from qcade.runs.ending import run_to_the_end
 from qcade.runs.environments import Environment, with_wrapper_functions
@@ -21,13 +22,14 @@ from qcade.runs.fingerprints import fingerprint
 from qcade.runs.loading import model_note, policy_from, starting_point, stored_task
 from qcade.runs.logged_data import take_frame, with_stored_data
 from qcade.runs.run import Run
+from qcade.runs.scoring import Rule
 from qcade.runs.warm_start import starting_arrays
 from qcade.video.clips import evaluation_clip
 from qcade_core.best import Best
 from qcade_core.callbacks import Callback
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.evaluation import EvaluationEnvs
+from qcade_core.evaluation import Evaluation, EvaluationEnvs
 from qcade_core.learner import Learner, NetworkLearner, UserCode, WarmStartable
 from qcade_core.progress import Display, in_notebook
 from qcade_core.redaction import redact_settings
@@ -47,6 +49,7 @@ def train(
     config: str | Path | None = None,
     resume: str | Path | None = None,
     callback: Callback | None = None,
+    baseline: str | Rule | None = None,
     quiet: bool = False,
     started: float | None = None,
     **settings: Any,
@@ -60,6 +63,7 @@ def train(
         config: A TOML file of settings.
         resume: A run to continue. Add `steps=` to extend a finished one.
         callback: A function that is called with an event at each logged point. Returning False stops the run.
+        baseline: A rule of your own to compare the policy with: a function of (observation, info), or "FILE.py:RULE".
         quiet: If true, nothing is printed.
         started: The `time.monotonic()` from which `minutes` counts. The default is now.
         **settings: Any flag of `qcade train --help`, such as `steps=50_000` or `n_step=3`. `loss_fn`, `target_fn`,
@@ -78,7 +82,7 @@ def train(
     }
     code = {name: value for name, value in settings.items() if callable(value)}
     settings |= dict.fromkeys(code, "custom")
-    launcher = _Launcher(code, callback, Display(quiet=quiet), started or time.monotonic())
+    launcher = _Launcher(code, callback, baseline, Display(quiet=quiet), started or time.monotonic())
     with launcher.cleanup:
         if resume is None:
             return launcher.start(env, settings, config, out)
@@ -93,10 +97,12 @@ class _Launcher:
 
     code: UserCode
     callback: Callback | None
+    baseline: str | Rule | None
     display: Display
     started: float
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
     inputs: dict[str, str] = dataclasses.field(default_factory=dict)  # for `Provenance.inputs`
+    baseline_result: Evaluation | None = None
 
     def start(
         self,
@@ -189,6 +195,8 @@ class _Launcher:
     def _learner(self, config: RunConfig, task: Task) -> Learner:
         if task.load_data:
             self.inputs["data"] = task.dataset.digest
+        if self.baseline is not None:
+            self.baseline_result = score_baseline(self.baseline, config, task)
         learner = algorithm(config.algo).make_learner(config, task, self.code, self.display.log)
         return self.cleanup.enter_context(contextlib.closing(learner))
 
@@ -225,6 +233,7 @@ class _Launcher:
             started=self.started,
             notes=model_note(folder.model_file.read_bytes()) if tabular.is_model_file(config.env) else {},
             earlier_score=resuming.earlier_score(resuming.stored_summary(folder)),
+            baseline=self.baseline_result,
         )
         if folder.summary_file.exists():  # before the new limits are written, which the run has not reached
             session.summarise(finished=False, **session.earlier_score)

@@ -1,0 +1,79 @@
+"""Judges a finished run as "not learned", "still rising" or "level"."""
+
+import dataclasses
+import math
+from typing import Literal
+
+import numpy as np
+
+from qcade_core.config import RunConfig
+from qcade_core.evaluation import Evaluation, clearly_exceeds
+from qcade_core.train_state import RECENT_EPISODES, TrainState
+
+Verdict = Literal["not learned", "still rising", "level"]
+LEAST_RISE = 0.01  # of the lead over random play
+RISE_ERRORS = 1.5  # standard errors
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """Holds what a finished run has measured."""
+
+    config: RunConfig
+    state: TrainState
+    logged: list[dict[str, float]]  # the rows of metrics.jsonl
+    steps: int
+    updates: int
+    result: Evaluation  # of the final policy,
+    random: Evaluation  # and of random play on the same seeds
+
+    def curve(self, tag: str, after: float = 0, until: float = 1) -> list[float]:
+        """Returns the values of a metric that were logged between these shares of the run."""
+        first, last = after * self.steps, until * self.steps
+        return [row[tag] for row in self.logged if tag in row and first < row["step"] <= last]
+
+    @property
+    def lead(self) -> float:
+        return self.result.mean - self.random.mean
+
+    @property
+    def is_untrained(self) -> bool:
+        return not (self.updates or self.config.init_from)
+
+    @property
+    def wins_sooner(self) -> bool:
+        """True if random play too wins in the end, as in a small maze, but the policy wins in clearly fewer steps."""
+        pairs = zip(self.result.returns, self.random.returns, strict=False)
+        never_trails = all(own >= others and own > 0 for own, others in pairs)
+        return never_trails and clearly_exceeds(self.random.lengths, self.result.lengths)
+
+    @property
+    def is_at_top(self) -> bool:
+        """True if every episode has the same score, and no episode of training had more."""
+        highest = self.state.highest_score
+        return len(set(self.result.returns)) == 1 and highest is not None and self.result.returns[0] >= highest
+
+
+def judge(evidence: Evidence) -> Verdict:
+    if evidence.is_untrained or not (evidence.result.beats(evidence.random) or evidence.wins_sooner):
+        return "not learned"
+    return "still rising" if not evidence.is_at_top and _is_rising(evidence) else "level"
+
+
+def _is_rising(evidence: Evidence) -> bool:
+    """Compares the run's last quarter with the one before. A run too short for that counts as rising.
+
+    Evaluations are used if both quarters have one, since training scores also rise when exploration falls.
+    """
+    config = evidence.config
+    episodes_in = {
+        "eval/mean_reward": min(config.periodic_episodes, len(evidence.result.returns)),
+        "rollout/ep_rew_mean": min(RECENT_EPISODES, evidence.state.episodes),
+    }
+    for tag, episodes in episodes_in.items():
+        before, last = evidence.curve(tag, 1 / 2, 3 / 4), evidence.curve(tag, 3 / 4, 1)
+        if before and last:
+            points = (len(before), len(last)) if tag == "eval/mean_reward" else (1, 1)  # training's points overlap
+            error = evidence.result.std * math.sqrt(sum(1 / (count * episodes) for count in points))
+            return bool(np.mean(last) - np.mean(before) > max(RISE_ERRORS * error, LEAST_RISE * evidence.lead))
+    return True
