@@ -18,7 +18,7 @@ from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
 from qcade_core.task import Send, Task
 
-CLEAR_ERRORS = 2.5  # standard errors; chance alone gives such a lead about once in 100 evaluations
+CONFIDENCE = 0.99  # that a clear lead is not luck
 Played = TypeVar("Played", bound="Episode")
 
 
@@ -61,10 +61,12 @@ class Evaluation:
 
 
 def clearly_exceeds(values: Sequence[float], others: Sequence[float]) -> bool:
-    """Compares two lists pair by pair, as far as the shorter goes. Returns whether the first leads beyond chance."""
+    """Compares two lists pair by pair, as far as the shorter goes. Returns whether the first leads, by a t-test."""
+    from scipy.special import stdtrit  # SciPy takes a while to import
+
     leads = [value - other for value, other in zip(values, others, strict=False)]
     rounding = 1e-9 * abs(np.mean(values))
-    return bool(np.mean(leads) > CLEAR_ERRORS * _standard_error(leads) + rounding)
+    return bool(np.mean(leads) > stdtrit(len(leads) - 1, CONFIDENCE) * _standard_error(leads) + rounding)
 
 
 def _standard_error(values: list[float]) -> float:

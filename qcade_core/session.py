@@ -20,7 +20,6 @@ from qcade_core.progress import Display, number
 from qcade_core.schedules import next_multiple
 from qcade_core.seeds import derive_seed
 from qcade_core.storage.checkpoints import Checkpoint, Kind
-from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.storage.run_writer import RunWriter
 from qcade_core.task import Task
@@ -30,7 +29,7 @@ from qcade_core.verdict.judging import Evidence, judge
 from qcade_core.verdict.random_play import RandomPlay
 
 SECONDS_BETWEEN_CLIPS = 600
-FEWEST_FINAL_EPISODES = 5  # --eval-share leaves enough for a verdict
+FEWEST_FINAL_EPISODES = 2  # --eval-share leaves enough for a verdict
 LATEST_EPISODES = 20  # of training, which stand for the current policy
 
 
@@ -272,7 +271,7 @@ class Session:
             scores["baseline_score"] = baseline.mean
         if len(result.returns) == 1:  # which says nothing of how far episodes differ
             return scores | {"verdict": None, "causes": []}
-        logged = list(read_metrics(self.folder.metrics_file))
+        logged = self.writer.logged_rows()
         evidence = Evidence(config, self.state, logged, learner.steps, learner.updates, result, random)
         verdict = judge(evidence)
         if verdict == "still rising" and self.learner_is_finished:

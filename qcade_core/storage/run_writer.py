@@ -10,7 +10,7 @@ import numpy as np
 from qcade_core.learner import Log, State
 from qcade_core.storage.checkpoints import Kind
 from qcade_core.storage.files import sync, writing_in
-from qcade_core.storage.logger import cut_metrics
+from qcade_core.storage.logger import cut_metrics, read_metrics
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.storage.tensorboard_log import TensorBoardLog
 
@@ -38,6 +38,10 @@ class RunWriter:
             self._metrics.write(json.dumps({"step": step, "seconds": round(seconds, 3), **finite}).encode() + b"\n")
             self._metrics.flush()
             self._tensorboard.add_scalars(step, finite)
+
+    def logged_rows(self) -> list[dict[str, Any]]:
+        """Reads back every logged point, including those from before a resume."""
+        return list(read_metrics(self._metrics_file))
 
     def text(self, step: int, tag: str, text: str) -> None:
         with writing_in(self._folder.path):

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from qcade_core.evaluation import CLEAR_ERRORS
 from qcade_core.spaces import Spaces
 from qcade_core.verdict import hidden_state
 from qcade_core.verdict.judging import Evidence, Verdict
@@ -36,6 +35,7 @@ SHORT_RUN_CAUSES = {"no update", "few episodes"}  # more steps mend these, and n
 
 FEW_EPISODES = 20
 IMPOSSIBLE = 3  # times the largest value that the rewards seen could add up to
+STUCK_ERRORS = 2.5  # standard errors, by which training leads
 STUCK_SHARE = 0.25  # of the evaluation's episodes
 TESTED_STEPS, TESTED_SHARE = 3_000, 0.1  # of random play, to test for a hidden state; and at most, of the run's steps
 
@@ -82,7 +82,7 @@ def _is_stuck(evidence: Evidence) -> bool:
         return False
     training, error = np.mean(state.recent_scores), np.std(state.recent_scores) / len(state.recent_scores) ** 0.5
     gap = training - result.mean
-    is_far_below = gap > CLEAR_ERRORS * np.hypot(error, result.error) and gap > (training - evidence.random.mean) / 4
+    is_far_below = gap > STUCK_ERRORS * np.hypot(error, result.error) and gap > (training - evidence.random.mean) / 4
     return bool(is_far_below and np.mean(state.recent_lengths) < np.mean(result.lengths))
 
 

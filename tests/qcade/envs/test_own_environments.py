@@ -195,7 +195,7 @@ def test_start_up_and_evaluation_are_in_proportion(length, steps, tmp_path):
     qcade.train(
         lambda: made.append(Counter(length)) or made[-1], steps=steps, warmup_steps=steps, out=tmp_path, quiet=True
     )
-    assert sum(env.total for env in made) <= 3.5 * steps
+    assert sum(env.total for env in made) <= 6.5 * steps  # a verdict takes two episodes, and two at random
 
 
 def test_evaluations_reuse_their_copies_and_all_are_closed(tmp_path):

@@ -11,7 +11,7 @@ import qcade
 def test_a_run_shows_itself(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = train()
-    assert repr(run).startswith("<run run: ") and repr(run).endswith("score 5>") and len(repr(run)) < 100
+    assert repr(run).startswith("<run run: ") and repr(run).endswith("score 5, level>") and len(repr(run)) < 100
     steps, values = run.metrics["eval/mean_reward"]
     assert steps.tolist() == [400, 800, 1000] and values.tolist() == [5, 5, 5]
     assert [len(line.get_xdata()) for line in run.plot().axes[0].lines] == [10, 3]
