@@ -74,12 +74,29 @@ def game_scores(rows):
 
 
 def table(rows):
-    print("| Game | Score | Of human | The paper's DQN | Of human | Seconds | Limit |\n" + "|---" * 7 + "|")
+    headings = [
+        "Game",
+        "Score",
+        "Of human",
+        "2015 DQN",
+        "Of human",
+        "Whole games",
+        "2013 DQN",
+        "Seconds",
+        "Limit",
+        "Steps a second",
+    ]
+    print(f"| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
     for row in sorted(rows, key=lambda row: row["game"]):
         paper = published.nature_table()[row["game"]]
         cells = [row["game"], f"{row['score']:,g} ± {row['score_error']:,g}", f"{paper.normalised(row['score']):.0%}"]
         cells += [f"{paper.dqn:,g}", f"{paper.normalised(paper.dqn):.0%}"]
-        cells += [f"{row[name]:,.0f}" if name in row else "" for name in ("seconds", "limit")]
+        if "whole_games" in row:
+            of_2013 = next(s for s in published.published_scores(row["game"], 0) if s.name == "DQN 2013")
+            cells += [f"{row['whole_games']:,g} ± {row['whole_games_error']:,g}", f"{of_2013.score:,g}"]
+        else:
+            cells += ["", ""]
+        cells += [f"{row[name]:,.0f}" if name in row else "" for name in ("seconds", "limit", "steps_per_second")]
         print(f"| {' | '.join(cells)} |")
     ours = game_scores(rows)
     for method in (ours, papers_scores(ours)):

@@ -18,7 +18,6 @@ from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
 from qcade_core.task import Send, Task
 
-CONFIDENCE = 0.99  # that a clear lead is not luck
 Played = TypeVar("Played", bound="Episode")
 
 
@@ -45,32 +44,15 @@ class Evaluation:
     @property
     def error(self) -> float:
         """The standard error of the mean."""
-        return _standard_error(self.returns)
+        return self.std / math.sqrt(len(self.returns) - 1) if len(self.returns) > 1 else math.inf
 
     def first(self, episodes: int) -> "Evaluation":
         return Evaluation(self.returns[:episodes], self.lengths[:episodes], self.truncated[:episodes])
-
-    def beats(self, other: "Evaluation") -> bool:
-        """Returns whether these episodes score clearly more than others that were played on the same seeds."""
-        return clearly_exceeds(self.returns, other.returns)
 
     def protocol(self, task: Task) -> str:
         """Describes the rules of these episodes. It names a short run's lower time limit only if that cut one off."""
         was_cut = any(cut and n == task.step_limit for n, cut in zip(self.lengths, self.truncated, strict=True))
         return task.protocol_if_cut if was_cut and task.protocol_if_cut else task.protocol
-
-
-def clearly_exceeds(values: Sequence[float], others: Sequence[float]) -> bool:
-    """Compares two lists pair by pair, as far as the shorter goes. Returns whether the first leads, by a t-test."""
-    from scipy.special import stdtrit  # SciPy takes a while to import
-
-    leads = [value - other for value, other in zip(values, others, strict=False)]
-    rounding = 1e-9 * abs(np.mean(values))
-    return bool(np.mean(leads) > stdtrit(len(leads) - 1, CONFIDENCE) * _standard_error(leads) + rounding)
-
-
-def _standard_error(values: list[float]) -> float:
-    return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.inf
 
 
 def cut_text(episode_steps: int) -> str:

@@ -271,7 +271,7 @@ class Session:
             scores["baseline_score"] = baseline.mean
         if len(result.returns) == 1:  # which says nothing of how far episodes differ
             return scores | {"verdict": None, "causes": []}
-        logged = self.writer.logged_rows()
+        logged, random = self.writer.logged_rows(), play.enough_to_test(learner.steps / 2)
         evidence = Evidence(config, self.state, logged, learner.steps, learner.updates, result, random)
         verdict = judge(evidence)
         if verdict == "still rising" and self.learner_is_finished:

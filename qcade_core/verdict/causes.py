@@ -5,7 +5,7 @@ import numpy as np
 from qcade_core.spaces import Spaces
 from qcade_core.verdict import hidden_state
 from qcade_core.verdict.judging import Evidence, Verdict
-from qcade_core.verdict.random_play import RandomPlay
+from qcade_core.verdict.random_play import FEW_EPISODES, RandomPlay
 
 ADVICE = {
     "no update": "No update was made: the run ended within its warm-up. Raise --steps, or lower --warmup-steps.",
@@ -33,7 +33,6 @@ ADVICE = {
 }
 SHORT_RUN_CAUSES = {"no update", "few episodes"}  # more steps mend these, and none of the others
 
-FEW_EPISODES = 20
 IMPOSSIBLE = 3  # times the largest value that the rewards seen could add up to
 STUCK_ERRORS = 2.5  # standard errors, by which training leads
 STUCK_SHARE = 0.25  # of the evaluation's episodes

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from qcade_core.config import RunConfig
-from qcade_core.evaluation import Evaluation, clearly_exceeds
+from qcade_core.evaluation import Evaluation
 from qcade_core.train_state import RECENT_EPISODES, TrainState
+from qcade_core.verdict.significance import clearly_exceeds
 
 Verdict = Literal["not learned", "still rising", "level"]
 LEAST_RISE = 0.01  # of the lead over random play
@@ -25,7 +26,7 @@ class Evidence:
     steps: int
     updates: int
     result: Evaluation  # of the final policy,
-    random: Evaluation  # and of random play on the same seeds
+    random: Evaluation  # and of random play, from the same first seed
 
     def curve(self, tag: str, after: float = 0, until: float = 1) -> list[float]:
         """Returns the values of a metric that were logged between these shares of the run."""
@@ -45,7 +46,7 @@ class Evidence:
         """True if random play too wins in the end, as in a small maze, but the policy wins in clearly fewer steps."""
         pairs = zip(self.result.returns, self.random.returns, strict=False)
         never_trails = all(own >= others and own > 0 for own, others in pairs)
-        return never_trails and clearly_exceeds(self.random.lengths, self.result.lengths)
+        return never_trails and clearly_exceeds([-n for n in self.result.lengths], [-n for n in self.random.lengths])
 
     @property
     def is_at_top(self) -> bool:
@@ -55,7 +56,8 @@ class Evidence:
 
 
 def judge(evidence: Evidence) -> Verdict:
-    if evidence.is_untrained or not (evidence.result.beats(evidence.random) or evidence.wins_sooner):
+    scores_more = clearly_exceeds(evidence.result.returns, evidence.random.returns)
+    if evidence.is_untrained or not (scores_more or evidence.wins_sooner):
         return "not learned"
     return "still rising" if not evidence.is_at_top and _is_rising(evidence) else "level"
 

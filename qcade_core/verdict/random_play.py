@@ -9,8 +9,10 @@ import numpy as np
 from qcade_core.evaluation import Episode, Evaluation, EvaluationEnvs, play
 from qcade_core.policy import Policy
 from qcade_core.task import Task
+from qcade_core.verdict.significance import clearly_exceeds
 
 EPISODES_AT_A_TIME = 10
+FEW_EPISODES = 20  # an evaluation of fewer is compared with further random episodes too
 ENOUGH_STEPS = 20_000  # random episodes may be far longer than the policy's, and must not hold up a quick run
 RECORDED_STEPS = 1_000  # of each episode
 LARGEST_RECORDED = 64  # numbers in an observation
@@ -64,8 +66,14 @@ class RandomPlay:
         """Plays the seeds of a policy's episodes, or only the first ones if they are long and clearly worse."""
         while left := len(result.returns) - len(self.episodes):
             self._play(min(left, EPISODES_AT_A_TIME))
-            if self.steps >= ENOUGH_STEPS and result.beats(Evaluation.of(self.episodes)):
+            if self.steps >= ENOUGH_STEPS and clearly_exceeds(result.returns, Evaluation.of(self.episodes).returns):
                 break
+        return Evaluation.of(self.episodes)
+
+    def enough_to_test(self, most_steps: float) -> Evaluation:
+        """Adds episodes if there are few, as far as about `most_steps` in all allow. Returns all of the episodes."""
+        affordable = int(min(most_steps, ENOUGH_STEPS) * len(self.episodes) / self.steps)
+        self._play(min(FEW_EPISODES, affordable) - len(self.episodes))
         return Evaluation.of(self.episodes)
 
     def extend_to(self, steps: int) -> None:

@@ -20,6 +20,7 @@ from qcade_core.verdict import hidden_state
 from qcade_core.verdict.causes import ADVICE
 from qcade_core.verdict.judging import Evidence, judge
 from qcade_core.verdict.random_play import RandomPlay
+from qcade_core.verdict.significance import clearly_exceeds
 
 SCORED = QUICK | {"eval_episodes": 30}
 
@@ -144,10 +145,14 @@ def test_the_last_quarter_decides_between_rising_and_level(evaluations, training
     assert judge(evidence) == verdict
 
 
-def test_luck_is_seldom_taken_for_learning():
+@pytest.mark.parametrize(("own", "others"), [(30, 30), (2, 2), (3, 20)])
+def test_luck_is_seldom_taken_for_learning(own, others):
     random = np.random.default_rng(0)
-    pairs = ([Evaluation(list(scores), [], []) for scores in random.normal(size=(2, 30))] for _ in range(1000))
-    assert sum(one.beats(other) for one, other in pairs) < 20
+    assert sum(clearly_exceeds(random.normal(size=own), random.normal(size=others)) for _ in range(1000)) < 30
+
+
+def test_three_episodes_can_show_a_large_lead():
+    assert qcade.train(Cue, **QUICK).summary["verdict"] == "level"
 
 
 def test_random_play_and_the_rule_have_the_policys_seeds():

@@ -14,7 +14,7 @@ def test_a_run_shows_itself(tmp_path, monkeypatch):
     assert repr(run).startswith("<run run: ") and repr(run).endswith("score 5, level>") and len(repr(run)) < 100
     steps, values = run.metrics["eval/mean_reward"]
     assert steps.tolist() == [400, 800, 1000] and values.tolist() == [5, 5, 5]
-    assert [len(line.get_xdata()) for line in run.plot().axes[0].lines] == [10, 3]
+    assert [len(line.get_xdata()) for line in run.plot().axes[0].lines] == [10, 3, 2]  # the last is random play
     both = run.plot("time/fps", label="b", ax=run.plot("time/fps", label="a").axes[0])
     assert [text.get_text() for text in both.axes[0].get_legend().get_texts()] == ["a", "b"]
     with pytest.raises(qcade.UserError, match="Did you mean time/fps"):
