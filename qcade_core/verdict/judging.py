@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from qcade_core.verdict.significance import clearly_exceeds
 
 Verdict = Literal["not learned", "still rising", "level"]
 LEAST_RISE = 0.01  # of the lead over random play
-RISE_ERRORS = 1.5  # standard errors
+CLEAR_RISE, DOUBTFUL_RISE = 1.5, 0.5  # standard errors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,17 +66,24 @@ def judge(evidence: Evidence) -> Verdict:
 def _is_rising(evidence: Evidence) -> bool:
     """Compares the run's last quarter with the one before. A run too short for that counts as rising.
 
-    Evaluations are used if both quarters have one, since training scores also rise when exploration falls.
+    Evaluations come first, since training scores also rise when exploration falls. They are few, though, so training
+    scores settle a rise that is doubtful.
     """
-    config = evidence.config
-    episodes_in = {
-        "eval/mean_reward": min(config.periodic_episodes, len(evidence.result.returns)),
-        "rollout/ep_rew_mean": min(RECENT_EPISODES, evidence.state.episodes),
-    }
-    for tag, episodes in episodes_in.items():
-        before, last = evidence.curve(tag, 1 / 2, 3 / 4), evidence.curve(tag, 3 / 4, 1)
-        if before and last:
-            points = (len(before), len(last)) if tag == "eval/mean_reward" else (1, 1)  # training's points overlap
-            error = evidence.result.std * math.sqrt(sum(1 / (count * episodes) for count in points))
-            return bool(np.mean(last) - np.mean(before) > max(RISE_ERRORS * error, LEAST_RISE * evidence.lead))
-    return True
+    periodic_episodes = min(evidence.config.periodic_episodes, len(evidence.result.returns))
+    evaluated = _rise(evidence, "eval/mean_reward", lambda points: points * periodic_episodes)
+    trained = _rise(evidence, "rollout/ep_rew_mean", lambda _: min(RECENT_EPISODES, evidence.state.episodes))
+    if evaluated is None:
+        return trained is None or trained > CLEAR_RISE
+    return evaluated > CLEAR_RISE or (evaluated > DOUBTFUL_RISE and trained is not None and trained > CLEAR_RISE)
+
+
+def _rise(evidence: Evidence, tag: str, episodes_in: Callable[[int], int]) -> float | None:
+    """Returns the last quarter's rise in standard errors, 0 if it is too small to matter, or None without points."""
+    before, last = evidence.curve(tag, 1 / 2, 3 / 4), evidence.curve(tag, 3 / 4, 1)
+    if not (before and last):
+        return None
+    rise = float(np.mean(last) - np.mean(before))
+    if rise <= LEAST_RISE * evidence.lead:
+        return 0
+    error = evidence.result.std * math.sqrt(1 / episodes_in(len(before)) + 1 / episodes_in(len(last)))
+    return rise / error if error else math.inf

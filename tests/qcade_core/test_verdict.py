@@ -129,6 +129,8 @@ def episodes(mean):
     [
         ([2, 4, 6, 8], [], "still rising"),
         ([2, 8, 8, 8.2], [], "level"),
+        ([2, 8, 8, 8.4], [1, 2, 4, 6], "still rising"),  # doubtful, but training agrees
+        ([2, 8, 8, 8.4], [1, 6, 6, 6], "level"),
         ([8, 8, 8, 8], [1, 2, 4, 6], "level"),  # only exploration has fallen
         ([8], [1, 2, 4, 6], "still rising"),
         ([8], [1, 6, 6, 6], "level"),
