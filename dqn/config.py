@@ -96,6 +96,17 @@ class ExplorationSettings(Settings):
         0, "steps over which optimism falls to 0; 0: it stays", 0, MOST_STEPS,
         when=given("--optimism", lambda config: config.optimism > 0 and config.returns != "scalar"),
     )  # fmt: skip
+    early_updates: float = setting(
+        1.0, "at first, update this many times as often as --update-every says, since few steps can teach much", 1, 64
+    )
+    early_update_steps: int = setting(
+        20_000, "steps after which half of those extra updates have been made", 1, MOST_STEPS,
+        when=given("--early-updates above 1", lambda config: config.early_updates > 1),
+    )  # fmt: skip
+    n_step_share: float = setting(
+        0.0, "keep n-step returns within this fraction of a mean episode; 0: no limit", 0, 1,
+        when=given("--n-step above 1", lambda config: config.longest_window > 1),
+    )  # fmt: skip
     bonus_fn: Literal["custom"] | None = setting(None, "your own exploration bonus")
 
 
@@ -105,7 +116,7 @@ class ReplaySettings(Settings):
 
     replay_size: int = setting(100_000, "steps that replay holds", 1, 2e9)
     batch_size: int = setting(32, "samples in each update", 1, 65_536)
-    n_step: int = setting(1, "rewards summed before bootstrapping", 1, 100, replaces="early_n_step")
+    n_step: int = setting(1, "rewards summed before bootstrapping", 1, 100, replaces="early_n_step n_step_share")
     early_n_step: int = setting(
         0, "start with this larger n-step, which spreads rare rewards sooner; 0: do not", 0, 100,
         when=given("a smaller --n-step", lambda config: not 0 < config.early_n_step <= config.n_step),
@@ -113,6 +124,10 @@ class ReplaySettings(Settings):
     early_n_steps: int = setting(
         200_000, "steps over which --early-n-step falls to --n-step", 1, MOST_STEPS,
         when=given("--early-n-step", lambda config: config.early_n_step > config.n_step),
+    )  # fmt: skip
+    cut_returns: bool = setting(
+        False, "end an n-step return before an exploring action, so that it values the greedy policy (Watkins)",
+        when=given("--n-step above 1", lambda config: config.longest_window > 1),
     )  # fmt: skip
     early_gamma: float = setting(0.0, "start with this lower discount, which is quicker to learn; 0: do not", 0, 1)
     early_gamma_steps: int = setting(
@@ -261,7 +276,9 @@ class TargetSettings(Settings):
 class UpdateSettings(Settings):
     """Updates and the target network"""
 
-    update_every: float = setting(4.0, "environment steps between gradient updates", FEWEST_STEPS_AN_UPDATE, 1e6)
+    update_every: float = setting(
+        4.0, "environment steps between gradient updates", FEWEST_STEPS_AN_UPDATE, 1e6, replaces="early_updates"
+    )
     target_every: int = setting(
         1_000, "steps between copies to the target network; 0: no target", 0, MOST_STEPS,
         when=When(lambda config, _: config.target_tau == 1, "has no effect with --target-tau. Leave one of them out."),
@@ -315,6 +332,7 @@ class SpeedSettings(Settings):
     torch_threads: int = setting(0, "the number of threads for torch; 0: choose automatically", 0, 4096, resumable=True)
     sparse_pixels: bool = setting(True, "on a CPU, convolutions skip the still background", when=IMAGES, resumable=True)
     cuda_graphs: bool = setting(True, "on CUDA, run acting and updating as CUDA graphs", resumable=True)
+    cpu_graphs: bool = setting(True, "on a CPU, record a small network's update once, and replay it", resumable=True)
 
 
 @dataclasses.dataclass(frozen=True)

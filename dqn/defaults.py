@@ -15,9 +15,7 @@ def default_preset(config: DQNConfig, task: Task) -> str:
         return "gpu" if device_type(config.device) == "cuda" else "laptop"
     if images := task.spaces.observation.images:
         return "pixels" if max(map(_pixels, images)) >= SMALLEST_SCREEN else "boards"
-    if task.spaces.observation.kind == "discrete":
-        return "one-hot"
-    return {"CartPole-v1": "cartpole", "LunarLander-v3": "lunarlander"}.get(task.name, "mlp")
+    return "one-hot" if task.spaces.observation.kind == "discrete" else "mlp"
 
 
 def _pixels(image: ObservationSpace) -> int:

@@ -20,6 +20,7 @@ class EpsilonGreedy:
         self._random = np.random.default_rng(seed)
         self._shape = (envs, actions)
         self._held, self._steps_left = np.zeros(envs, np.int64), np.zeros(envs, np.int64)
+        self.explored = np.zeros(envs, bool)  # where the latest action was not the greedy one
 
     def choose(
         self, values: Callable[[], np.ndarray], action_masks: np.ndarray | None, epsilon: float, longest_run: int = 1
@@ -42,10 +43,12 @@ class EpsilonGreedy:
         exploring = self._steps_left > 0
         self._steps_left -= exploring
         if exploring.all():
+            self.explored = exploring
             return self._held
         q = values() if action_masks is None else np.where(action_masks, values(), -np.inf)
         greedy = (draws + 2 * (q == q.max(1, keepdims=True))).argmax(1)  # the draws break ties
-        return np.where(exploring, self._held, greedy)
+        self.explored = exploring & (self._held != greedy)
+        return np.where(self.explored, self._held, greedy)
 
     def state(self) -> State:
         return {

@@ -40,11 +40,11 @@ class DQNLearner:
         self._config, self._task, code = config, task, code or {}
         self.steps, self.warmup_steps = 0, config.warmup_steps
         self._refill_steps = 0  # without updates, to make up for lost replay
-        self._mid_step = False
+        self._episodes, self._mid_step = 0, False
         self._fixed_states: np.ndarray | None = None  # from the warm-up, to measure progress on
         self._reward_scale = RewardScale()
         self._mask_table = mask_table(task)
-        self._exploration_run = schedules.exploration_run(config)
+        self._exploration_run, self._n_step = schedules.exploration_run(config), schedules.n_step(config)
         self._exploration = EpsilonGreedy(
             config.num_envs, task.spaces.action.count, derive_seed(config.seed, "exploration")
         )
@@ -82,18 +82,20 @@ class DQNLearner:
             self._mid_step = True
             self._envs.send(actions)
             self.update.set_step(steps)
+            self._shorten_returns()
             if self.steps:  # else replay is empty
                 self._run_due_updates(steps)
             step = self._envs.recv()
             self._remember(actions, step)
             self.steps, self._mid_step = steps, False
+            self._episodes += len(step.finished.scores)
             finished.append(step.finished)
         self.trainer.require_finite(self.steps)
         return Episodes.concatenate(finished)
 
     def action_values(self) -> np.ndarray:
         """Returns the values [environments, A] that the greedy actions are chosen by, for the current observations."""
-        return self._act(self._stack.observations).cpu().numpy()
+        return self._act(self._stack.observations).cpu().numpy().copy()
 
     @torch.no_grad()
     def _values_to_act_on(self, observations: Tensor) -> Tensor:
@@ -104,9 +106,15 @@ class DQNLearner:
         optimism = self._optimism * torch.linspace(1, 0, len(observations), device=observations.device)
         return prediction.q + optimism[:, None] * prediction.distribution().std()
 
+    def _shorten_returns(self) -> None:
+        """Limits n by the episodes' length. In a short episode rewards spread quickly, and a long return adds noise."""
+        if self._config.n_step_share:
+            longest = max(1, round(self._config.n_step_share * self.steps / (self._episodes + 1)))
+            self.update.sampling.n_step.fill_(min(longest, round(self._n_step(self.steps))))
+
     def _run_due_updates(self, step: int) -> None:
         config, trainer = self._config, self.trainer
-        due = int((step - config.warmup_steps - self._refill_steps) / config.update_every)
+        due = schedules.updates_due(config, step - config.warmup_steps - self._refill_steps)
         if self._support and due > 0:
             self._support.check()
         while trainer.updates < due:
@@ -121,7 +129,8 @@ class DQNLearner:
         rewards = step.rewards if before is None else step.rewards + self._bonuses(before, actions, step.is_transition)
         if self._config.scale_rewards:
             rewards = self._in_own_unit(rewards)
-        self.replay.add(actions, rewards, step.terminated, step.is_transition, step.frames, step.action_masks)
+        explored = self._exploration.explored
+        self.replay.add(actions, rewards, step.terminated, step.is_transition, step.frames, step.action_masks, explored)
         self._action_masks = step.action_masks
         if self._mask_table is not None and step.action_masks is not None:
             live = ~self._envs.done
@@ -188,6 +197,7 @@ class DQNLearner:
     def state(self) -> State:
         return self.trainer.state() | {
             "steps": self.steps,
+            "episodes": self._episodes,
             "refill_steps": self._refill_steps,
             "mid_step": self._mid_step,
             "replay": self.replay.state(),
@@ -201,6 +211,7 @@ class DQNLearner:
     def restore(self, policy: dict[str, np.ndarray], state: State) -> bool:
         config = self._config
         self.steps, self._refill_steps = state["steps"], state.get("refill_steps", 0)
+        self._episodes = state.get("episodes", 0)
         self._action_masks, self._fixed_states = state["masks"], state["held_out"]
         self._mask_table = policy["offered"].copy() if "offered" in policy else self._mask_table
         self._reward_scale = RewardScale(**state.get("reward_scale", {}))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from dqn.config import QConfig
-from dqn.fast.cuda_graphs import with_target_stream
+from dqn.fast.target_stream import with_target_stream
 from dqn.losses import LossFunction, QFunction, target_rule, td_loss
 from dqn.replay.buffer import Batch, Replay
 from dqn.schedules import ScheduledTensors

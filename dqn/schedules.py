@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dqn.config import ExplorationSettings, OptimizerSettings, ReplaySettings, TargetSettings
+from dqn.config import DQNConfig, ExplorationSettings, OptimizerSettings, ReplaySettings, TargetSettings
 from dqn.replay.buffer import Sampling
 from qcade_core.schedules import Schedule
 
@@ -23,6 +23,13 @@ def learning_rate(settings: OptimizerSettings) -> Schedule:
         cosine=settings.lr_schedule == "cosine",
         decay_from=max(settings.lr_tail_from, settings.lr_steps) if settings.lr_tail_from else math.inf,
     )
+
+
+def updates_due(config: DQNConfig, steps: int) -> int:
+    """Returns how many updates belong to this many steps of learning. The early extra ones thin out smoothly."""
+    steps, half = max(steps, 0), config.early_update_steps
+    extra = (config.early_updates - 1) * half * steps / (half + steps)
+    return int((steps + extra) / config.update_every)
 
 
 def n_step(settings: ReplaySettings) -> Schedule:

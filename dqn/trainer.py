@@ -15,7 +15,7 @@ from dqn import schedules, seeding
 from dqn.agent import Agent, checking_changes
 from dqn.config import NetworkRunConfig, WeightCopies
 from dqn.fast import devices
-from dqn.fast.cuda_graphs import OnDevice
+from dqn.fast.graphs import OnDevice
 from dqn.fast.path import FastPath, Workload, use_sparse_torso
 from dqn.metrics import MetricMeans
 from dqn.networks.network import Network, describe_network
@@ -139,7 +139,7 @@ class Trainer:
         return update
 
     def capture(self, function: Callable[..., Any], changes: Iterable[Tensor] = ()) -> OnDevice:
-        """Wraps `function` to run on the device, as a CUDA graph if this run uses them. List all that it `changes`."""
+        """Wraps `function` to run on the device, as a graph if this run uses them. List all that it `changes`."""
         self._captured.append(OnDevice(function, self.device, self.fast.graphs, changes))
         return self._captured[-1]
 
@@ -152,10 +152,10 @@ class Trainer:
         return UntrainedCheck(name, self._user_modules, self.optimizer)
 
     def agent(self) -> Agent:
-        """Returns what a callback may change. From now on no CUDA graph is used, since one would skip hooks."""
+        """Returns what a callback may change. From now on no graph is used, since one would skip hooks."""
         self.has_lent_agent = True
         for function in self._captured:
-            function.use_graph = False
+            function.graph = None
         target = self.target_network if self._copies.has_target else self.online_network
         return Agent(self.online_network, target, self.optimizer, self.updates)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from dqn.fast.cuda_graphs import restoring
+from dqn.fast.graphs import restoring
 from dqn.optimizer import Optimizer
 from dqn.tensors import load_into, to_arrays
 from qcade_core.errors import UserError

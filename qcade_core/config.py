@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, Literal
 
 from qcade_core.errors import UserError, did_you_mean
-from qcade_core.schedules import Schedule
+from qcade_core.schedules import Schedule, next_multiple
 from qcade_core.settings import Settings, acts_on, given, setting
 from qcade_core.task import Task
 
@@ -96,16 +96,26 @@ class LimitSettings(Settings):
         1,
         MOST_STEPS,
         resumable=True,
-        replaces="stop_at_score",
+        replaces="stop_at_score stop_if_level_after",
     )
     minutes: float | None = setting(
         None,
         "stop after this many minutes; without --steps, there is then no limit on steps",
         1e-4,
         resumable=True,
-        replaces="steps stop_at_score",
+        replaces="steps stop_at_score stop_if_level_after",
     )
-    stop_at_score: float | None = setting(None, "stop once an evaluation reaches this score", resumable=True)
+    stop_at_score: float | None = setting(
+        None, "stop once an evaluation reaches this score", resumable=True, replaces="stop_if_level_after"
+    )
+    stop_if_level_after: int | None = setting(
+        None,
+        "from this step on, stop once the score has stopped rising",
+        1,
+        MOST_STEPS,
+        resumable=True,
+        when=given("--eval-episodes above 1", lambda config: config.eval_episodes > 1),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +140,12 @@ class EvaluationSettings(Settings):
         0, "in a run's own evaluations, score only this many first steps of each episode; 0: all", 0, MOST_STEPS
     )
     eval_epsilon: float = setting(0.0, "the probability of a random action in evaluation", 0, 1)
-    eval_every: int = setting(10_000, "steps between periodic evaluations", 1, MOST_STEPS, resumable=True)
+    eval_every: int = setting(
+        10_000, "steps between periodic evaluations", 1, MOST_STEPS, resumable=True, replaces="eval_growth"
+    )
+    eval_growth: float = setting(
+        0.0, "skip periodic evaluations until the run has grown by this fraction since the last", 0, 10, resumable=True
+    )
     periodic_episodes: int = setting(
         10, "most episodes in a periodic evaluation", 1, 1e6, resumable=True, replaces="eval_share"
     )
@@ -139,6 +154,10 @@ class EvaluationSettings(Settings):
     )
     log_every: int = setting(1_000, "steps between logged points", 1, MOST_STEPS, resumable=True)
     checkpoint_minutes: float = setting(2.0, "most minutes between checkpoints", 0, resumable=True)
+
+    def evaluation_after(self, step: int) -> int:
+        """Returns the step of the periodic evaluation that follows the one at `step`."""
+        return next_multiple(int(step * (1 + self.eval_growth)), self.eval_every)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -46,9 +46,6 @@ class Evaluation:
         """The standard error of the mean."""
         return self.std / math.sqrt(len(self.returns) - 1) if len(self.returns) > 1 else math.inf
 
-    def first(self, episodes: int) -> "Evaluation":
-        return Evaluation(self.returns[:episodes], self.lengths[:episodes], self.truncated[:episodes])
-
     def protocol(self, task: Task) -> str:
         """Describes the rules of these episodes. It names a short run's lower time limit only if that cut one off."""
         was_cut = any(cut and n == task.step_limit for n, cut in zip(self.lengths, self.truncated, strict=True))

@@ -14,6 +14,7 @@ MACHINE_SETTINGS = {
     "torch_threads",
     "sparse_pixels",
     "cuda_graphs",
+    "cpu_graphs",
     "checkpoint_minutes",
     "env_processes",
 }

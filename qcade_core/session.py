@@ -26,16 +26,15 @@ from qcade_core.task import Task
 from qcade_core.train_state import TrainState, limits_reached
 from qcade_core.verdict.causes import likely_causes
 from qcade_core.verdict.judging import Evidence, judge
-from qcade_core.verdict.random_play import RandomPlay
+from qcade_core.verdict.random_play import EPISODES_AT_A_TIME, RandomPlay
+from qcade_core.verdict.stopping import may_stop, should_stop
 
 SECONDS_BETWEEN_CLIPS = 600
 FEWEST_FINAL_EPISODES = 2  # --eval-share leaves enough for a verdict
 LATEST_EPISODES = 20  # of training, which stand for the current policy
 
-
-def final_seed(config: RunConfig) -> int:
-    """Returns the seed of the final evaluation's first episode."""
-    return derive_seed(config.seed, "final")
+Baseline = Callable[[range], Evaluation]
+"""Plays the user's own rule on these seeds."""
 
 
 @dataclasses.dataclass
@@ -57,7 +56,7 @@ class Session:
     started: float  # time.monotonic() when the command began
     notes: dict[str, Any]  # kept in every checkpoint
     earlier_score: dict[str, Any]  # what the summary said of the score before this session
-    baseline: Evaluation | None = None  # the user's own rule, on the final evaluation's seeds
+    baseline: Baseline | None = None
 
     def __post_init__(self) -> None:
         self.started -= self.state.seconds
@@ -66,6 +65,10 @@ class Session:
         self._learned_steps, self._learned_seconds = 0, 0.0  # since the resume, which may be on another machine
         self._stopped = False  # by the callback
         self._data_learner = self.learner if isinstance(self.learner, DataLearner) else None
+        self._final_seed = derive_seed(self.config.seed, "final")
+        self._random_play = RandomPlay(
+            self.task, self.evaluation_envs, self._final_seed, self.config, self._waiting("scoring random play")
+        )
 
     def run(self, check_interrupts: Callable[[], None]) -> dict[str, Any]:
         """Trains, saves and scores the policy, and returns the summary. If this raises, call `save_unfinished`.
@@ -107,7 +110,7 @@ class Session:
         while True:
             state.seconds = time.monotonic() - self.started
             log_at = next_multiple(max(state.logged_step, 0), config.log_every)
-            evaluate_at = next_multiple(state.evaluated_step, config.eval_every) if config.eval_episodes else math.inf
+            evaluate_at = config.evaluation_after(state.evaluated_step) if config.eval_episodes else math.inf
             if self._is_done() or learner.steps >= min(log_at, evaluate_at):
                 self._log_point(evaluation_is_due=learner.steps >= evaluate_at)
                 if self._is_done():
@@ -197,9 +200,19 @@ class Session:
         if not self._data_learner and self.best.is_replaced_by(result, self._evaluate_periodic):
             self._save("best", {}, score=result.mean, top=self.best.top)
             state.best_step = step
+        state.is_level = self._is_level(result)
         state.evaluated_step, state.evaluated_score = step, result.mean
         self.display.log(f"step {step:,}: evaluation {number(result.mean, 6)} over {len(result.returns)} episodes")
         return {"eval/mean_reward": result.mean, "eval/mean_ep_length": float(np.mean(result.lengths))}
+
+    def _is_level(self, result: Evaluation) -> bool:
+        """Returns whether this periodic evaluation should end the run, under --stop-if-level-after."""
+        config, learner = self.config, self.learner
+        if len(result.returns) == 1 or not may_stop(config, learner.steps):
+            return False
+        logged = [*self.writer.logged_rows(), {"step": learner.steps, "eval/mean_reward": result.mean}]
+        random = self._random_play.first(EPISODES_AT_A_TIME)
+        return should_stop(Evidence(config, self.state, logged, learner.steps, learner.updates, result, random))
 
     def _policy(self) -> Policy:
         policy = self.learner.policy()
@@ -237,7 +250,7 @@ class Session:
         checkpoint = self.folder.checkpoints.load_default(self.display.log)
         if checkpoint is None:
             raise RunError(f"The checkpoints in {self.folder.path} were moved or deleted while the run was scored.")
-        seed, asked, statistics = final_seed(self.config), self.config.eval_episodes, self.task.statistics
+        seed, asked, statistics = self._final_seed, self.config.eval_episodes, self.task.statistics
         episodes = max(self._affordable(asked, self.learner.steps), min(asked, FEWEST_FINAL_EPISODES))
         with statistics.as_they_were(checkpoint.metadata.get("statistics")) if statistics else contextlib.nullcontext():
             policy = self.load_policy(checkpoint)
@@ -256,26 +269,19 @@ class Session:
 
     def _verdict(self, result: Evaluation, seed: int) -> dict[str, Any]:
         """Compares the final episodes with random play and the user's rule, and returns the summary's entries."""
-        config, learner = self.config, self.learner
-
-        def at_each_step() -> None:
-            self._check_interrupts()
-            self.display.status(f"step {learner.steps:,}: scoring random play")
-
-        play = RandomPlay(self.task, self.evaluation_envs, seed, config.eval_episode_steps, config.cores, at_each_step)
+        config, learner, play = self.config, self.learner, self._random_play
         random = play.beside(result)
         scores = {"random_score": random.mean}
         compared = {"score_error": result, "random_error": random}
         if self.baseline:
-            compared["baseline_error"] = baseline = self.baseline.first(len(result.returns))
+            compared["baseline_error"] = baseline = self.baseline(range(seed, seed + len(result.returns)))
             scores["baseline_score"] = baseline.mean
         if len(result.returns) == 1:  # which says nothing of how far episodes differ
             return scores | {"verdict": None, "causes": []}
-        logged, random = self.writer.logged_rows(), play.enough_to_test(learner.steps / 2)
-        evidence = Evidence(config, self.state, logged, learner.steps, learner.updates, result, random)
+        logged, random = self.writer.logged_rows(), play.enough_to_test(random, learner.steps / 2)
+        has_settled = self.learner_is_finished or self.state.is_level
+        evidence = Evidence(config, self.state, logged, learner.steps, learner.updates, result, random, has_settled)
         verdict = judge(evidence)
-        if verdict == "still rising" and self.learner_is_finished:
-            verdict = "level"
         errors = {name: episodes.error for name, episodes in compared.items()}
         return (
             scores | errors | {"verdict": verdict, "causes": likely_causes(evidence, verdict, self.task.spaces, play)}
@@ -294,14 +300,27 @@ class Session:
         return min(episodes, math.ceil(self.config.eval_share * steps_trained / length))
 
     def _evaluate(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
-        epsilon, cores = self.config.eval_epsilon, self.config.cores
+        config, envs, waiting = self.config, self.evaluation_envs, self._waiting(f"evaluating {episodes} episodes")
+        return evaluate(
+            policy,
+            self.task,
+            episodes,
+            seed,
+            config.eval_epsilon,
+            waiting,
+            config.cores,
+            envs,
+            config.eval_episode_steps,
+        )
+
+    def _waiting(self, activity: str) -> Callable[[], None]:
+        """Returns a function to call at each step of an evaluation, which shows the activity and heeds Ctrl-C."""
 
         def at_each_step() -> None:
             self._check_interrupts()
-            self.display.status(f"step {self.learner.steps:,}: evaluating {episodes} episodes")
+            self.display.status(f"step {self.learner.steps:,}: {activity}")
 
-        envs, episode_steps = self.evaluation_envs, self.config.eval_episode_steps
-        return evaluate(policy, self.task, episodes, seed, epsilon, at_each_step, cores, envs, episode_steps)
+        return at_each_step
 
     def _save_last(self) -> None:
         self.state.seconds = time.monotonic() - self.started

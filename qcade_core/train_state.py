@@ -23,6 +23,7 @@ class TrainState:
     evaluated_step: int = 0
     evaluated_score: float | None = None
     best_step: int = 0
+    is_level: bool = False  # at the latest evaluation, by the rule of --stop-if-level-after
     draws: bool = False  # the latest evaluation found that the policy does better by drawing its actions
     learning_steps: int = 0  # after the warm-up,
     learning_seconds: float = 0.0  # and without evaluation
@@ -70,7 +71,8 @@ def limits_reached(config: RunConfig, steps: int, state: TrainState) -> list[str
     """Returns the names of the limits, such as `steps`, that the run has reached."""
     used = {"steps": steps, "minutes": state.seconds / 60, "stop_at_score": state.evaluated_score}
     limits = {name: getattr(config, name) for name in used}
-    return [name for name, value in used.items() if None not in (value, limits[name]) and value >= limits[name]]
+    reached = [name for name, value in used.items() if None not in (value, limits[name]) and value >= limits[name]]
+    return [*reached, "stop_if_level_after"] if config.stop_if_level_after and state.is_level else reached
 
 
 def _numbers(info: dict[str, Any]) -> dict[str, float]:

@@ -11,6 +11,7 @@ from torch import nn
 from dqn.config import NetworkRunConfig
 from dqn.fast.devices import unused_gpu
 from dqn.fast.first_layer import DeferredPixels, FirstConv2d, starts_with_cells
+from dqn.fast.graphs import GraphKind
 from dqn.fast.space_to_depth import CellConv2d
 from dqn.fast.threads import KernelThreads
 from dqn.networks.network import Network
@@ -38,7 +39,7 @@ class FastPath:
     dtype: torch.dtype  # of the torso and the head's hidden layer
     first_layer: type[FirstConv2d] | None  # replaces the torso's first convolution
     sparse_threads: KernelThreads | None  # None where the sparse torso is not used
-    graphs: bool
+    graphs: GraphKind | None
     target_stream: bool
     torch_threads: int
     emulator_threads: int
@@ -68,7 +69,7 @@ class FastPath:
             _choose_first_layer(config, task, device, dtype),
             sparse_threads=KernelThreads(threads, spare_cores) if sparse else None,
             # A graph replays kernels without running Python, so it would freeze a user's counters, branches and hooks.
-            graphs=cuda and not has_user_code and config.cuda_graphs,
+            graphs=None if has_user_code else _choose_graphs(config, task, device, dtype, sparse),
             target_stream=cuda and not has_user_code,
             torch_threads=1 if sparse else threads,  # the head is too small to share out
             emulator_threads=emulator_threads,
@@ -130,6 +131,16 @@ def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool
         abilities = torch.cpu.get_capabilities()
         native = device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def _choose_graphs(
+    config: NetworkRunConfig, task: Task, device: torch.device, dtype: torch.dtype, sparse: bool
+) -> GraphKind | None:
+    if device.type == "cuda":
+        return "cuda" if config.cuda_graphs else None
+    # A graph cannot record Numba's kernels, and large images leave it little to save.
+    is_small = not (sparse or task.atari) and math.prod(task.spaces.observation.shape) < SMALL_IMAGE
+    return "cpu" if device.type == "cpu" and config.cpu_graphs and is_small and dtype == torch.float32 else None
 
 
 def _choose_first_layer(

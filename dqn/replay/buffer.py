@@ -96,6 +96,7 @@ class Replay:
             self._actions = torch.zeros(size, dtype=torch.int16)
             self._rewards = torch.zeros(size)
             self._step_types = torch.zeros(size, dtype=torch.uint8)
+            self._explored = torch.zeros(size, dtype=torch.bool) if settings.cut_returns else None
             self._masks = torch.ones(size, spaces.action.count, dtype=torch.bool) if task.has_action_masks else None
             self._newest = torch.arange(envs)
             self._back = torch.arange(stack - 1, -1, -1)
@@ -114,6 +115,7 @@ class Replay:
         is_transition: np.ndarray,
         next_frames: np.ndarray,
         next_action_masks: np.ndarray | None = None,
+        explored: np.ndarray | None = None,
     ) -> None:
         """Stores one step of each environment. Where `is_transition` is false, the frame begins a new episode."""
         self._newest_depths = np.minimum(self._newest_depths + 1, self._stack - 1) * is_transition
@@ -121,20 +123,24 @@ class Replay:
         completed, begun = self.rows_written - 1, self.rows_written
         expired = begun + self._stack - 1  # the oldest row left loses a frame of its stack
         slots = np.array([[completed], [expired], [begun]]) % self._rows * self._envs + np.arange(self._envs)
-        columns = np.vstack([slots, actions, step_types, self._newest_depths, rewards], dtype=np.float64)  # one upload
+        explored = np.zeros(self._envs) if explored is None else explored
+        rows = [slots, actions, step_types, self._newest_depths, explored, rewards]
+        columns = np.vstack(rows, dtype=np.float64)  # one upload
         masks = None if next_action_masks is None else torch.from_numpy(next_action_masks)
         self._write(torch.from_numpy(columns), torch.from_numpy(next_frames.reshape(self._envs, -1)), masks)
         self.rows_written += 1
 
     def _write_row(self, columns: Tensor, frames: Tensor, masks: Tensor | None) -> None:
         """Completes the newest row with its actions and rewards, and begins the next. It runs on replay's device."""
-        completed, expired, begun, actions, step_types, stack_depths = columns[:-1].long()
+        completed, expired, begun, actions, step_types, stack_depths, explored = columns[:-1].long()
         self._actions[completed] = actions.short()
         self._rewards[completed] = columns[-1].float()
         self._step_types[completed] = step_types.byte()
         self._frames.index_copy_(0, begun, frames)
         self._stack_depths[begun] = stack_depths.byte()
         self._step_types.index_fill_(0, begun, NO_ACTION)
+        if self._explored is not None:
+            self._explored[completed] = explored.bool()
         if self._masks is not None and masks is not None:
             self._masks[begun] = masks
         can_be_sampled = F.pad(step_types != NO_ACTION, (0, self._envs))
@@ -152,6 +158,8 @@ class Replay:
         stops = step_types != CONTINUED
         no_earlier_stop = stops.cumsum(1) == stops
         counted = (step_types != NO_ACTION) & no_earlier_stop & (self._ahead < sampling.n_step)
+        if self._explored is not None:
+            counted[:, 1:] &= self._explored[window[:, 1:]].cumsum(1) == 0
         lengths = counted.sum(1)
         next_slots = (slots + lengths * self._envs) % self._size
         return slots, Batch(
@@ -245,7 +253,8 @@ class Replay:
             "fates": self._step_types,
         }
         masks = {} if self._masks is None else {"masks": self._masks}
-        return own | masks | {"newest": self._newest} | self.priorities.tensors()
+        explored = {} if self._explored is None else {"explored": self._explored}
+        return own | masks | explored | {"newest": self._newest} | self.priorities.tensors()
 
     def _pieces(self) -> dict[str, slice]:
         """Splits the written rows into slices for saving. A slice's name changes only when its rows are rewritten."""

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_list("--grid", metavar="X=A,B", help="settings and their values, such as lr=1e-4,3e-4")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for all the runs")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings for every run")
+    parser.add_argument("--baseline", metavar="FILE.py:RULE", help="score this rule of your own beside every policy")
     parser.add_argument("--ray", metavar="ADDRESS|local", help="train on a Ray cluster, or on a private Ray here")
     parser.add_argument("--jobs", type=int, metavar="N", help="most runs at once (default: as many as fit)")
     parser.add_argument("--gpus-per-run", type=float, metavar="SHARE", help="such as 0.5 for two runs on a GPU")
@@ -30,6 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = {name: getattr(args, name) for name in ("out", "presets", "ray", "jobs", "gpus_per_run", "dry_run")}
-    settings = given_settings(args) | {"config": args.config}
+    settings = given_settings(args) | {"config": args.config, "baseline": args.baseline}
     sweep(args.envs, seeds=args.seeds or [0], grid=parse_grid(args.grid), **options, **settings)
     return 0

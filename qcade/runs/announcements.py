@@ -24,6 +24,7 @@ VERDICTS = {
 def opening(session: Session) -> None:
     config, task, learner, path = session.config, session.task, session.learner, session.folder.path
     limits = [
+        *(["the score is level"] if config.stop_if_level_after and config.eval_episodes > 1 else []),
         *([f"{config.steps:,} steps"] if config.steps else []),
         *([f"{config.minutes:g} minutes"] if config.minutes else []),
         *([f"a score of {config.stop_at_score:g}"] if config.stop_at_score is not None else []),

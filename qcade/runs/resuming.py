@@ -16,7 +16,7 @@ from qcade_core.storage.logger import read_metrics
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.train_state import TrainState, limits_reached
 
-LIMITS = {"steps", "minutes", "stop_at_score"}
+LIMITS = {"steps", "minutes", "stop_at_score", "stop_if_level_after"}
 
 
 def resumed_config(folder: RunFolder, checkpoint: Checkpoint | None, flags: dict[str, Any], log: Log) -> RunConfig:
@@ -39,6 +39,10 @@ def resumed_config(folder: RunFolder, checkpoint: Checkpoint | None, flags: dict
                     f"The run has had {used:,.10g} {name} already, and {flag(name)} is the total. Raise it."
                 )
         changes = dict.fromkeys(limits_reached(stored, step, state)) | changes
+    if LIMITS & flags.keys():  # as in a new run
+        changes["stop_if_level_after"] = stored.parse("stop_if_level_after", flags.get("stop_if_level_after"))
+    if "eval_every" in changes:
+        changes.setdefault("eval_growth", 0)
     if stored.device != "cpu":  # the run may have moved to a machine without that device
         changes.setdefault("device", "auto")
     return dataclasses.replace(stored, **changes)

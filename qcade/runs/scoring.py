@@ -1,12 +1,12 @@
 """Implements `qcade.evaluate`, which scores a stored policy or a hand-written rule on whole episodes."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 from qcade.runs import environments
 from qcade.runs.environments import Environment
 from qcade.runs.loading import TrainedPolicy, load
+from qcade.runs.rules import Rule
 from qcade_core import evaluation
 from qcade_core.adapter import Adapter
 from qcade_core.config import RunConfig
@@ -15,9 +15,6 @@ from qcade_core.evaluation import Episode, Evaluation
 from qcade_core.task import Task
 
 DEFAULT_EPISODES = 10  # for a run that was trained without evaluation
-
-Rule = Callable[[Any, dict[str, Any]], Any]
-"""A user's function that maps the environment's own observation and info to an action."""
 
 
 def evaluate(

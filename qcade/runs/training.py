@@ -14,26 +14,26 @@ import tomli_w
 import tabular
 from qcade.algorithms import algorithm
 from qcade.runs import provenance, resuming
-from qcade.runs.baseline import score_baseline
+from qcade.runs.baseline import checked_baseline
 from qcade.runs.configuration import plan_run
 from qcade.runs.ending import run_to_the_end
 from qcade.runs.environments import Environment, with_wrapper_functions
 from qcade.runs.fingerprints import fingerprint
 from qcade.runs.loading import model_note, policy_from, starting_point, stored_task
 from qcade.runs.logged_data import take_frame, with_stored_data
+from qcade.runs.rules import Rule
 from qcade.runs.run import Run
-from qcade.runs.scoring import Rule
 from qcade.runs.warm_start import starting_arrays
 from qcade.video.clips import evaluation_clip
 from qcade_core.best import Best
 from qcade_core.callbacks import Callback
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
-from qcade_core.evaluation import Evaluation, EvaluationEnvs
+from qcade_core.evaluation import EvaluationEnvs
 from qcade_core.learner import Learner, NetworkLearner, UserCode, WarmStartable
 from qcade_core.progress import Display, in_notebook
 from qcade_core.redaction import redact_settings
-from qcade_core.session import Session
+from qcade_core.session import Baseline, Session
 from qcade_core.storage.checkpoints import Damaged
 from qcade_core.storage.files import writing_in
 from qcade_core.storage.run_folder import RunFolder
@@ -102,7 +102,6 @@ class _Launcher:
     started: float
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
     inputs: dict[str, str] = dataclasses.field(default_factory=dict)  # for `Provenance.inputs`
-    baseline_result: Evaluation | None = None
 
     def start(
         self,
@@ -116,6 +115,7 @@ class _Launcher:
             RunFolder(out).require_unused()
         plan = plan_run(env, flags, config_file)
         made_by = self._provenance(plan.task, env)
+        baseline = checked_baseline(self.baseline, plan.config, plan.task)
         task, learner = self._fresh_learner(plan.config, plan.task)  # the last check; nothing is written before it
         if out is None:
             folder = RunFolder.numbered(plan.task.name)
@@ -131,7 +131,7 @@ class _Launcher:
         folder.write_config(plan.config.to_dict())  # from here on, the folder holds a run
         with writing_in(folder.path):
             provenance.record(folder, dataclasses.replace(made_by, inputs=self.inputs), 0, self.display.log)
-        return self._run(plan.config, task, learner, folder, TrainState(), Best(plan.config.best_margin))
+        return self._run(plan.config, task, learner, folder, TrainState(), Best(plan.config.best_margin), baseline)
 
     def resume(self, folder: RunFolder, env: Environment | None, flags: dict[str, Any]) -> Run:
         log = self.display.log
@@ -143,6 +143,8 @@ class _Launcher:
         resuming.require_checkpoints(folder, checkpoint)
         state = resuming.stored_train_state(checkpoint) if checkpoint else TrainState()
         step = checkpoint.metadata["step"] if checkpoint else 0
+        if "stop_if_level_after" in flags:  # the next evaluation decides anew
+            state.is_level = False
         if checkpoint and limits_reached(config, step, state):
             summary = resuming.stored_summary(folder)
             if summary.get("finished") and summary.get("steps") == step:
@@ -152,6 +154,7 @@ class _Launcher:
         if config.data:
             task = with_stored_data(task, config, checkpoint.metadata.get("data_sha256") if checkpoint else None, frame)
         made_by = self._provenance(task, env)
+        baseline = checked_baseline(self.baseline, config, task)
         best = self._stored_best(folder, config, task)  # first, as making a network draws random numbers
         task, learner = (task, self._learner(config, task)) if checkpoint else self._fresh_learner(config, task)
         if checkpoint:
@@ -172,7 +175,7 @@ class _Launcher:
         scored_in = [stage.environment for stage in provenance.read(folder) if stage.step < state.evaluated_step]
         if scored_in and scored_in[-1] != made_by.environment:
             state.evaluated_score = None
-        return self._run(config, task, learner, folder, state, best)
+        return self._run(config, task, learner, folder, state, best, baseline)
 
     def _provenance(self, task: Task, env: Environment | None) -> provenance.Provenance:
         """Describes the versions and the user's code. A callback counts, since it can change the agent."""
@@ -195,8 +198,6 @@ class _Launcher:
     def _learner(self, config: RunConfig, task: Task) -> Learner:
         if task.load_data:
             self.inputs["data"] = task.dataset.digest
-        if self.baseline is not None:
-            self.baseline_result = score_baseline(self.baseline, config, task)
         learner = algorithm(config.algo).make_learner(config, task, self.code, self.display.log)
         return self.cleanup.enter_context(contextlib.closing(learner))
 
@@ -213,7 +214,14 @@ class _Launcher:
         return task, learner
 
     def _run(
-        self, config: RunConfig, task: Task, learner: Learner, folder: RunFolder, state: TrainState, best: Best
+        self,
+        config: RunConfig,
+        task: Task,
+        learner: Learner,
+        folder: RunFolder,
+        state: TrainState,
+        best: Best,
+        baseline: Baseline | None,
     ) -> Run:
         writer = RunWriter(folder, state.logged_step, config.cores, self.display.log)
         self.cleanup.callback(writer.close)
@@ -233,7 +241,7 @@ class _Launcher:
             started=self.started,
             notes=model_note(folder.model_file.read_bytes()) if tabular.is_model_file(config.env) else {},
             earlier_score=resuming.earlier_score(resuming.stored_summary(folder)),
-            baseline=self.baseline_result,
+            baseline=baseline,
         )
         if folder.summary_file.exists():  # before the new limits are written, which the run has not reached
             session.summarise(finished=False, **session.earlier_score)

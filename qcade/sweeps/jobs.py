@@ -62,7 +62,7 @@ class Job:
                 f"{self.folder.path} holds a run with {difference}. "
                 "Repeat the sweep as it was, delete the old runs, or choose another --out."
             )
-        return bool(self.folder.read_summary().get("finished")) and not self._extends(stored.steps)
+        return bool(self.folder.read_summary().get("finished")) and not self._extends(stored)
 
     def prepare(self) -> None:
         """Makes the run's folder and writes its planned settings there, so that later edits to presets miss it."""
@@ -92,7 +92,7 @@ class Job:
         names = ["device", "cores"]
         if is_own_code(config.env):
             names.append("env")
-        if self._extends(folder.read_config().get("steps")):
+        if self._extends(config_from_dict(folder.read_config())):
             names += LIMITS
         return keywords | {"resume": folder.path} | {name: getattr(config, name) for name in names}
 
@@ -109,13 +109,17 @@ class Job:
         errors = [line.removeprefix(ERROR_PREFIX) for line in lines if line.startswith(ERROR_PREFIX)]
         return (errors or lines)[-1].strip()
 
-    def _extends(self, steps: int | None) -> bool:
+    def _extends(self, stored: RunConfig) -> bool:
+        """Returns whether this job asks for more steps than the stored run did or, if that stops when level, took."""
+        steps = stored.steps
+        if stored.stop_if_level_after and not self.config.stop_if_level_after:
+            steps = self.folder.read_summary().get("steps", 1)
         return bool(steps and self.config.steps and self.config.steps > steps)
 
     def _difference_from(self, stored: RunConfig) -> str | None:
         """Describes how the stored run differs from this job's run, or returns None if they are the same."""
         env, old, new = self.config.env, stored.to_dict(), self.config.to_dict()
-        may_differ = MACHINE_SETTINGS | ({"steps"} if self._extends(stored.steps) else set())
+        may_differ = MACHINE_SETTINGS | ({"steps", "stop_if_level_after"} if self._extends(stored) else set())
         if not is_own_code(env):  # "pong" and "Pong" share a folder
             may_differ.add("env")
         for name in new | old:

@@ -13,6 +13,7 @@ from qcade.algorithms import all_settings
 from qcade.reports.published import suites
 from qcade.runs.configuration import Plan, plan_run
 from qcade.runs.environments import Environment, env_name, find_game, parse_env_kwargs, with_wrapper_functions
+from qcade.runs.rules import find_rule
 from qcade.runs.spelling import setting_hint
 from qcade.sweeps.jobs import Job
 from qcade.sweeps.repeating import settings_to_keep
@@ -168,7 +169,10 @@ def _plan_experiment(
     flags |= dict.fromkeys(code, CUSTOM)
     if flags.pop("callback", None) and "callback" not in code:
         raise UserError("callback must be a function of one event.")
+    baseline = flags.pop("baseline", None)
     plan = _plan(env, flags, config_file, cluster_device)
+    if baseline:
+        code["baseline"] = find_rule(code.get("baseline", baseline), "--baseline")
     objects = {name: value for name, value in code.items() if name not in plan.unused}
     if not isinstance(env, str | Path | None):
         objects["env"] = env

@@ -50,20 +50,18 @@ def likely_causes(evidence: Evidence, verdict: Verdict, spaces: Spaces, random_p
         "no reward": failed and state.lowest_score == state.highest_score == 0,
         "diverged": (failed or collapsed) and _values_diverge(evidence, random_play),
         "stuck": _is_stuck(evidence),
-        "time limit": failed and _never_ends(evidence),
     }
-    causes = [cause for cause, applies in found.items() if applies]
     could_do_better = failed or (verdict == "level" and not evidence.is_at_top)
     if could_do_better and hidden_state.can_test(spaces):
-        random_play.extend_to(min(TESTED_STEPS, int(TESTED_SHARE * evidence.steps)))
-        errors = hidden_state.unexplained(spaces, random_play.episodes)
+        episodes = random_play.for_steps(min(TESTED_STEPS, int(TESTED_SHARE * evidence.steps)))
+        errors = hidden_state.unexplained(spaces, episodes)
         # Rewards that nothing predicts may be chance, so they count only where nothing else explains a failure.
-        is_mystery = failed and not {*causes} - {"time limit"} and evidence.steps >= TESTED_STEPS
-        if errors and (errors.history_matters or (is_mystery and errors.rewards_are_unpredictable)):
-            causes.insert(len(causes) - found["time limit"], "hidden state")
-    if failed and evidence.lead > 0 and len(evidence.result.returns) < FEW_EPISODES:
-        causes.append("few episodes")
-    return causes
+        is_mystery = failed and not any(found.values()) and evidence.steps >= TESTED_STEPS
+        if errors:
+            found["hidden state"] = errors.history_matters or (is_mystery and errors.rewards_are_unpredictable)
+    found["time limit"] = failed and _never_ends(evidence)
+    found["few episodes"] = failed and evidence.lead > 0 and len(evidence.result.returns) < FEW_EPISODES
+    return [cause for cause, applies in found.items() if applies]
 
 
 def _never_ends(evidence: Evidence) -> bool:

@@ -28,11 +28,15 @@ class Evidence:
     updates: int
     result: Evaluation  # of the final policy,
     random: Evaluation  # and of random play, from the same first seed
+    has_settled: bool = False  # the run ended because more training would not help
 
     def curve(self, tag: str, after: float = 0, until: float = 1) -> list[float]:
         """Returns the values of a metric that were logged between these shares of the run."""
         first, last = after * self.steps, until * self.steps
         return [row[tag] for row in self.logged if tag in row and first < row["step"] <= last]
+
+    def last_quarters(self, tag: str) -> tuple[list[float], list[float]]:
+        return self.curve(tag, 1 / 2, 3 / 4), self.curve(tag, 3 / 4, 1)
 
     @property
     def lead(self) -> float:
@@ -50,6 +54,11 @@ class Evidence:
         return never_trails and clearly_exceeds([-n for n in self.result.lengths], [-n for n in self.random.lengths])
 
     @property
+    def has_learned(self) -> bool:
+        scores_more = clearly_exceeds(self.result.returns, self.random.returns)
+        return not self.is_untrained and (scores_more or self.wins_sooner)
+
+    @property
     def is_at_top(self) -> bool:
         """True if every episode has the same score, and no episode of training had more."""
         highest = self.state.highest_score
@@ -57,10 +66,9 @@ class Evidence:
 
 
 def judge(evidence: Evidence) -> Verdict:
-    scores_more = clearly_exceeds(evidence.result.returns, evidence.random.returns)
-    if evidence.is_untrained or not (scores_more or evidence.wins_sooner):
+    if not evidence.has_learned:
         return "not learned"
-    return "still rising" if not evidence.is_at_top and _is_rising(evidence) else "level"
+    return "level" if evidence.has_settled or evidence.is_at_top or not _is_rising(evidence) else "still rising"
 
 
 def _is_rising(evidence: Evidence) -> bool:
@@ -79,7 +87,7 @@ def _is_rising(evidence: Evidence) -> bool:
 
 def _rise(evidence: Evidence, tag: str, episodes_in: Callable[[int], int]) -> float | None:
     """Returns the last quarter's rise in standard errors, 0 if it is too small to matter, or None without points."""
-    before, last = evidence.curve(tag, 1 / 2, 3 / 4), evidence.curve(tag, 3 / 4, 1)
+    before, last = evidence.last_quarters(tag)
     if not (before and last):
         return None
     rise = float(np.mean(last) - np.mean(before))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import gymnasium as gym
 import numpy as np
 
+from qcade_core.config import RunConfig
 from qcade_core.evaluation import Episode, Evaluation, EvaluationEnvs, play
 from qcade_core.policy import Policy
 from qcade_core.task import Task
@@ -52,38 +53,36 @@ class RandomPlay:
     """Holds random episodes on the seeds from `seed` on, and plays more of them when they are asked for."""
 
     def __init__(
-        self, task: Task, envs: EvaluationEnvs, seed: int, most_steps: int, cores: int, callback: Callable[[], None]
+        self, task: Task, envs: EvaluationEnvs, seed: int, config: RunConfig, callback: Callable[[], None]
     ) -> None:
-        self._task, self._envs, self._seed, self._most_steps = task, envs, seed, most_steps
-        self._cores, self._callback = cores, callback
+        self._task, self._envs, self._seed, self._config, self._callback = task, envs, seed, config, callback
         self.episodes: list[RecordedEpisode] = []
 
-    @property
-    def steps(self) -> int:
-        return sum(episode.length for episode in self.episodes)
+    def first(self, count: int) -> Evaluation:
+        """Returns the first `count` episodes, and plays those of them that have not been played yet."""
+
+        def begin(seed: int, env: gym.Env) -> RecordedEpisode:
+            return RecordedEpisode(env, self._task, seed, self._config.eval_episode_steps)
+
+        policy, seeds = _NoChoice(self._task.spaces), range(self._seed + len(self.episodes), self._seed + count)
+        self.episodes += play(policy, self._task, seeds, begin, self._envs, self._callback, self._config.cores)
+        return Evaluation.of(self.episodes[:count])
 
     def beside(self, result: Evaluation) -> Evaluation:
         """Plays the seeds of a policy's episodes, or only the first ones if they are long and clearly worse."""
-        while left := len(result.returns) - len(self.episodes):
-            self._play(min(left, EPISODES_AT_A_TIME))
-            if self.steps >= ENOUGH_STEPS and clearly_exceeds(result.returns, Evaluation.of(self.episodes).returns):
-                break
-        return Evaluation.of(self.episodes)
+        for count in range(EPISODES_AT_A_TIME, len(result.returns), EPISODES_AT_A_TIME):
+            random = self.first(count)
+            if sum(random.lengths) >= ENOUGH_STEPS and clearly_exceeds(result.returns, random.returns):
+                return random
+        return self.first(len(result.returns))
 
-    def enough_to_test(self, most_steps: float) -> Evaluation:
-        """Adds episodes if there are few, as far as about `most_steps` in all allow. Returns all of the episodes."""
-        affordable = int(min(most_steps, ENOUGH_STEPS) * len(self.episodes) / self.steps)
-        self._play(min(FEW_EPISODES, affordable) - len(self.episodes))
-        return Evaluation.of(self.episodes)
+    def for_steps(self, steps: int) -> list[RecordedEpisode]:
+        """Returns episodes that have at least this many steps in all."""
+        while sum(episode.length for episode in self.episodes) < steps:
+            self.first(len(self.episodes) + EPISODES_AT_A_TIME)
+        return self.episodes
 
-    def extend_to(self, steps: int) -> None:
-        while self.steps < steps:
-            self._play(EPISODES_AT_A_TIME)
-
-    def _play(self, count: int) -> None:
-        def begin(seed: int, env: gym.Env) -> RecordedEpisode:
-            return RecordedEpisode(env, self._task, seed, self._most_steps)
-
-        first = self._seed + len(self.episodes)
-        policy, seeds = _NoChoice(self._task.spaces), range(first, first + count)
-        self.episodes += play(policy, self._task, seeds, begin, self._envs, self._callback, self._cores)
+    def enough_to_test(self, random: Evaluation, most_steps: float) -> Evaluation:
+        """Adds episodes to `random` if it has few, as far as about `most_steps` in all allow."""
+        affordable = int(min(most_steps, ENOUGH_STEPS) / np.mean(random.lengths))
+        return self.first(max(len(random.returns), min(FEW_EPISODES, affordable)))

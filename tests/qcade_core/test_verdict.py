@@ -115,9 +115,8 @@ def test_a_healthy_run_raises_no_alarm(env, settings):
 def test_history_helps_only_where_the_state_is_hidden(env, is_hidden):
     task = make_task(env, RunConfig())
     with contextlib.closing(EvaluationEnvs(task)) as envs:
-        play = RandomPlay(task, envs, 0, 0, 1, lambda: None)
-        play.extend_to(3000)
-    assert hidden_state.unexplained(task.spaces, play.episodes).history_matters == is_hidden
+        played = RandomPlay(task, envs, 0, RunConfig(), lambda: None).for_steps(3000)
+    assert hidden_state.unexplained(task.spaces, played).history_matters == is_hidden
 
 
 def episodes(mean):

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from dqn.fast import cuda_graphs
+from dqn.fast import target_stream
 from dqn.fast.path import FastPath
 
 
@@ -66,7 +66,7 @@ def pretend_cuda():
 
     with (
         mock.patch.object(FastPath, "choose", as_on_cuda),
-        mock.patch.object(cuda_graphs, "_side_stream", mock.Mock()),
+        mock.patch.object(target_stream, "_side_stream", mock.Mock()),
         mock.patch.object(torch.Tensor, "pin_memory", torch.Tensor.clone),
         mock.patch.multiple(
             torch.cuda,

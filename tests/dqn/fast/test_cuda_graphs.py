@@ -17,8 +17,8 @@ from toys import TINY, advance_to, last, needs_cuda
 import qcade
 from benchmarks.exact_q import covering_combinations, default_recipe, settings_of, small_task
 from dqn.config import DQNConfig
-from dqn.fast import cuda_graphs, devices
-from dqn.fast.cuda_graphs import OnDevice
+from dqn.fast import devices, target_stream
+from dqn.fast.graphs import OnDevice
 from dqn.learner import DQNLearner
 from dqn.losses import td_loss
 from qcade.runs.presets import read_preset
@@ -155,7 +155,7 @@ def test_a_plain_number_among_the_metrics_is_logged_as_it_changes(device):
 @pytest.mark.parametrize("rule", ["greedy", "double", "munchausen"])
 def test_the_target_stream_is_joined_and_changes_nothing(rule, monkeypatch):
     main, side = mock.Mock(), mock.Mock()
-    monkeypatch.setattr(cuda_graphs, "_side_stream", lambda device: side)
+    monkeypatch.setattr(target_stream, "_side_stream", lambda device: side)
     with (
         learner_for([rule]) as learner,
         mock.patch.multiple(
@@ -165,7 +165,7 @@ def test_the_target_stream_is_joined_and_changes_nothing(rule, monkeypatch):
         advance_to(learner, 30)
         agent, (_, batch) = learner.trainer, learner.update.sample()
         plain, target = learner.update.loss_fn, mock.Mock(wraps=agent.target_network)
-        quick = cuda_graphs.with_target_stream(plain)(batch, agent.online_network, target)
+        quick = target_stream.with_target_stream(plain)(batch, agent.online_network, target)
     assert torch.equal(quick.losses, plain(batch, agent.online_network, agent.target_network).losses)
     assert target.call_count == 1
     side.wait_stream.assert_called_once_with(main)
@@ -183,7 +183,7 @@ def test_captured_and_plain_updates_agree(labels, place, monkeypatch):
     weights, acted_on = [], []
     for graphs in (True, False):  # α is 0, or a last-bit difference in one priority would draw another batch
         if not graphs:
-            monkeypatch.setattr(cuda_graphs, "_side_stream", torch.cuda.current_stream)
+            monkeypatch.setattr(target_stream, "_side_stream", torch.cuda.current_stream)
         settings = {
             "device": "cuda",
             "cuda_graphs": graphs,
@@ -209,7 +209,7 @@ def test_an_abandoned_graph_does_not_spoil_the_next_capture():
             gc.collect()
         return x + 1
 
-    abandoned, fresh = (OnDevice(f, torch.device("cuda"), use_graph=True, state=[]) for f in (torch.neg, collecting))
+    abandoned, fresh = (OnDevice(f, torch.device("cuda"), graph="cuda", state=[]) for f in (torch.neg, collecting))
     abandoned(torch.ones(1))
     abandoned.cycle = abandoned
     del abandoned

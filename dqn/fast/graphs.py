@@ -1,37 +1,17 @@
-"""Speeds up CUDA: a graph replays a function's many kernel launches as one, and a second stream runs the target."""
+"""Runs a function as a graph: its kernels are recorded once, and later calls replay them without its Python code."""
 
 import contextlib
-import functools
 import gc
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from dqn.losses import Loss, LossFunction, QFunction
-from dqn.networks.heads import Prediction
-from dqn.replay.buffer import Batch
+from dqn.fast.cpu_graph import CPUGraph
 
 WARM_UP_CALLS = 3
-
-
-def with_target_stream(loss_fn: LossFunction) -> LossFunction:
-    """Wraps a loss so that the target network runs at the same time as the online one, on a second CUDA stream."""
-
-    def wrapped(batch: Batch, online: QFunction, target: QFunction) -> Loss:
-        main, side = torch.cuda.current_stream(), _side_stream(torch.cuda.current_device())
-        side.wait_stream(main)
-        with torch.cuda.stream(side):
-            target_out = target(batch.next_observations)
-
-        def prefetched(observations: Tensor) -> Prediction:
-            main.wait_stream(side)
-            return target_out if observations is batch.next_observations else target(observations)
-
-        return loss_fn(batch, online, prefetched)
-
-    return wrapped
+GraphKind = Literal["cuda", "cpu"]
 
 
 @contextlib.contextmanager
@@ -44,41 +24,42 @@ def restoring(tensors: Iterable[Tensor], device: torch.device) -> Iterator[None]
         tensor.copy_(before)
 
 
-@functools.cache
-def _side_stream(device: int) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
-
-
 class OnDevice:
-    """Calls `function` with its tensor arguments moved to `device`. While `use_graph` is true, it runs as a CUDA graph.
+    """Calls `function` with its tensor arguments moved to `device`. Unless `graph` is None, it runs as a graph.
 
     For a graph, the function must keep its shapes, read nothing back to the host, and change only the tensors of
     `state`. Its other arguments must not change between calls. A graph's result is overwritten by the next call.
     """
 
     def __init__(
-        self, function: Callable[..., Any], device: torch.device, use_graph: bool, state: Iterable[Tensor]
+        self, function: Callable[..., Any], device: torch.device, graph: GraphKind | None, state: Iterable[Tensor]
     ) -> None:
         self._function, self._device, self.state = function, device, list(state)
-        self.use_graph = use_graph
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self.graph = graph
+        self._recorded: torch.cuda.CUDAGraph | CPUGraph | None = None
 
     def __call__(self, *arguments: Any) -> Any:
-        if not self.use_graph:
+        if not self.graph:
             return self._function(*self._moved(arguments))
-        if self._graph is None:
-            self._graph = self._capture(arguments)
+        if self._recorded is None:
+            self._arguments = [each.clone() if isinstance(each, Tensor) else each for each in self._moved(arguments)]
+            self._recorded = self._record_on_cuda() if self.graph == "cuda" else self._record_on_cpu()
         for place, argument in zip(self._arguments, arguments, strict=True):
             if isinstance(argument, Tensor):
-                place.copy_(argument.pin_memory() if argument.is_cpu else argument, non_blocking=True)
-        self._graph.replay()
+                is_upload = self.graph == "cuda" and argument.is_cpu
+                place.copy_(argument.pin_memory() if is_upload else argument, non_blocking=True)
+        self._recorded.replay()
         return self._result
 
     def _moved(self, arguments: tuple[Any, ...]) -> list[Any]:
         return [argument.to(self._device) if isinstance(argument, Tensor) else argument for argument in arguments]
 
-    def _capture(self, arguments: tuple[Any, ...]) -> torch.cuda.CUDAGraph:
-        self._arguments = [moved.clone() if isinstance(moved, Tensor) else moved for moved in self._moved(arguments)]
+    def _record_on_cpu(self) -> CPUGraph:
+        with restoring(self.state, self._device), CPUGraph() as graph:
+            self._result = self._function(*self._arguments)
+        return graph
+
+    def _record_on_cuda(self) -> torch.cuda.CUDAGraph:
         side = torch.cuda.Stream()
         with restoring(self.state, self._device):  # cuDNN and the allocator settle in the first calls
             side.wait_stream(torch.cuda.current_stream())
