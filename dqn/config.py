@@ -33,6 +33,7 @@ OUR_WEIGHTS = [
     PRIORITIZED,
     When(lambda config, _: not config.sample_fn, "has no effect on your own sample_fn. Leave it out."),
 ]
+MEMORY = given("--memory", lambda config: config.memory)
 C51 = given("--returns c51", lambda config: config.returns == "c51")
 MUNCHAUSEN = [given("--munchausen", lambda config: config.munchausen), OUR_TARGET]
 FALLING_RATE = given("--lr-schedule linear or cosine", lambda config: config.lr_schedule != "constant")
@@ -111,11 +112,25 @@ class ExplorationSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True)
+class MemorySettings(Settings):
+    """Memory"""
+
+    memory: bool = setting(False, "remember the episode so far, where an observation is not the whole state")
+    memory_size: int = setting(64, "cells in the LSTM", 1, 4096, when=MEMORY)
+    sequences: int = setting(16, "sequences in each update", 1, 4096, when=MEMORY)
+    sequence_length: int = setting(40, "steps that are learned from in a sequence", 16, 4096, when=MEMORY)
+    burn_in: int = setting(8, "steps before those, which only refresh the stored memory", 0, 4096, when=MEMORY)
+
+
+@dataclasses.dataclass(frozen=True)
 class ReplaySettings(Settings):
     """Replay"""
 
     replay_size: int = setting(100_000, "steps that replay holds", 1, 2e9)
-    batch_size: int = setting(32, "samples in each update", 1, 65_536)
+    batch_size: int = setting(
+        32, "samples in each update", 1, 65_536,
+        when=When(lambda config, _: not getattr(config, "memory", False), "is --sequences under --memory. Use that."),
+    )  # fmt: skip
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 100, replaces="early_n_step n_step_share")
     early_n_step: int = setting(
         0, "start with this larger n-step, which spreads rare rewards sooner; 0: do not", 0, 100,
@@ -391,13 +406,18 @@ class QConfig(UpdateSettings, TargetSettings, NetworkSettings, ReplaySettings, N
 
 
 @dataclasses.dataclass(frozen=True)
-class DQNConfig(QConfig, ExplorationSettings, EpsilonSettings):
+class DQNConfig(QConfig, MemorySettings, ExplorationSettings, EpsilonSettings):
     """All the settings of --algo dqn."""
 
     def check(self) -> None:
         super().check()
-        least = self.num_envs * (self.longest_window + 2)
+        own_code = [name for name in ("loss_fn", "target_fn", "sample_fn", "bonus_fn") if getattr(self, name)]
+        if self.memory and own_code:
+            raise UserError(f"Your {own_code[0]} takes single steps, and --memory learns from sequences. Drop one.")
+        sequence = self.burn_in + self.sequence_length if self.memory else 0
+        least = self.num_envs * (sequence + self.longest_window + 2)
         if self.replay_size < least:
             raise UserError(
-                f"Replay must hold an n-step window for each environment. Set --replay-size {least} or more."
+                f"Replay must hold {'a sequence' if sequence else 'an n-step window'} for each environment. "
+                f"Set --replay-size {least} or more."
             )

@@ -13,6 +13,10 @@ SMALLEST_SCREEN = 32 * 32  # pixels; a smaller image is a grid or a board
 def default_preset(config: DQNConfig, task: Task) -> str:
     if task.atari:
         return "gpu" if device_type(config.device) == "cuda" else "laptop"
+    if task.against:
+        return "self-play"
+    if config.memory:
+        return "memory"
     if images := task.spaces.observation.images:
         return "pixels" if max(map(_pixels, images)) >= SMALLEST_SCREEN else "boards"
     return "one-hot" if task.spaces.observation.kind == "discrete" else "mlp"

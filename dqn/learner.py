@@ -15,11 +15,13 @@ from dqn.envs.frame_stack import FrameStack
 from dqn.envs.vector import Step, make_vector_env
 from dqn.exploration import EpsilonGreedy
 from dqn.fast.path import Workload
-from dqn.memory import place_replay
 from dqn.networks.network import q_network
 from dqn.policy import NetworkPolicy, mask_table
 from dqn.q_update import QUpdate
+from dqn.recurrent import ActingMemory
 from dqn.replay.buffer import Replay, replay_bytes
+from dqn.replay.sequences import SequenceReplay
+from dqn.sizing import place_replay
 from dqn.support import SupportFitter
 from dqn.trainer import Trainer
 from dqn.user_code import checked_bonus
@@ -56,11 +58,15 @@ class DQNLearner:
             opened.callback(trainer.close)
             self._bonus = checked_bonus(code, trainer.untrained_check("bonus_fn")) if config.bonus_fn else None
             capture_writes = trainer.capture if replay_device == trainer.device else None
-            self.replay = Replay(config, task, config.num_envs, replay_device, capture_writes)
+            replay_type = SequenceReplay if config.memory else Replay
+            self.replay = replay_type(config, task, config.num_envs, replay_device, capture_writes)
             self.update = QUpdate(config, trainer, self.replay, code)
             self._support = SupportFitter(config, trainer, self.replay, log) if config.returns == "c51" else None
             self._stack = FrameStack(task, config.num_envs, trainer.device)
             self._push_frames = trainer.capture(self._stack.push, changes=[self._stack.observations])
+            self._memory = None
+            if config.memory:
+                self._memory = ActingMemory(trainer.online_network, config.num_envs, trainer.device)
             self._act = trainer.capture(self._values_to_act_on)
             optimism = torch.tensor(config.optimism, device=trainer.device)
             self._optimism = self.update.schedules.follow(schedules.optimism(config), optimism)
@@ -77,12 +83,14 @@ class DQNLearner:
                 self._end_warm_up()
             longest_run = int(self._exploration_run(self.steps))
             with self.trainer.fast.emulators_cores():
-                actions = self._exploration.choose(self.action_values, self._action_masks, self.epsilon, longest_run)
+                # A memory must see every step, even one where all the environments explore.
+                values = self.action_values().copy if self._memory else self.action_values
+                actions = self._exploration.choose(values, self._action_masks, self.epsilon, longest_run)
             steps = self.steps + int((~self._envs.done).sum())
             self._mid_step = True
             self._envs.send(actions)
             self.update.set_step(steps)
-            self._shorten_returns()
+            self._fit_to_episodes()
             if self.steps:  # else replay is empty
                 self._run_due_updates(steps)
             step = self._envs.recv()
@@ -100,16 +108,19 @@ class DQNLearner:
     @torch.no_grad()
     def _values_to_act_on(self, observations: Tensor) -> Tensor:
         """Returns Q plus optimism × the return's standard deviation. Optimism falls to 0 in the last environment."""
-        prediction = self.trainer.online_network(observations)
+        prediction = (self._memory.predict if self._memory else self.trainer.online_network)(observations)
         if not self._config.optimism:
             return prediction.q
         optimism = self._optimism * torch.linspace(1, 0, len(observations), device=observations.device)
         return prediction.q + optimism[:, None] * prediction.distribution().std()
 
-    def _shorten_returns(self) -> None:
-        """Limits n by the episodes' length. In a short episode rewards spread quickly, and a long return adds noise."""
+    def _fit_to_episodes(self) -> None:
+        """Shortens what replay samples where episodes are short. There a long return would only add noise."""
+        mean_length = self.steps / (self._episodes + 1)
+        if isinstance(self.replay, SequenceReplay):
+            self.replay.fit_to_episodes(mean_length)
         if self._config.n_step_share:
-            longest = max(1, round(self._config.n_step_share * self.steps / (self._episodes + 1)))
+            longest = max(1, round(self._config.n_step_share * mean_length))
             self.update.sampling.n_step.fill_(min(longest, round(self._n_step(self.steps))))
 
     def _run_due_updates(self, step: int) -> None:
@@ -129,8 +140,11 @@ class DQNLearner:
         rewards = step.rewards if before is None else step.rewards + self._bonuses(before, actions, step.is_transition)
         if self._config.scale_rewards:
             rewards = self._in_own_unit(rewards)
-        explored = self._exploration.explored
-        self.replay.add(actions, rewards, step.terminated, step.is_transition, step.frames, step.action_masks, explored)
+        flags = self._exploration.explored, step.turn_passes
+        self.replay.add(actions, rewards, step.terminated, step.is_transition, step.frames, step.action_masks, *flags)
+        if self._memory and isinstance(self.replay, SequenceReplay):
+            self._memory.advance(actions, rewards, step.is_transition)
+            self.replay.add_states(self._memory.states, step.is_transition)
         self._action_masks = step.action_masks
         if self._mask_table is not None and step.action_masks is not None:
             live = ~self._envs.done
@@ -179,7 +193,7 @@ class DQNLearner:
     def metrics(self) -> dict[str, float]:
         metrics = {"rollout/exploration_rate": self.epsilon}
         metrics |= self.trainer.metrics(self.steps, self._reward_scale.divisor)
-        if self._fixed_states is not None:
+        if self._fixed_states is not None and not self._memory:
             metrics["train/held_out_q"] = float(self.policy().q_batch(self._fixed_states).max(1).mean())
         return metrics
 
@@ -195,7 +209,7 @@ class DQNLearner:
         return self.trainer.describe() | {"Memory": memory}
 
     def state(self) -> State:
-        return self.trainer.state() | {
+        return self.trainer.state(self._memory.tensors() if self._memory else None) | {
             "steps": self.steps,
             "episodes": self._episodes,
             "refill_steps": self._refill_steps,
@@ -215,7 +229,7 @@ class DQNLearner:
         self._action_masks, self._fixed_states = state["masks"], state["held_out"]
         self._mask_table = policy["offered"].copy() if "offered" in policy else self._mask_table
         self._reward_scale = RewardScale(**state.get("reward_scale", {}))
-        self.trainer.restore(state, policy)
+        self.trainer.restore(state, policy, self._memory.tensors() if self._memory else None)
         self.update.set_step(self.steps)
         self._exploration.restore(state["explorer"])
         replay_is_whole = self.replay.restore(state["replay"])

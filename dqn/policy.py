@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,12 @@ from dqn.config import NetworkRunConfig, QConfig
 from dqn.fast.devices import choose_device, tuned_torch
 from dqn.fast.path import has_sparse_torso, use_sparse_torso
 from dqn.networks.network import Network, q_network
+from dqn.networks.recurrent import NO_LAST_ACTION
 from dqn.tensors import load_into, require_fit, tensors_of, to_arrays
 from qcade_core.errors import UserError
 from qcade_core.learner import UserCode
 from qcade_core.machine import usable_cores
-from qcade_core.policy import QPolicy
+from qcade_core.policy import QPolicy, Recall
 from qcade_core.settings import CUSTOM
 from qcade_core.spaces import Spaces
 from qcade_core.task import Task
@@ -41,15 +43,34 @@ class NetworkPolicy(QPolicy):
         """
         super().__init__(spaces)
         self.network, self.action_masks, self.reward_unit = network, action_masks, reward_unit
+        self.has_memory = network.memory is not None
         # The environments need cores too, and a small network gains nothing from more.
         large = spaces.observation.kind == "image" and network.head.hidden.weight.numel() > 10**6
         self._threads = max(1, min(torch.get_num_threads(), usable_cores() // 2)) if large else 1
 
-    @torch.no_grad()
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
-        raw = torch.from_numpy(np.array(observations, self.spaces.observation.dtype))
+        scores, *_ = self._run(self.network, observations)  # Q-values, or logits
+        return self._as_q_values(scores, observations)
+
+    def q_step(self, observations: np.ndarray, recalls: list[Recall | None]) -> tuple[np.ndarray, np.ndarray | None]:
+        if not self.network.memory:
+            return super().q_step(observations, recalls)
+        first = Recall(np.zeros(self.network.memory.state_size, np.float32), NO_LAST_ACTION)
+        memories, actions, rewards = map(np.array, zip(*(recall or first for recall in recalls), strict=True))
+        rewards = (rewards / (self.reward_unit or 1)).astype(np.float32)
+        prediction, states = self._run(self.network.step, observations, actions, rewards, memories)
+        return self._as_q_values(prediction.q, observations), states.cpu().numpy()
+
+    @torch.no_grad()
+    def _run(self, function: Callable[..., Any], observations: np.ndarray, *more: np.ndarray) -> Any:
+        arrays, device = (
+            (np.array(observations, self.spaces.observation.dtype), *more),
+            self.network.head.hidden.weight.device,
+        )
         with tuned_torch(self._threads, fixed_shapes=False):
-            scores, *_ = self.network(raw.to(self.network.head.hidden.weight.device))  # Q-values, or logits
+            return function(*(torch.from_numpy(array).to(device) for array in arrays))
+
+    def _as_q_values(self, scores: torch.Tensor, observations: np.ndarray) -> np.ndarray:
         q = scores.cpu().numpy() * (self.reward_unit or 1)
         if self.action_masks is None or self.mask_use == "varying":
             return q

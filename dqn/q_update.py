@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Callable
+from typing import cast
 
 from torch import Tensor
 
 from dqn.config import QConfig
 from dqn.fast.target_stream import with_target_stream
 from dqn.losses import LossFunction, QFunction, target_rule, td_loss
+from dqn.recurrent import sequence_loss
 from dqn.replay.buffer import Batch, Replay
+from dqn.replay.sequences import SequenceReplay
 from dqn.schedules import ScheduledTensors
 from dqn.trainer import BatchLoss, Trainer
 from dqn.user_code import checked_loss, checked_sampler, checked_target
@@ -34,7 +37,9 @@ class QUpdate:
         if config.sample_fn:
             self._choose = checked_sampler(code, replay, config.batch_size, trainer.device)
         self.loss_fn = add_terms(self._td_loss(config, code))
-        if trainer.fast.target_stream and config.has_target:
+        if isinstance(replay, SequenceReplay):
+            self.loss_fn = cast(LossFunction, functools.partial(sequence_loss, self.loss_fn))
+        elif trainer.fast.target_stream and config.has_target:
             self.loss_fn = with_target_stream(self.loss_fn)
         # Where replay is on the device, one graph holds the sampling too. Otherwise each batch is uploaded.
         changes = [*trainer.changing_tensors(), *replay.priorities.tensors().values()]

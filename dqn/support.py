@@ -47,7 +47,10 @@ class SupportFitter:
         if first and config.init_from:
             self._obey_the_settings()
         rows = replay.rows_written if first else ROWS_READ
-        least, most = return_range(*replay.recent_steps(rows), config.gamma)
+        rewards, step_types = replay.recent_steps(rows)
+        least, most = return_range(abs(rewards) if replay.has_two_players else rewards, step_types, config.gamma)
+        if replay.has_two_players:  # either may collect every reward
+            least = -most
         if config.munchausen:
             least += config.munchausen_alpha * config.munchausen_floor
         fitting = untrained and config.v_min is None

@@ -109,14 +109,19 @@ def algorithm(name: str) -> Algorithm:
 
 
 def default_algorithm(task: Task, user_values: Mapping[str, Any]) -> str:
-    """Chooses a tabular learner for a small discrete task, and a network otherwise or if the user passed code."""
+    """Chooses a tabular learner for a small discrete task, and a network otherwise or if the run needs one."""
     spaces = task.spaces
     small = (
         spaces.observation.kind == "discrete"
         and spaces.observation.states * spaces.action.count <= LARGEST_DEFAULT_TABLE
     )
     table, network = ("model-based", "offline-q") if task.load_data else ("q-learning", "dqn")
-    return table if small and CUSTOM not in map(str, user_values.values()) else network
+    needs_network = (
+        task.against
+        or CUSTOM in map(str, user_values.values())
+        or DQNConfig.parse("memory", user_values.get("memory", False))
+    )
+    return table if small and not needs_network else network
 
 
 def all_settings() -> list[str]:

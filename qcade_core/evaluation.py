@@ -12,7 +12,7 @@ import numpy as np
 from qcade_core.action_masks import stack_action_masks
 from qcade_core.interrupts import EnvThreads, wait_for
 from qcade_core.machine import usable_cores
-from qcade_core.policy import Policy, masked_argmax
+from qcade_core.policy import Policy, Recall, masked_argmax
 from qcade_core.progress import number
 from qcade_core.seeds import derive_seed
 from qcade_core.spaces import Spaces
@@ -73,7 +73,7 @@ class Episode:
         self.observation, self.info = env.reset(seed=seed)
         self.score, self.reward, self.length = 0.0, 0.0, 0  # the reward is the latest step's
         self.done = self.truncated = False
-        self.policy_state: Any = None  # what the policy remembers of this episode
+        self.recall: Recall | None = None  # what a policy with memory remembers of this episode
 
     def step(self, action: int) -> None:
         """Steps the environment with the given action, counted from 0, or with probability ε a random legal one."""
@@ -88,6 +88,8 @@ class Episode:
     def take(self, action: int) -> None:
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         self.reward = float(reward)
+        if self.recall:  # exploration may have replaced the policy's action
+            self.recall = Recall(self.recall.memory, action - self._spaces.action.first, self.reward)
         self.score += self.reward
         self.length += 1
         truncated = truncated or self.length == self._most_steps
@@ -99,9 +101,9 @@ def choose_actions(policy: Policy, episodes: Sequence[Episode]) -> list[int]:
     masks = stack_action_masks([episode.info for episode in episodes], policy.spaces.action.count)
     observations = np.array([episode.observation for episode in episodes])
     luck = np.array([episode.random.random() for episode in episodes]) if policy.draws else None
-    actions, states = policy.step_batch(observations, masks, [episode.policy_state for episode in episodes], luck)
-    for episode, state in zip(episodes, states, strict=True):
-        episode.policy_state = state
+    actions, recalls = policy.step_batch(observations, masks, [episode.recall for episode in episodes], luck)
+    for episode, recall in zip(episodes, recalls, strict=True):
+        episode.recall = recall
     return actions.tolist()
 
 

@@ -1,7 +1,7 @@
 """Defines the interface of a policy, which maps observations to actions."""
 
 import abc
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,16 +16,26 @@ from qcade_core.spaces import Spaces
 NOT_GIVEN: Any = object()  # unlike a mask of None, which says that every action is legal
 
 
+class Recall(NamedTuple):
+    """What a policy with memory carries from one step of an episode to the next."""
+
+    memory: np.ndarray
+    action: int  # that was taken, counted from 0
+    reward: float = 0  # that it brought
+
+
 class Policy(abc.ABC):
     """Chooses actions. Users call `act`, and evaluation calls `step_batch` on encoded observations."""
 
     mask_use: MaskUse = "none"  # in its training
+    has_memory = False  # its actions depend on the episode so far
     can_draw = False  # it gives each action a probability,
     draws = False  # and it plays by those, in place of taking the likeliest action
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
-        self._state: Any = None  # what `act` remembers of the current episode
+        self._recall: Recall | None = None  # what `act` remembers of the current episode
+        self._is_in_episode = False
 
     @abc.abstractmethod
     def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
@@ -40,20 +50,24 @@ class Policy(abc.ABC):
         return self.act_batch(observations, action_masks)
 
     def step_batch(
-        self, observations: np.ndarray, action_masks: np.ndarray | None, states: list[Any], luck: np.ndarray | None
-    ) -> tuple[np.ndarray, list[Any]]:
+        self,
+        observations: np.ndarray,
+        action_masks: np.ndarray | None,
+        recalls: list[Recall | None],
+        luck: np.ndarray | None,
+    ) -> tuple[np.ndarray, list[Recall | None]]:
         """Returns an action for each of B episodes, and what the policy remembers of each episode afterwards.
 
-        A state is None at an episode's start. A policy with memory overrides this method; others keep no state.
+        A recall is None at an episode's start, and always for a policy without memory. The caller fills in the reward.
         Actions are drawn at random if `luck` is given, as in `draw_batch`.
         """
         if luck is None:
-            return self.act_batch(observations, action_masks), states
-        return self.draw_batch(observations, action_masks, luck), states
+            return self.act_batch(observations, action_masks), recalls
+        return self.draw_batch(observations, action_masks, luck), recalls
 
     def reset(self) -> None:
-        """Makes `act` forget the current episode. This matters only for a policy with memory."""
-        self._state = None
+        """Begins an episode. A policy with memory needs this before the first `act` of each."""
+        self._recall, self._is_in_episode = None, True
 
     def knows_masks(self, observations: np.ndarray) -> bool:
         """Returns whether the policy has stored the legal actions for all of these encoded observations."""
@@ -65,7 +79,7 @@ class Policy(abc.ABC):
         if mask_use != "none":
             self.mask_use = mask_use
 
-    def act(self, observation: Any, mask: Any = NOT_GIVEN) -> Any:
+    def act(self, observation: Any, mask: Any = NOT_GIVEN, *, reward: float | None = None) -> Any:
         """Chooses an action for one observation.
 
         Args:
@@ -73,13 +87,14 @@ class Policy(abc.ABC):
                 labelled row, whose columns are matched by name.
             mask: A 1 for each legal action, or None if all are legal. A policy that was trained with masks needs
                 this, unless a Dict observation holds the mask or the policy has stored it for this state.
+            reward: What the last action brought. A policy with memory needs it at every step but an episode's first.
 
         Returns:
             The action, in the form that the environment's `step` takes.
         """
         observations, masks = self._observation_batch(observation), self._mask_batch(observation, mask)
         luck = np.random.default_rng().random(1) if self.draws else None
-        actions, (self._state,) = self.step_batch(observations, masks, [self._state], luck)
+        actions, (self._recall,) = self.step_batch(observations, masks, [self._recalled(reward)], luck)
         return self.spaces.action.decode(int(actions[0]))
 
     def encode(self, observation: Any) -> np.ndarray:
@@ -103,6 +118,15 @@ class Policy(abc.ABC):
             if mask is not None:
                 masks[row] = mask
         return masks
+
+    def _recalled(self, reward: float | None) -> Recall | None:
+        """Returns the current episode's recall with this reward, and raises UserError if either is missing."""
+        if self.has_memory and not (self._is_in_episode and (self._recall is None or reward is not None)):
+            raise UserError(
+                "This policy has memory. Call policy.reset() when an episode begins, and after its first step pass "
+                "what the last action brought: policy.act(observation, reward=reward)"
+            )
+        return self._recall and self._recall._replace(reward=float(reward or 0))
 
     def _mask_batch(self, observation: Any, mask: Any) -> np.ndarray | None:
         if self.spaces.headings and self.spaces.observation.parts:  # a table's row is flat
@@ -137,22 +161,44 @@ class QPolicy(Policy):
     def q_batch(self, observations: np.ndarray) -> np.ndarray:
         """Returns the Q-values [B, A] of encoded observations [B, …]. An action known to be illegal gets −inf."""
 
-    def q_values(self, observation: Any) -> np.ndarray:
-        """Gives the Q-value of each action.
+    def q_step(self, observations: np.ndarray, recalls: list[Recall | None]) -> tuple[np.ndarray, np.ndarray | None]:
+        """Returns the Q-values [B, A] at one step of B episodes, and any memory [B, S] of each after that step."""
+        return self.q_batch(observations), None
+
+    def q_values(self, observation: Any, *, reward: float | None = None) -> np.ndarray:
+        """Gives the Q-value of each action. It is not a step, so with memory call it before `act`.
 
         Args:
             observation: One observation, as `act` takes it.
+            reward: As for `act`.
 
         Returns:
             An array with one value for each action, in the environment's unit of reward.
         """
-        return self.q_batch(self._observation_batch(observation))[0]
+        return self.q_step(self._observation_batch(observation), [self._recalled(reward)])[0][0]
 
     def act_batch(self, observations: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
-        q = self.q_batch(observations)
-        if np.isnan(q).any():
-            raise UserError("The Q-values are NaN, so no action is best. Check that the observation is finite.")
-        return masked_argmax(q, action_masks)
+        return _greedy(self.q_batch(observations), action_masks)
+
+    def step_batch(
+        self,
+        observations: np.ndarray,
+        action_masks: np.ndarray | None,
+        recalls: list[Recall | None],
+        luck: np.ndarray | None,
+    ) -> tuple[np.ndarray, list[Recall | None]]:
+        if not self.has_memory:
+            return super().step_batch(observations, action_masks, recalls, luck)
+        q, memories = self.q_step(observations, recalls)
+        assert memories is not None
+        actions = _greedy(q, action_masks)
+        return actions, list(map(Recall, memories, actions.tolist()))
+
+
+def _greedy(q: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
+    if np.isnan(q).any():
+        raise UserError("The Q-values are NaN, so no action is best. Check that the observation is finite.")
+    return masked_argmax(q, action_masks)
 
 
 def _in_parts(space: ObservationSpace, encoded: np.ndarray) -> Any:

@@ -10,6 +10,7 @@ from qcade_core.adapter import Adapter
 from qcade_core.seeds import derive_seed
 from qcade_core.single_copy import SharedEnv
 from qcade_core.task import Task
+from qcade_core.two_players import TURN_PASSES
 from qcade_core.wrappers import layers
 
 
@@ -17,7 +18,7 @@ class RestorableEnv:
     """Steps an environment and records the current episode's seed and actions, so that a resumed run can replay it."""
 
     def __init__(self, env: gym.Env, seed: int, task: Task) -> None:
-        self.env, self.seed = env, seed
+        self.env, self.seed, self._is_game = env, seed, task.against is not None
         self._mask_history, self._is_discrete = task.mask_history, task.spaces.observation.kind == "discrete"
         self.episode, self._first_action = -1, task.spaces.action.first
         if isinstance(env, Adapter):
@@ -30,13 +31,16 @@ class RestorableEnv:
         self.observation, self.info = self.env.reset(seed=derive_seed(self.seed, "episode", self.episode))
         self.actions: list[int] = []
         self.score, self._done = 0.0, False
+        self._sign = 1  # in self-play, the score is that of the player who moved first
         self._note_mask()
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """Takes a step and returns (reward, terminated, truncated). It also updates `observation` and `info`."""
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         self.actions.append(action)
-        self.score += float(reward)
+        self.score += self._sign * float(reward)
+        if self._is_game and self.info[TURN_PASSES]:
+            self._sign = -self._sign
         self._done = bool(terminated or truncated)
         if not self._done:
             self._note_mask()

@@ -15,6 +15,7 @@ from qcade_core.config import RunConfig
 from qcade_core.errors import RunError
 from qcade_core.evaluation import Evaluation, EvaluationEnvs, evaluate
 from qcade_core.learner import DataLearner, Learner, State
+from qcade_core.matches import match
 from qcade_core.policy import Policy
 from qcade_core.progress import Display, number
 from qcade_core.schedules import next_multiple
@@ -25,7 +26,7 @@ from qcade_core.storage.run_writer import RunWriter
 from qcade_core.task import Task
 from qcade_core.train_state import TrainState, limits_reached
 from qcade_core.verdict.causes import likely_causes
-from qcade_core.verdict.judging import Evidence, judge
+from qcade_core.verdict.judging import AGAINST_BEST, Evidence, judge
 from qcade_core.verdict.random_play import EPISODES_AT_A_TIME, RandomPlay
 from qcade_core.verdict.stopping import may_stop, should_stop
 
@@ -196,23 +197,35 @@ class Session:
         if not self.config.eval_episodes or step <= state.evaluated_step:
             return {}
         result = self._evaluate_current_policy()
+        scalars = {"eval/mean_reward": result.mean, "eval/mean_ep_length": float(np.mean(result.lengths))}
+        scalars |= self._match_against_best()
         # An environment only watches a run on data, so the policy is the same as without one.
-        if not self._data_learner and self.best.is_replaced_by(result, self._evaluate_periodic):
+        is_top = not self._data_learner and self.best.is_replaced_by(result, self._evaluate_periodic)
+        if is_top and scalars.get(AGAINST_BEST, 0) >= 0:
             self._save("best", {}, score=result.mean, top=self.best.top)
             state.best_step = step
-        state.is_level = self._is_level(result)
+        state.is_level = self._is_level(result, scalars)
         state.evaluated_step, state.evaluated_score = step, result.mean
         self.display.log(f"step {step:,}: evaluation {number(result.mean, 6)} over {len(result.returns)} episodes")
-        return {"eval/mean_reward": result.mean, "eval/mean_ep_length": float(np.mean(result.lengths))}
+        return scalars
 
-    def _is_level(self, result: Evaluation) -> bool:
+    def _match_against_best(self) -> dict[str, float]:
+        """In a two-player game, plays the policy against the best of its earlier selves, and returns what to log."""
+        best = self.task.against and self.folder.checkpoints.load("best", self.display.log)
+        if not (self.task.against and best):
+            return {}
+        seed, waiting = derive_seed(self.config.seed, "match", self.learner.steps), self._waiting("playing a match")
+        with contextlib.closing(EvaluationEnvs(self.task.against(None, ""))) as envs:
+            return {AGAINST_BEST: match(self._policy(), self.load_policy(best), envs, seed, waiting)}
+
+    def _is_level(self, result: Evaluation, scalars: dict[str, float]) -> bool:
         """Returns whether this periodic evaluation should end the run, under --stop-if-level-after."""
         config, learner = self.config, self.learner
         if len(result.returns) == 1 or not may_stop(config, learner.steps):
             return False
-        logged = [*self.writer.logged_rows(), {"step": learner.steps, "eval/mean_reward": result.mean}]
+        logged = [*self.writer.logged_rows(), {"step": learner.steps} | scalars]
         random = self._random_play.first(EPISODES_AT_A_TIME)
-        return should_stop(Evidence(config, self.state, logged, learner.steps, learner.updates, result, random))
+        return should_stop(self._evidence(logged, result, random))
 
     def _policy(self) -> Policy:
         policy = self.learner.policy()
@@ -269,7 +282,7 @@ class Session:
 
     def _verdict(self, result: Evaluation, seed: int) -> dict[str, Any]:
         """Compares the final episodes with random play and the user's rule, and returns the summary's entries."""
-        config, learner, play = self.config, self.learner, self._random_play
+        learner, play = self.learner, self._random_play
         random = play.beside(result)
         scores = {"random_score": random.mean}
         compared = {"score_error": result, "random_error": random}
@@ -279,12 +292,25 @@ class Session:
         if len(result.returns) == 1:  # which says nothing of how far episodes differ
             return scores | {"verdict": None, "causes": []}
         logged, random = self.writer.logged_rows(), play.enough_to_test(random, learner.steps / 2)
-        has_settled = self.learner_is_finished or self.state.is_level
-        evidence = Evidence(config, self.state, logged, learner.steps, learner.updates, result, random, has_settled)
+        evidence = self._evidence(logged, result, random)
         verdict = judge(evidence)
         errors = {name: episodes.error for name, episodes in compared.items()}
         return (
             scores | errors | {"verdict": verdict, "causes": likely_causes(evidence, verdict, self.task.spaces, play)}
+        )
+
+    def _evidence(self, logged: list[dict[str, float]], result: Evaluation, random: Evaluation) -> Evidence:
+        return Evidence(
+            self.config,
+            self.state,
+            logged,
+            self.learner.steps,
+            self.learner.updates,
+            result,
+            random,
+            has_settled=self.learner_is_finished or self.state.is_level,
+            has_memory=self.learner.policy().has_memory,
+            is_game=self.task.against is not None,
         )
 
     def _evaluate_periodic(self, policy: Policy, step: int) -> Evaluation:

@@ -69,6 +69,10 @@ class Task:
     statistics: RunningStatistics | None = None
     sources: tuple[Any, ...] = ()  # the functions and classes that were named to make it
 
+    # For a two-player game, in which `make` has a random opponent. Called with another `Opponent` and its name, it
+    # returns the task against that one. With None, the agent makes both players' moves.
+    against: Callable[[Any, str], "Task"] | None = None
+
     # For learning from a log
     load_data: Callable[[], "Dataset"] | None = None
     has_environment: bool = True  # else `make` raises a UserError

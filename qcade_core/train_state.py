@@ -8,6 +8,7 @@ import numpy as np
 
 from qcade_core.config import RunConfig
 from qcade_core.learner import Episodes
+from qcade_core.two_players import TURN_PASSES
 
 RECENT_EPISODES = 100  # as in Stable-Baselines3, so that the curves overlay
 MOST_INFO_NAMES = 100
@@ -59,7 +60,7 @@ class TrainState:
             "rollout/ep_rew_mean": self.recent_scores,
             "rollout/ep_len_mean": self.recent_lengths,
         }
-        for name in sorted({name for info in self.recent_infos for name in info})[:MOST_INFO_NAMES]:
+        for name in sorted({name for info in self.recent_infos for name in info} - {TURN_PASSES})[:MOST_INFO_NAMES]:
             series[f"info/{name}"] = [info[name] for info in self.recent_infos if name in info]
         if any("is_success" in info for info in self.recent_infos):  # some environments set it only on success
             series.pop("info/is_success", None)

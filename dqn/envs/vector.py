@@ -18,6 +18,7 @@ from qcade_core.learner import Episodes, State
 from qcade_core.restorable import RestorableEnv
 from qcade_core.seeds import derive_seed
 from qcade_core.task import Task
+from qcade_core.two_players import TURN_PASSES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Step:
     is_transition: np.ndarray
     action_masks: np.ndarray | None  # the legal actions, where the environment says
     finished: Episodes  # whole episodes, with raw scores
+    turn_passes: np.ndarray | None = None  # in a two-player game: the other player moves next
 
 
 class VectorEnv(Protocol):
@@ -54,6 +56,8 @@ class VectorEnv(Protocol):
 
 
 def make_vector_env(task: Task, count: int, threads: int, seed: int) -> VectorEnv:
+    if task.against:
+        return GymVectorEnv(task.against(None, ""), count, seed)
     return (
         task.parallelism.make_vector(count, threads, seed)
         if task.parallelism.make_vector
@@ -112,7 +116,8 @@ class GymVectorEnv:
         done = [env for env in self._envs if env.done]
         lengths = np.array([len(env.actions) for env in done], int)
         finished = Episodes(np.array([env.score for env in done]), lengths, [env.info for env in done])
-        return Step(frames, rewards, terminated, is_transition, self._action_masks(), finished)
+        passes = np.array([env.info.get(TURN_PASSES, False) for env in self._envs]) if self._task.against else None
+        return Step(frames, rewards, terminated, is_transition, self._action_masks(), finished, passes)
 
     def _action_masks(self) -> np.ndarray | None:
         actions = self._task.spaces.action.count

@@ -136,11 +136,14 @@ def _choose_dtype(precision: str, task: Task, device: torch.device, sparse: bool
 def _choose_graphs(
     config: NetworkRunConfig, task: Task, device: torch.device, dtype: torch.dtype, sparse: bool
 ) -> GraphKind | None:
+    if getattr(config, "memory", False):  # its sequences change their length
+        return None
     if device.type == "cuda":
         return "cuda" if config.cuda_graphs else None
-    # A graph cannot record Numba's kernels, and large images leave it little to save.
-    is_small = not (sparse or task.atari) and math.prod(task.spaces.observation.shape) < SMALL_IMAGE
-    return "cpu" if device.type == "cpu" and config.cpu_graphs and is_small and dtype == torch.float32 else None
+    # A CPU graph cannot replay Numba's kernels, and large images leave it little to save.
+    can_replay = not (sparse or task.atari) and dtype == torch.float32
+    is_small = math.prod(task.spaces.observation.shape) < SMALL_IMAGE
+    return "cpu" if device.type == "cpu" and config.cpu_graphs and can_replay and is_small else None
 
 
 def _choose_first_layer(

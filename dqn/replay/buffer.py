@@ -50,7 +50,7 @@ class Batch(NamedTuple):
     observations: Tensor  # [B, *shape]
     actions: Tensor  # [B], counted from 0
     rewards: Tensor  # [B], the discounted sum over the k ≤ n steps of the window
-    discounts: Tensor  # [B], γᵏ, or 0 after a true ending
+    discounts: Tensor  # [B], γᵏ, or 0 after a true ending; negative if the other player moves next
     next_observations: Tensor
     weights: Tensor  # [B], importance weights
     action_masks: Tensor | None = None  # [B, A], the legal actions
@@ -77,7 +77,7 @@ class Replay:
         device: torch.device,
         capture: Callable[[Any], Any] | None = None,
     ) -> None:
-        """Allocates the ring. `capture` may wrap the function that writes a row, to run it as a CUDA graph."""
+        """Allocates the ring. `capture` may wrap the function that writes a row, to run it as a graph."""
         spaces, stack = task.spaces, task.frame_stack
         self._settings, self.device, self._shape, self._stack = settings, device, spaces.observation.shape, stack
         self._envs, self._rows = envs, _rows(settings.replay_size, envs, stack)
@@ -97,6 +97,7 @@ class Replay:
             self._rewards = torch.zeros(size)
             self._step_types = torch.zeros(size, dtype=torch.uint8)
             self._explored = torch.zeros(size, dtype=torch.bool) if settings.cut_returns else None
+            self._signs = torch.ones(size) if task.against else None  # −1 where the turn passes to the other player
             self._masks = torch.ones(size, spaces.action.count, dtype=torch.bool) if task.has_action_masks else None
             self._newest = torch.arange(envs)
             self._back = torch.arange(stack - 1, -1, -1)
@@ -116,6 +117,7 @@ class Replay:
         next_frames: np.ndarray,
         next_action_masks: np.ndarray | None = None,
         explored: np.ndarray | None = None,
+        turn_passes: np.ndarray | None = None,
     ) -> None:
         """Stores one step of each environment. Where `is_transition` is false, the frame begins a new episode."""
         self._newest_depths = np.minimum(self._newest_depths + 1, self._stack - 1) * is_transition
@@ -123,8 +125,8 @@ class Replay:
         completed, begun = self.rows_written - 1, self.rows_written
         expired = begun + self._stack - 1  # the oldest row left loses a frame of its stack
         slots = np.array([[completed], [expired], [begun]]) % self._rows * self._envs + np.arange(self._envs)
-        explored = np.zeros(self._envs) if explored is None else explored
-        rows = [slots, actions, step_types, self._newest_depths, explored, rewards]
+        flags = [np.zeros(self._envs) if flag is None else flag for flag in (explored, turn_passes)]
+        rows = [slots, actions, step_types, self._newest_depths, *flags, rewards]
         columns = np.vstack(rows, dtype=np.float64)  # one upload
         masks = None if next_action_masks is None else torch.from_numpy(next_action_masks)
         self._write(torch.from_numpy(columns), torch.from_numpy(next_frames.reshape(self._envs, -1)), masks)
@@ -132,7 +134,7 @@ class Replay:
 
     def _write_row(self, columns: Tensor, frames: Tensor, masks: Tensor | None) -> None:
         """Completes the newest row with its actions and rewards, and begins the next. It runs on replay's device."""
-        completed, expired, begun, actions, step_types, stack_depths, explored = columns[:-1].long()
+        completed, expired, begun, actions, step_types, stack_depths, explored, turn_passes = columns[:-1].long()
         self._actions[completed] = actions.short()
         self._rewards[completed] = columns[-1].float()
         self._step_types[completed] = step_types.byte()
@@ -141,19 +143,39 @@ class Replay:
         self._step_types.index_fill_(0, begun, NO_ACTION)
         if self._explored is not None:
             self._explored[completed] = explored.bool()
+        if self._signs is not None:
+            self._signs[completed] = 1.0 - 2 * turn_passes
         if self._masks is not None and masks is not None:
             self._masks[begun] = masks
-        can_be_sampled = F.pad(step_types != NO_ACTION, (0, self._envs))
+        can_be_sampled = F.pad(self._can_be_drawn(completed, step_types), (0, self._envs))
         self.priorities.add(torch.cat([completed, expired]), can_be_sampled)
         self._newest.copy_(begun)
 
-    def sample(self, sampling: Sampling, choose: SlotChooser | None = None) -> tuple[Tensor, Batch]:
-        """Draws slots [B] by priority, or by `choose`, and returns them with their n-step transitions.
+    def _can_be_drawn(self, slots: Tensor, step_types: Tensor) -> Tensor:
+        return step_types != NO_ACTION
 
-        A transition's reward is Σ γⁱ rᵢ over the k ≤ n steps before its episode stops.
-        """
+    def sample(self, sampling: Sampling, choose: SlotChooser | None = None) -> tuple[Tensor, Batch]:
+        """Draws slots [B] by priority, or by `choose`, and returns them with their n-step transitions."""
         slots, weights = choose() if choose else self.priorities.sample(sampling.beta)
-        window = (slots[:, None] + self._ahead * self._envs) % self._size  # [B, n]
+        lengths, rewards, discounts = self._returns(slots, sampling)
+        next_slots = self._later(slots, lengths)
+        return slots, Batch(
+            observations=self._observations(slots),
+            actions=self.actions_at(slots),
+            rewards=rewards,
+            discounts=discounts,
+            next_observations=self._observations(next_slots),
+            weights=weights,
+            action_masks=self._masks_at(slots),
+            next_action_masks=self._masks_at(next_slots),
+        )
+
+    def _returns(self, slots: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the number of steps k ≤ n that each slot's transition spans, its reward Σ γⁱ rᵢ, and its discount.
+
+        In a two-player game, what the other player gains counts as a loss, so a discount may be negative.
+        """
+        window = self._later(slots[:, None], self._ahead)  # [B, n]
         step_types = self._step_types[window]
         stops = step_types != CONTINUED
         no_earlier_stop = stops.cumsum(1) == stops
@@ -161,17 +183,18 @@ class Replay:
         if self._explored is not None:
             counted[:, 1:] &= self._explored[window[:, 1:]].cumsum(1) == 0
         lengths = counted.sum(1)
-        next_slots = (slots + lengths * self._envs) % self._size
-        return slots, Batch(
-            observations=self._observations(slots),
-            actions=self.actions_at(slots),
-            rewards=(self._rewards[window] * counted * sampling.gamma_powers[:-1]).sum(1),
-            discounts=sampling.gamma_powers[lengths] * ~(counted & stops).any(1),
-            next_observations=self._observations(next_slots),
-            weights=weights,
-            action_masks=None if self._masks is None else self._masks[slots],
-            next_action_masks=None if self._masks is None else self._masks[next_slots],
-        )
+        rewards = self._rewards[window] * counted * sampling.gamma_powers[:-1]
+        discounts = sampling.gamma_powers[lengths] * ~(counted & stops).any(1)
+        if self._signs is not None:
+            signs = F.pad(self._signs[window].cumprod(1), (1, 0), value=1)  # [B, n + 1], of each step's mover
+            rewards, discounts = rewards * signs[:, :-1], discounts * signs.gather(1, lengths[:, None])[:, 0]
+        return lengths, rewards.sum(1), discounts
+
+    def _later(self, slots: Tensor, steps: Tensor | int) -> Tensor:
+        return (slots + steps * self._envs) % self._size
+
+    def _masks_at(self, slots: Tensor) -> Tensor | None:
+        return None if self._masks is None else self._masks[slots]
 
     def update_priorities(self, slots: Tensor, errors: Tensor) -> None:
         if self._settings.prioritized:
@@ -199,6 +222,10 @@ class Replay:
         places = torch.arange(count, device=self.device)
         times = (self.rows_written - rows + places * rows // count) % self._rows
         return self._observations(times * self._envs + places % self._envs)
+
+    @property
+    def has_two_players(self) -> bool:
+        return self._signs is not None
 
     def rescale_rewards(self, factor: float) -> None:
         self._rewards.mul_(factor)
@@ -252,9 +279,9 @@ class Replay:
             "rewards": self._rewards,
             "fates": self._step_types,
         }
-        masks = {} if self._masks is None else {"masks": self._masks}
-        explored = {} if self._explored is None else {"explored": self._explored}
-        return own | masks | explored | {"newest": self._newest} | self.priorities.tensors()
+        optional = {"masks": self._masks, "explored": self._explored, "signs": self._signs}
+        own |= {name: tensor for name, tensor in optional.items() if tensor is not None}
+        return own | {"newest": self._newest} | self.priorities.tensors()
 
     def _pieces(self) -> dict[str, slice]:
         """Splits the written rows into slices for saving. A slice's name changes only when its rows are rewritten."""

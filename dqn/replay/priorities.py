@@ -29,10 +29,10 @@ class Priorities:
         """Sets these slots' priorities to `shares`, which are at most 1."""
         self._set(slots, (shares * UNIT).ceil().int())
 
-    def sample(self, beta: Tensor) -> tuple[Tensor, Tensor]:
-        """Draws a batch of slots. Returns them with their importance weights, scaled so that the largest is 1."""
+    def sample(self, beta: Tensor, count: int = 0) -> tuple[Tensor, Tensor]:
+        """Draws a batch of slots, or `count` of them. Returns them with importance weights, whose largest is 1."""
         ends = self._sums.cumsum(0)
-        points = torch.randint(2**62, (self._batch_size,), device=ends.device) % ends[-1]
+        points = torch.randint(2**62, (count or self._batch_size,), device=ends.device) % ends[-1]
         blocks = torch.searchsorted(ends, points, right=True)
         within = points - (ends - self._sums)[blocks]
         slots = blocks * self._width + (self._blocks.index_select(0, blocks).cumsum(1) <= within[:, None]).sum(1)

@@ -11,26 +11,20 @@ from PIL import Image
 from qcade.arcade.keys import Keymap
 from qcade.arcade.screens import visible_env
 from qcade.arcade.window import LEAST_SIDE, Window, open_window
-from qcade.reports.published import random_and_human
 from qcade.runs.action_names import action_names
-from qcade.runs.configuration import config_from_dict, plan_run
-from qcade.runs.loading import stored_task
-from qcade.runs.shipped import find_run
 from qcade.video.drawing import ACCENT, FAINT, INK, MARGIN, PANEL_WIDTH, blank_panel, side_by_side, write
 from qcade.video.film import frame_rate, pictures
 from qcade_core.data.writer import DatasetWriter
 from qcade_core.evaluation import Episode
 from qcade_core.progress import printable
-from qcade_core.storage.run_folder import RunFolder
 from qcade_core.task import Task
 
 SCORE_PITCH, KEY_PITCH = 52, 20  # in pixels
 
 
-def play_game(name: str, *, episodes: int | None, seed: int, env: str | None = None, record: str | None = None) -> None:
-    """Lets the user play `name`: a run, a shipped agent or an environment. The games are saved in `record`."""
+def play_game(task: Task, rivals: dict[str, float], *, episodes: int | None, seed: int, record: str | None) -> None:
+    """Lets the user play in a window, beside the `rivals`' scores. The games are saved in `record`."""
     with open_window("Play on a computer with a screen.") as window, contextlib.ExitStack() as stack:
-        task, rivals = _task_and_rivals(name, env)
         game = stack.enter_context(visible_env(task))
         keymap, scores = Keymap(action_names(task, game)), list[float]()
         if record is not None:
@@ -57,22 +51,6 @@ def _recording(game: gym.Env, task: Task, folder: str) -> Iterator[gym.Env]:
             yield writer.record(game)
     finally:  # most games end with the window being closed
         print(printable(f"Recorded {writer.steps:,} steps in {folder}." if writer.steps else "Nothing was recorded."))
-
-
-def _task_and_rivals(name: str, env: str | None) -> tuple[Task, dict[str, float]]:
-    """Returns the game and the scores to beat. It loads no policy, so that the window opens quickly."""
-    rivals = {}
-    if RunFolder(path := find_run(name)).holds_run():
-        folder = RunFolder.existing(path)
-        task = stored_task(folder, config_from_dict(folder.read_config()), {}, env)
-        score = folder.read_summary().get("score")
-        if isinstance(score, int | float):
-            rivals["the agent"] = float(score)
-    else:
-        task = plan_run(env or name, {"device": "cpu"}).task
-    if task.atari and task.name in random_and_human():
-        rivals["the published human"] = random_and_human()[task.name][1]
-    return task, rivals
 
 
 @dataclasses.dataclass(frozen=True)

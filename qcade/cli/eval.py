@@ -7,6 +7,7 @@ import json
 from qcade.cli.policy_flags import add_policy_flags, add_video_flags, load_keywords
 from qcade.runs.action_names import action_names
 from qcade.runs.loading import load
+from qcade.runs.opponents import against
 from qcade.runs.scoring import check_episode_steps, rules
 from qcade.video.film import check_video_seconds, film, rendering_env, video_path
 from qcade.video.q_panel import QPanel
@@ -19,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy_flags(parser)
     parser.add_argument(
         "--episode-steps", type=int, default=0, metavar="N", help="score only each episode's first N steps"
+    )
+    parser.add_argument(
+        "--opponent", metavar="WHO", help="in a two-player game: random (the default), another run, or FILE.py:RULE"
     )
     add_video_flags(parser)
     parser.add_argument("--q-panel", action="store_true", help="show the Q-values beside the video")
@@ -33,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     video = None if args.video is None else video_path(args.video)
     policy = load(args.run, **load_keywords(args))
     episodes, seed, epsilon = rules(policy.config, args.episodes, args.seed, args.epsilon)
-    task = policy.task
+    task = against(policy.task, args.opponent)
     if video:
         with rendering_env(task) as env:
             panel = QPanel(policy.learned, action_names(task, env)) if args.q_panel else None
@@ -68,6 +72,9 @@ def run(args: argparse.Namespace) -> int:
         f"from {number(min(result.returns), 6)} to {number(max(result.returns), 6)}"
         + (f"; {truncated} truncated at the time limit" if truncated else "")
     )
+    if task.against:
+        won, lost = sum(score > 0 for score in result.returns), sum(score < 0 for score in result.returns)
+        print(f"Won {won}, drew {episodes - won - lost} and lost {lost}.")
     if video:
         print(printable(f"{video} shows the first episode, which scored {number(result.returns[0], 6)}."))
     return 0

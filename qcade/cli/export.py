@@ -2,8 +2,8 @@
 
 import argparse
 
-from qcade.onnx.exporting import export, may_have_masks, output_name, wrappers_to_apply
-from qcade.onnx.inputs import column_inputs, model_inputs
+from qcade.onnx.exporting import MEMORY_RULE, export, may_have_masks, output_name, wrappers_to_apply
+from qcade.onnx.inputs import column_inputs, memory_inputs, model_inputs
 from qcade.runs.loading import load
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
@@ -30,8 +30,14 @@ def run(args: argparse.Namespace) -> int:
         f"{name} [{', '.join(map(str, ['batch', *each.shape]))}] {each.dtype}"
         for name, each in model_inputs(spaces.observation).items()
     ]
+    inputs += [
+        f"{name} [{', '.join(map(str, ['batch', *sample.shape[1:]]))}] {sample.dtype}"
+        for name, sample in memory_inputs(policy, 1).items()
+    ]
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
     print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.action.count}]"))
+    if policy.has_memory:
+        print(MEMORY_RULE)
     if wrappers_to_apply(policy):
         print(wrappers_to_apply(policy))
     if policy.draws:

@@ -1,10 +1,14 @@
-"""Play a game from the keyboard, with your score beside the agent's and the published human's."""
+"""Play from the keyboard: against a run of a two-player game, or else with your score beside the agent's."""
 
 import argparse
 
+from qcade.arcade.rivals import task_and_rivals
+from qcade.arcade.turns import play_against
+from qcade.runs.loading import load
 from qcade.runs.shipped import shipped_hint
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
+from qcade_core.storage.run_folder import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,10 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from qcade.arcade.playing import play_game
-
     if args.episodes is not None and args.episodes < 1:
         raise UserError(f"--episodes must be at least 1, not {args.episodes}.")
     seed = RunConfig.parse("seed", args.seed)
-    play_game(args.game, episodes=args.episodes, seed=seed, env=args.env, record=args.record)
+    task, rivals = task_and_rivals(args.game, args.env)
+    if not task.against:
+        from qcade.arcade.playing import play_game  # which imports pygame
+
+        play_game(task, rivals, episodes=args.episodes, seed=seed, record=args.record)
+    elif args.record or not RunFolder(args.game).holds_run():
+        raise UserError(f"{task.name} has two players. Train a run of it, and then: qcade play RUN, without --record")
+    else:
+        play_against(load(args.game, env=args.env), episodes=args.episodes, seed=seed)
     return 0

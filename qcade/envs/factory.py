@@ -8,10 +8,12 @@ from typing import Any, Self
 
 import gymnasium as gym
 
+from qcade.envs.games import is_game
 from qcade.envs.imports import attribute, find_wrapper, import_users_module
 from qcade.envs.registry import find_id, make_gymnasium, require_switches
 from qcade_core.errors import UserError
 from qcade_core.single_copy import SingleCopy
+from qcade_core.two_players import SelfPlayEnv
 from qcade_core.wrappers import is_all_from_libraries
 
 EnvMaker = Callable[[str | None], gym.Env]  # takes a render mode
@@ -33,6 +35,8 @@ class Factory:
             module = import_users_module(module_name)
             if name.isidentifier() and (hasattr(module, name) or not find_id(name)):
                 env = attribute(module, name)
+        if is_game(env):
+            env = SelfPlayEnv(env)
         if kwargs and not isinstance(env, str):
             _require_takes(env, kwargs)
         return cls(env, kwargs, tuple(map(find_wrapper, wrappers)), limit)
@@ -59,6 +63,8 @@ class Factory:
             made = copy.deepcopy(require_env(source, "The environment"))
         if render_mode in made.metadata.get("render_modes", ()):
             made.unwrapped.render_mode = render_mode
+            if isinstance(made, SelfPlayEnv):
+                made.game.unwrapped.render_mode = render_mode
         return made
 
 
@@ -98,6 +104,8 @@ def name_of(source: Any) -> str:
 def require_env(made: Any, maker: str) -> gym.Env:
     if isinstance(made, gym.Env):
         return made
+    if is_game(made):
+        return SelfPlayEnv(made)
     if isinstance(made, gym.vector.VectorEnv) or hasattr(made, "num_envs"):
         raise UserError(f"{maker} gives a vector environment. Hand over a single one: qcade makes the copies.")
     if any(kind.__module__.partition(".")[0] == "gym" for kind in type(made).__mro__):

@@ -11,6 +11,7 @@ from dqn.config import AtariSettings
 from dqn.envs import atari, own_atari
 from qcade.envs import probe
 from qcade.envs.factory import EnvMaker, Factory, copy_maker, name_of
+from qcade.envs.games import try_game
 from qcade.envs.generators import OwnGenerators
 from qcade.envs.processes import remote_maker
 from qcade_core.action_space import ActionSpace
@@ -19,12 +20,14 @@ from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.gym_spaces import spaces_of
 from qcade_core.machine import usable_cores
+from qcade_core.mask_history import MaskHistory
 from qcade_core.observation_space import ObservationSpace
 from qcade_core.redaction import redacted_pairs
 from qcade_core.running_statistics import RunningStatistics, normalisers, set_updating
 from qcade_core.single_copy import SingleCopy
 from qcade_core.spaces import Spaces
 from qcade_core.task import AtariFrames, Fixed, Parallelism, Task
+from qcade_core.two_players import Opponent, SelfPlayEnv, VersusEnv, random_opponent
 from qcade_core.wrappers import is_all_from_libraries, layers
 
 # For environments that would otherwise never end, such as CliffWalking under a poor policy.
@@ -43,6 +46,9 @@ class GymnasiumSource:
             self._spaces, self._is_users = spaces_of(env, image_layout), not is_all_from_libraries(env)
             has_own_name = factory.name.isidentifier() and factory.name != "lambda"
             self._name = env.spec.id if env.spec else name_of(factory.source if has_own_name else env)
+            self._is_game = isinstance(env.unwrapped, SelfPlayEnv)
+            if self._is_game:
+                self._name = env.metadata.get("name", self._name)
             self._own_limit = _step_limit(env)
             self._gamma = getattr(getattr(env.unwrapped, "mdp", None), "gamma", None)  # from `MDP.make_env`
             self._is_atari = own_atari.shows_atari_screens(env)
@@ -51,6 +57,8 @@ class GymnasiumSource:
                 self._atari_rules = own_atari.fixed_rules(env, self._frame_skip > 1)
             set_updating(env, False)  # so that a trial can be repeated
             self._trial = probe.run_trial(env, self._spaces)
+            if self._is_game:
+                try_game(env, self._spaces)
             self._own_normalisers = [] if self._is_atari else probe.wrappers_with_statistics(env, self._spaces)
             self._normalises = bool(normalisers(env) or self._own_normalisers)
             if self._is_users and not (self._why_single or self._is_atari):
@@ -68,9 +76,26 @@ class GymnasiumSource:
         if self._is_atari and not (trained_on and self._spaces.fits(trained_on) and not config.frame_stack):
             return self._atari_task(config)
         spaces = self._spaces.stacked(config.frame_stack or 1)
-        return self._task(config, trained_on if trained_on and spaces.fits(trained_on) else spaces, self._make_copy)
+        spaces = trained_on if trained_on and spaces.fits(trained_on) else spaces
+        return self._game_task(config, spaces) if self._is_game else self._task(config, spaces, self._make_copy)
 
-    def _task(self, config: RunConfig, spaces: Spaces, make_copy: EnvMaker) -> Task:
+    def _game_task(self, config: RunConfig, spaces: Spaces) -> Task:
+        if spaces.observation.frames > 1 or getattr(config, "memory", False):
+            raise UserError(
+                "In a two-player game each observation is the whole state. Drop --memory and --frame-stack."
+            )
+        mask_history = MaskHistory()
+
+        def against(opponent: Opponent | None, name: str) -> Task:
+            task = self._task(config, spaces, self._make_copy, opponent)
+            protocol = ", ".join([*redacted_pairs(config.env_kwargs), f"against {name}, with seats alternating"])
+            return dataclasses.replace(
+                task, protocol=protocol, protocol_if_cut="", mask_history=mask_history, against=against
+            )
+
+        return against(random_opponent(spaces), "random play")
+
+    def _task(self, config: RunConfig, spaces: Spaces, make_copy: EnvMaker, opponent: Opponent | None = None) -> Task:
         usual_limit = DISCRETE_STEP_LIMIT if spaces.observation.kind == "discrete" else STEP_LIMIT
         stated_limit = limit = config.max_episode_steps or self._own_limit or usual_limit
         if config.steps and not (config.max_episode_steps or self._own_limit):
@@ -80,7 +105,7 @@ class GymnasiumSource:
         if self._normalises:
             with make_copy(None) as env:
                 statistics = RunningStatistics(env, self._own_normalisers)
-        maker = _Maker(make_copy, spaces, limit, statistics, self._trial.uses_global_generators)
+        maker = _Maker(make_copy, spaces, limit, statistics, self._trial.uses_global_generators, opponent)
         plain = not (
             self._is_users
             or spaces.observation.parts
@@ -156,7 +181,7 @@ class GymnasiumSource:
         if not (asked or (config.env_processes == "auto" and slow and gains)):
             return None, ""
         obstacle = self._why_single or ("its wrappers keep running statistics" if self._normalises else "")
-        obstacle = obstacle or self._obstacle_to_processes
+        obstacle = obstacle or ("it has two players" if self._is_game else "") or self._obstacle_to_processes
         if not obstacle:
             workers = remote_maker(make, gym.spaces.Discrete(spaces.action.count, start=spaces.action.first))
             return workers, "each in a process of its own"
@@ -192,6 +217,7 @@ class _Maker:
     limit: int
     statistics: RunningStatistics | None
     uses_global_generators: bool
+    opponent: Opponent | None  # in a two-player game
 
     def raw(self, render_mode: str | None = None) -> gym.Env:
         env = self.make_copy(render_mode)
@@ -203,6 +229,8 @@ class _Maker:
             layer._max_episode_steps = max(layer._max_episode_steps, self.limit)
         if self.limit != _step_limit(env):
             env = gym.wrappers.TimeLimit(env, self.limit)
+        if self.opponent:
+            return VersusEnv(env, self.spaces, self.opponent)
         return (
             gym.wrappers.FrameStackObservation(env, self.spaces.observation.frames)
             if self.spaces.observation.frames > 1

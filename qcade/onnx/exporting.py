@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qcade.onnx.inputs import ColumnInput, Normaliser, column_inputs, final_normaliser, sample_inputs
+from qcade.onnx.inputs import ColumnInput, Normaliser, column_inputs, final_normaliser, memory_inputs, sample_inputs
 from qcade.runs.action_names import action_names
 from qcade.runs.environments import is_own_code
 from qcade.runs.loading import TrainedPolicy
 from qcade_core.errors import RunError, UserError, require_extra
 from qcade_core.observation_space import ObservationSpace
-from qcade_core.policy import QPolicy
+from qcade_core.policy import QPolicy, Recall
 from qcade_core.redaction import redact, redact_location
 from qcade_core.storage.outputs import output_path, replacing
 from tabular.learning.policy import TablePolicy
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 
 LARGEST_MODEL = 2_000_000_000  # one protobuf message holds 2 GiB
 TOLERANCE = 1e-3  # of the largest Q-value; rounding in float32 stays far below it
+MEMORY_RULE = (
+    "At an episode's start, pass zeros as memory, -1 as last_action and 0 as last_reward. After that, pass the last "
+    "call's next_memory, the action that was taken (counted from 0), and its reward."
+)
 
 
 def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None = None) -> float:
@@ -55,7 +59,7 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
         else:
             from qcade.onnx.networks import network_model
 
-            example = sample_inputs(policy.spaces.observation, 2)
+            example = sample_inputs(policy.spaces.observation, 2) | memory_inputs(policy, 2)
             model = network_model(ranking, example, normaliser)  # type: ignore[arg-type]
         if columns:
             model = with_column_inputs(model, policy.spaces.observation, columns)
@@ -63,7 +67,7 @@ def export(policy: TrainedPolicy, file: str | Path, *, action_mask: bool | None 
             add_mask_input(model.graph, policy.spaces.action.count)
         rename_output(model.graph, output_name(policy))
         onnx.helper.set_model_props(model, _metadata(policy))
-        difference = _verify(model, ranking, normaliser, columns)
+        difference = _verify(model, policy, normaliser, columns)
         onnx.save(model, partial)
     return difference
 
@@ -86,7 +90,7 @@ def may_have_masks(policy: TrainedPolicy) -> bool:
 
 
 def _verify(
-    model: "onnx.ModelProto", policy: QPolicy, normaliser: Normaliser | None, columns: list[ColumnInput]
+    model: "onnx.ModelProto", policy: TrainedPolicy, normaliser: Normaliser | None, columns: list[ColumnInput]
 ) -> float:
     import onnxruntime
 
@@ -107,7 +111,14 @@ def _verify(
             seen = (inputs["observations"] - normaliser.mean) / normaliser.deviation
         if columns:
             inputs, seen = sample_columns(columns, seen)
-        theirs, ours = session.run(None, inputs)[0], policy.q_batch(seen)
+        remembered = memory_inputs(policy, count)
+        recalls: list[Recall | None] = list(map(Recall, *remembered.values())) if remembered else [None] * count
+        (theirs, *their_memory), (ours, memory) = (
+            session.run(None, inputs | remembered),
+            policy.ranking.q_step(seen, recalls),
+        )
+        if memory is not None and not np.allclose(their_memory[0], memory, atol=TOLERANCE):
+            raise RunError("The ONNX model's memory differs from the policy's, so no file was written.")
         legal = np.isfinite(ours)
         slack = TOLERANCE * abs(ours[legal]).max(initial=1e-3)
         if theirs.shape != ours.shape or not np.allclose(theirs, ours, rtol=0, atol=slack):
@@ -131,6 +142,8 @@ def _metadata(policy: TrainedPolicy) -> dict[str, str]:
         "eval_epsilon": config.eval_epsilon,
         **_environment_metadata(policy),
     }
+    if policy.has_memory:
+        metadata["memory"] = MEMORY_RULE
     if spaces.headings:
         metadata["columns"] = json.dumps(
             {c.name: c.categories or None for c in spaces.observation.columns}, ensure_ascii=False

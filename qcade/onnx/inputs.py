@@ -7,6 +7,7 @@ import numpy as np
 from qcade.runs.loading import TrainedPolicy
 from qcade_core.observation_space import ObservationSpace
 
+NEXT_MEMORY = "next_memory"  # the second output, for a policy with memory
 _OWN_NAMES = ("q_values", "logits", "action_mask")
 
 
@@ -60,6 +61,18 @@ def model_inputs(space: ObservationSpace) -> dict[str, ObservationSpace]:
 
 def sample_inputs(space: ObservationSpace, count: int) -> dict[str, np.ndarray]:
     return {name: _sample(part, count) for name, part in model_inputs(space).items()}
+
+
+def memory_inputs(policy: TrainedPolicy, count: int) -> dict[str, np.ndarray]:
+    """Returns samples of the inputs that follow the observations, in a `Recall`'s order. None without memory."""
+    if not policy.has_memory:
+        return {}
+    random = np.random.default_rng(0)
+    return {
+        "memory": random.uniform(-1, 1, (count, policy.network.memory.state_size)).astype(np.float32),
+        "last_action": random.integers(-1, policy.spaces.action.count, count),
+        "last_reward": random.standard_normal(count, np.float32) * np.float32(policy.reward_unit or 1),
+    }
 
 
 def _sample(space: ObservationSpace, count: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -16,7 +16,7 @@ from dqn.fast.path import use_plain_torso
 from dqn.networks.parts import Parts
 from dqn.policy import NetworkPolicy
 from qcade.onnx.graphs import BATCH, OPSET, add_known_masks
-from qcade.onnx.inputs import Normaliser
+from qcade.onnx.inputs import NEXT_MEMORY, Normaliser
 from qcade_core.errors import UserError
 
 
@@ -30,6 +30,7 @@ def network_model(
                 _QValues(policy, normaliser).eval(),
                 (tuple(map(torch.from_numpy, example.values())),),
                 input_names=list(example),
+                output_names=["scores", NEXT_MEMORY] if policy.has_memory else None,
                 dynamic_shapes=(tuple({0: BATCH} for _ in example),),
                 opset_version=OPSET,
                 dynamo=True,
@@ -59,13 +60,20 @@ class _QValues(nn.Module):
             if isinstance(layer, nn.AdaptiveMaxPool2d):
                 self.network.set_submodule(name, _GatheredMaxPool(layer))
 
-    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
+    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor | tuple[Tensor, Tensor]:
+        if not self.network.memory:
+            scores, *_ = self.network(self._observations(inputs))  # Q-values, or logits
+            return scores * self._reward_unit
+        *seen, memory, action, reward = inputs
+        prediction, memory = self.network.step(self._observations(seen), action, reward / self._reward_unit, memory)
+        return prediction.q * self._reward_unit, memory
+
+    def _observations(self, inputs: Sequence[Tensor]) -> Tensor | list[Tensor]:
         observations = list(inputs) if isinstance(self.network.inputs, Parts) else inputs[0]
         if self._normaliser:
             mean, deviation = self._normaliser
             observations = (inputs[0] - mean) / deviation
-        scores, *_ = self.network(observations)  # Q-values, or logits
-        return scores * self._reward_unit
+        return observations
 
 
 class _GatheredMaxPool(nn.Module):

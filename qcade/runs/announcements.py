@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from qcade.runs.environments import is_own_code, wrapper_options
+from qcade.runs.environments import must_be_named, wrapper_options
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.evaluation import cut_text, score_text
@@ -63,6 +63,8 @@ def closing(session: Session, summary: dict[str, Any]) -> None:
             lines.append("The policy draws its actions at random, which scores more here than taking the likeliest.")
         lines += _verdict_lines(summary)
     lines += ["Next:", "  " + _eval_command(session), "  " + command_line(["qcade", "report", path])]
+    if session.task.against and not _needs_python(session.config):
+        lines.append("  " + command_line(["qcade", "play", path, *_env_option(session.config)]))
     more_may_help = summary.get("verdict") != "level" and {*summary.get("causes", ())} <= SHORT_RUN_CAUSES
     if more_may_help and not session.learner_is_finished:
         lines.append("  " + resume_command(session, steps=2 * summary["steps"]))
@@ -133,4 +135,4 @@ def _needs_python(config: RunConfig) -> bool:
 
 
 def _env_option(config: RunConfig) -> list[str]:
-    return [*(["--env", config.env] if is_own_code(config.env) else []), *wrapper_options(config.wrapper)]
+    return [*(["--env", config.env] if must_be_named(config.env) else []), *wrapper_options(config.wrapper)]

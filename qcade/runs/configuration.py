@@ -183,6 +183,10 @@ def _choose_learner(
         raise UserError(
             f"--algo {algo} learns from a log. Add --data, with a table, a recorded folder or an .npz file."
         )
+    if task.against and algo != "dqn":
+        raise UserError(
+            f"{task.name} has two players, and only --algo dqn learns by self-play, without --data. Use that."
+        )
     if task.spaces.observation.kind not in record.observations:
         raise UserError(
             f"--algo {algo} takes {' or '.join(record.observations)} observations, and {task.name} has "

@@ -3,7 +3,9 @@
 import ast
 import dataclasses
 import functools
+import importlib.util
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Union
@@ -47,9 +49,15 @@ def is_own_code(name: str) -> bool:
     return not tabular.is_model_file(name) and (":" in name or name.strip().lower().startswith(("<", "gymv")))
 
 
+def must_be_named(name: str) -> bool:
+    """Returns whether the user must name this environment again, in place of a stored run, since it may be any code."""
+    is_classic_game = re.fullmatch(r"pettingzoo\.classic\.\w+_v\d+:(raw_)?env", name)
+    return is_own_code(name) and not (is_classic_game and importlib.util.find_spec("pettingzoo"))
+
+
 def require_named_by_user(name: str) -> None:
     """Refuses an environment's name that was read from a file, if making that environment would run the user's code."""
-    if is_own_code(name):
+    if must_be_named(name):
         option = "--env MODULE:NAME" if name.startswith("<") else command_line(["--env", name])
         raise UserError(f"The environment {name} is code that runs only if you name it: add {option} (env= in Python).")
 

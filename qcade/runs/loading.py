@@ -26,7 +26,7 @@ from qcade_core.action_masks import MaskInInfo
 from qcade_core.config import RunConfig
 from qcade_core.errors import UserError
 from qcade_core.learner import UserCode
-from qcade_core.policy import Policy, QPolicy
+from qcade_core.policy import NOT_GIVEN, Policy, QPolicy, Recall
 from qcade_core.progress import printable
 from qcade_core.spaces import Spaces
 from qcade_core.storage.checkpoints import Checkpoint, Kind
@@ -41,6 +41,7 @@ class TrainedPolicy(Policy):
         self.learned = policy_from(checkpoint, code)
         super().__init__(self.learned.spaces)
         self.can_draw, self.draws, self.mask_use = self.learned.can_draw, self.learned.draws, self.learned.mask_use
+        self.has_memory = self.learned.has_memory
         self.config = config_from_dict(checkpoint.metadata["config"])
         self._changes: dict[str, Any] = {}  # to the environment
         self.checkpoint, self.step = checkpoint.kind, checkpoint.metadata["step"]
@@ -61,9 +62,20 @@ class TrainedPolicy(Policy):
         return self.learned.draw_batch(observations, action_masks, luck)
 
     def step_batch(
-        self, observations: np.ndarray, action_masks: np.ndarray | None, states: list[Any], luck: np.ndarray | None
-    ) -> tuple[np.ndarray, list[Any]]:
-        return self.learned.step_batch(observations, action_masks, states, luck)
+        self,
+        observations: np.ndarray,
+        action_masks: np.ndarray | None,
+        recalls: list[Recall | None],
+        luck: np.ndarray | None,
+    ) -> tuple[np.ndarray, list[Recall | None]]:
+        return self.learned.step_batch(observations, action_masks, recalls, luck)
+
+    def reset(self) -> None:
+        self.learned.reset()
+
+    def act(self, observation: Any, mask: Any = NOT_GIVEN, *, reward: float | None = None) -> Any:
+        # The learned policy keeps the episode's memory, since `q_values` is its method.
+        return (self.learned.act if self.has_memory else super().act)(observation, mask, reward=reward)
 
     def knows_masks(self, observations: np.ndarray) -> bool:
         return self.learned.knows_masks(observations)

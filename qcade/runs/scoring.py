@@ -6,6 +6,7 @@ from typing import Any
 from qcade.runs import environments
 from qcade.runs.environments import Environment
 from qcade.runs.loading import TrainedPolicy, load
+from qcade.runs.opponents import NamedOpponent, against
 from qcade.runs.rules import Rule
 from qcade_core import evaluation
 from qcade_core.adapter import Adapter
@@ -25,6 +26,7 @@ def evaluate(
     *,
     env: Environment | None = None,
     episode_steps: int = 0,
+    opponent: NamedOpponent | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Plays whole episodes with a policy or with a rule of your own, as `qcade eval` does.
@@ -36,6 +38,7 @@ def evaluate(
         epsilon: The probability of a random action. The default is the run's `eval_epsilon`.
         env: The environment to play in. A rule needs one, and a policy defaults to its own.
         episode_steps: Scores only this many first steps of each episode. 0 scores all of them.
+        opponent: In a two-player game: "random", which is the default, another run or policy, or a rule.
         **settings: `env_kwargs` and `wrapper` and, for a rule, `max_episode_steps`.
 
     Returns:
@@ -43,13 +46,15 @@ def evaluate(
     """
     check_episode_steps(episode_steps)
     if callable(policy):
-        return _evaluate_rule(policy, env, settings, episodes, seed, epsilon, episode_steps)
+        return _evaluate_rule(policy, env, settings, episodes, seed, epsilon, episode_steps, opponent)
     if not isinstance(policy, TrainedPolicy):
         policy = load(policy, env=env, **settings)
     elif env is not None or settings:
         policy = policy.playing(env, **settings)
     episodes, seed, epsilon = rules(policy.config, episodes, seed, epsilon)
-    return evaluation.evaluate(policy, policy.task, episodes, seed, epsilon, episode_steps=episode_steps)
+    return evaluation.evaluate(
+        policy, against(policy.task, opponent), episodes, seed, epsilon, episode_steps=episode_steps
+    )
 
 
 def check_episode_steps(steps: int) -> None:
@@ -78,13 +83,14 @@ def _evaluate_rule(
     seed: int,
     epsilon: float | None,
     episode_steps: int,
+    opponent: NamedOpponent | None,
 ) -> Evaluation:
     env, wrapper = environments.with_wrapper_functions(env, settings.pop("wrapper", ()))
     if env is None:
         raise UserError("A rule needs an environment to play in: add env=.")
     config = RunConfig.from_dict(settings | {"env": environments.env_name(env), "wrapper": wrapper or ()})
     task, (episodes, seed, epsilon) = environments.make_task(env, config), rules(config, episodes, seed, epsilon)
-    return play_rule(rule, task, range(seed, seed + episodes), epsilon, episode_steps)
+    return play_rule(rule, against(task, opponent), range(seed, seed + episodes), epsilon, episode_steps)
 
 
 def play_rule(rule: Rule, task: Task, seeds: range, epsilon: float, episode_steps: int) -> Evaluation:

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from qcade.video.drawing import ACCENT, FAINT, INK, MARGIN, PANEL_WIDTH, blank_panel, side_by_side, write
 from qcade_core.errors import UserError
 from qcade_core.evaluation import Episode
-from qcade_core.policy import Policy, QPolicy
+from qcade_core.policy import Policy, QPolicy, Recall
 
 RIGHT, BARS_TOP, ROW_HEIGHT = PANEL_WIDTH - MARGIN, 36, 32
 LEAST_CHART_HEIGHT, CHART_TITLE_HEIGHT = 80, 26
@@ -31,7 +31,7 @@ class ActionPanel(abc.ABC):
         """Returns the screen with the panel for the episode's current state beside it."""
         if not episode.done:  # the final state keeps the last decision in view
             legal = np.array(episode.info.get("action_mask", np.ones(len(self._names))), bool)
-            self._observe(np.asarray(episode.observation)[None], legal)
+            self._observe(np.asarray(episode.observation)[None], legal, episode.recall)
         panel = blank_panel(screen)
         write(panel, MARGIN, 18, f"score {episode.score:,.6g}", INK)
         write(panel, RIGHT, 18, f"step {episode.length:,}", FAINT, right=True)
@@ -39,7 +39,7 @@ class ActionPanel(abc.ABC):
         return side_by_side(screen, panel)
 
     @abc.abstractmethod
-    def _observe(self, batch: np.ndarray, action_mask: np.ndarray) -> None:
+    def _observe(self, batch: np.ndarray, action_mask: np.ndarray, recall: Recall | None) -> None:
         """Sets each action's number and bar length, from a batch of one observation."""
 
     @abc.abstractmethod
@@ -69,7 +69,7 @@ class ProbabilityPanel(ActionPanel):
         super().__init__(names)
         self._probabilities = probabilities
 
-    def _observe(self, batch: np.ndarray, action_mask: np.ndarray) -> None:
+    def _observe(self, batch: np.ndarray, action_mask: np.ndarray, recall: Recall | None) -> None:
         self._lengths = self._probabilities(batch, action_mask[None])[0]
         self._numbers = np.where(action_mask, self._lengths, -np.inf)
 
@@ -92,8 +92,8 @@ class QPanel(ActionPanel):
         self._values: collections.deque[float] = collections.deque(maxlen=HISTORY)
         self._spreads: collections.deque[float] = collections.deque(maxlen=HISTORY)
 
-    def _observe(self, batch: np.ndarray, action_mask: np.ndarray) -> None:
-        q = np.where(action_mask, self._policy.q_batch(batch)[0], -np.inf)
+    def _observe(self, batch: np.ndarray, action_mask: np.ndarray, recall: Recall | None) -> None:
+        q = np.where(action_mask, self._policy.q_step(batch, [recall])[0][0], -np.inf)
         if len(legal := q[np.isfinite(q)]):
             self._values.append(float(legal.max()))
             self._spreads.append(float(np.ptp(legal)))

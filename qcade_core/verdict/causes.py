@@ -27,7 +27,7 @@ ADVICE = {
     ),
     "hidden state": (
         "Like observations lead to unlike outcomes, so the state is probably hidden. Add what is missing, such as "
-        "a speed, to the observation, or try --frame-stack 4."
+        "a speed, to the observation, or train with --memory."
     ),
     "few episodes": "The policy leads random play, but in too few episodes to be sure. Raise --eval-episodes.",
 }
@@ -49,10 +49,10 @@ def likely_causes(evidence: Evidence, verdict: Verdict, spaces: Spaces, random_p
     found = {
         "no reward": failed and state.lowest_score == state.highest_score == 0,
         "diverged": (failed or collapsed) and _values_diverge(evidence, random_play),
-        "stuck": _is_stuck(evidence),
+        "stuck": not evidence.is_game and _is_stuck(evidence),
     }
     could_do_better = failed or (verdict == "level" and not evidence.is_at_top)
-    if could_do_better and hidden_state.can_test(spaces):
+    if could_do_better and not (evidence.has_memory or evidence.is_game) and hidden_state.can_test(spaces):
         episodes = random_play.for_steps(min(TESTED_STEPS, int(TESTED_SHARE * evidence.steps)))
         errors = hidden_state.unexplained(spaces, episodes)
         # Rewards that nothing predicts may be chance, so they count only where nothing else explains a failure.

@@ -14,6 +14,8 @@ from qcade_core.verdict.significance import clearly_exceeds
 
 Verdict = Literal["not learned", "still rising", "level"]
 LEAST_RISE = 0.01  # of the lead over random play
+AGAINST_BEST = "eval/against_best"  # in a game, the mean result against the best earlier self
+LEAST_MATCH_LEAD = 0.05  # of the largest result
 CLEAR_RISE, DOUBTFUL_RISE = 1.5, 0.5  # standard errors
 
 
@@ -29,6 +31,8 @@ class Evidence:
     result: Evaluation  # of the final policy,
     random: Evaluation  # and of random play, from the same first seed
     has_settled: bool = False  # the run ended because more training would not help
+    has_memory: bool = False
+    is_game: bool = False  # for two players, so that training scores say nothing, and random play is too easy a test
 
     def curve(self, tag: str, after: float = 0, until: float = 1) -> list[float]:
         """Returns the values of a metric that were logged between these shares of the run."""
@@ -59,6 +63,12 @@ class Evidence:
         return not self.is_untrained and (scores_more or self.wins_sooner)
 
     @property
+    def beats_earlier_selves(self) -> bool:
+        """True if a match in the run's second half was clearly won, or if there was none."""
+        least = LEAST_MATCH_LEAD * max(map(abs, self.result.returns + self.random.returns))
+        return max(self.curve(AGAINST_BEST, 1 / 2), default=math.inf) > least
+
+    @property
     def is_at_top(self) -> bool:
         """True if every episode has the same score, and no episode of training had more."""
         highest = self.state.highest_score
@@ -68,7 +78,8 @@ class Evidence:
 def judge(evidence: Evidence) -> Verdict:
     if not evidence.has_learned:
         return "not learned"
-    return "level" if evidence.has_settled or evidence.is_at_top or not _is_rising(evidence) else "still rising"
+    is_rising = evidence.beats_earlier_selves if evidence.is_game else not evidence.is_at_top and _is_rising(evidence)
+    return "still rising" if is_rising and not evidence.has_settled else "level"
 
 
 def _is_rising(evidence: Evidence) -> bool:

@@ -18,6 +18,8 @@ def should_stop(evidence: Evidence) -> bool:
     """Returns whether the run is level. `evidence.result` is the latest periodic evaluation."""
     after, evaluations = evidence.config.stop_if_level_after, evidence.curve("eval/mean_reward")
     assert after is not None
+    if evidence.is_game:
+        return evidence.steps >= after and not evidence.beats_earlier_selves
     if evidence.has_learned and evidence.is_at_top and evaluations[-2:-1] == evaluations[-1:]:
         return True
     if evidence.steps < (after if evidence.has_learned else NOT_LEARNED * after):

@@ -77,7 +77,7 @@ def test_a_run_from_start_to_evaluation(cli, tmp_path):
     run = tmp_path / "runs/CartPole-v1-1"
     assert status == 0
     for promise in (
-        "preset cartpole",
+        "preset mlp",
         "cpu",
         "GB",
         "tensorboard --logdir runs",

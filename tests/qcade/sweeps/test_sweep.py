@@ -93,7 +93,7 @@ def plan(envs, seeds="0", presets="", grid="", **flags):
 
 
 def test_the_product_of_all_axes():
-    jobs = plan("CartPole-v1", "0 1", "mlp cartpole", "lr=1e-4,3e-4 mlp-layers=8x8,4")
+    jobs = plan("CartPole-v1", "0 1", "mlp pixels", "lr=1e-4,3e-4 mlp-layers=8x8,4")
     assert len({job.name for job in jobs}) == 16
     first = jobs[0]
     assert first.name == "CartPole-v1/mlp/lr=0.0001/mlp_layers=8x8/seed-0"

@@ -56,4 +56,5 @@ def _training_bytes(config: DQNConfig, spaces: Spaces) -> int:
         tensors = {} if config.torso == CUSTOM else q_network(config, spaces).state_dict()
     inputs = sum(sum(part.sizes) or math.prod(part.shape) for part in spaces.observation.leaves)
     pairs = config.quantiles**2 if config.returns in ("qr", "iqn") else 0
-    return 6 * sum(tensor.nbytes for tensor in tensors.values()) + 16 * config.batch_size * (inputs + pairs)
+    samples = config.sequences * (config.burn_in + config.sequence_length) if config.memory else config.batch_size
+    return 6 * sum(tensor.nbytes for tensor in tensors.values()) + 16 * samples * (inputs + pairs)
