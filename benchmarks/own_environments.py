@@ -1,109 +1,135 @@
 """Small environments with default settings. Each run is a whole command, and is then scored on 100 fresh episodes.
 
-    python benchmarks/own_environments.py [ROW ...] [--seeds 0 1 2]
+    python benchmarks/own_environments.py run [ROW ...] [--seeds 0 1 2]
+    python benchmarks/own_environments.py table [--published]
 
-The rows `zoo` and `sb3-minatar` need the `peers` extra, and MiniGrid and MinAtar their packages.
+Rows need their environments' packages: minigrid, minatar, gymnasium-2048, highway-env, popgym and pettingzoo.
 """
 
 import argparse
 import json
+import random
+import statistics
 import tempfile
-import time
 from pathlib import Path
+from typing import NamedTuple
 
-import gymnasium as gym
-import numpy as np
-from commands import command, python
-from results_file import keep
+from commands import command
+from memory_tasks import exact_tiger_score
+from results_file import PUBLISHED, YOURS, keep, kept
+from two_player_games import lost_lines, minimax
 
 import qcade
 
 HERE = Path(__file__).parent
-MINATAR, MINATAR_SECONDS = "MinAtar/Breakout-v1", 180
-ROWS = {  # the environment, its seeds, and further flags
-    "cartpole": ("CartPole-v1", range(20, 40)),
-    "acrobot": ("Acrobot-v1", range(3)),
-    "mountaincar": ("MountainCar-v0", range(3)),
-    "lunarlander": ("LunarLander-v3", range(3)),
-    "inventory": (f"{HERE / 'inventory.py'}:Inventory", range(3)),
-    "empty": ("MiniGrid-Empty-8x8-v0", range(3)),
-    "doorkey": ("MiniGrid-DoorKey-5x5-v0", range(3)),
-    "minatar": (MINATAR, [0], "--minutes", 0.95 * MINATAR_SECONDS / 60),
+TEN, THREE, ONE = range(100, 110), range(100, 103), range(100, 101)
+SAVING_SECONDS = 15  # of a row's time, left for the final evaluation
+
+
+class Row(NamedTuple):
+    env: str
+    seeds: range
+    target: float | None = None
+    seconds: int = 0  # for the whole command; 0: until the run stops by itself
+    flags: tuple[str, ...] = ()
+
+
+MEMORY = ("--memory",)
+ROWS = {
+    "CartPole": Row("CartPole-v1", TEN, 475),
+    "Acrobot": Row("Acrobot-v1", TEN, -100),
+    "MountainCar": Row("MountainCar-v0", TEN, -110),
+    "LunarLander": Row("LunarLander-v3", TEN, 200),
+    "Inventory": Row(f"{HERE / 'inventory.py'}:Inventory", THREE, 125_354, 60),
+    "Dispatch": Row(f"{HERE / 'dispatch.py'}:Dispatch", ONE, -185, 300),
+    "2048": Row(f"{HERE / 'masked_2048.py'}:Masked2048", ONE, 2_776, 300),
+    "Breakout": Row("MinAtar/Breakout-v1", ONE, 28, 300),
+    "Asterix": Row("MinAtar/Asterix-v1", ONE, 15, 300),
+    "Freeway": Row("MinAtar/Freeway-v1", ONE, 58, 300),
+    "SpaceInvaders": Row("MinAtar/SpaceInvaders-v1", ONE, 131, 300),
+    "Highway": Row("highway_env:highway-fast-v0", ONE, seconds=180),
+    "DoorKey": Row("MiniGrid-DoorKey-5x5-v0", ONE),
+    "Tiger": Row(f"{HERE / 'memory_tasks.py'}:Tiger", THREE, flags=MEMORY),
+    "RepeatPrevious": Row("popgym:popgym-RepeatPreviousEasy-v0", THREE, 0.95, flags=MEMORY),
+    "PositionOnly": Row("popgym:popgym-PositionOnlyCartPoleMedium-v0", THREE, 0.95, flags=MEMORY),
+    "Cue": Row(f"{HERE / 'memory_tasks.py'}:CueUnderMasks", THREE, 0.95, flags=MEMORY),
+    "CartPoleMemory": Row("CartPole-v1", THREE, 475, flags=MEMORY),
+    "TicTacToe": Row("pettingzoo.classic.tictactoe_v3:env", THREE, seconds=60),
+    "ConnectFour": Row("pettingzoo.classic.connect_four_v3:env", THREE, seconds=600),
 }
-ZOO = """
-from stable_baselines3 import DQN
-DQN("MlpPolicy", "CartPole-v1", learning_rate=2.3e-3, batch_size=64, buffer_size=100_000, learning_starts=1000,
-    target_update_interval=10, train_freq=256, gradient_steps=128, exploration_fraction=0.16,
-    exploration_final_eps=0.04, policy_kwargs={"net_arch": [256, 256]}, seed=0).learn(50_000)
-"""
 
 
-def train_and_score(row, seeds):
-    env, usual, *flags = ROWS[row]
-    for seed in seeds or usual:
-        with tempfile.TemporaryDirectory() as out:
-            seconds = command("train", "--env", env, "--seed", seed, "--out", out, *flags).wall
-            steps = json.loads(Path(out, "summary.json").read_text())["steps"]
-            score = round(qcade.evaluate(out, 100, env=env).mean, 3)
-        keep("own_environments", {"row": row, "seed": seed, "score": score, "steps": steps, "seconds": seconds})
+def connect_four(policy):
+    random.seed(0)  # which minimax breaks its ties with
+    games = {
+        "wins against random play": qcade.evaluate(policy, 1000),
+        "wins against minimax": qcade.evaluate(policy, 200, opponent=minimax),
+    }
+    return {name: sum(result > 0 for result in played.returns) / len(played.returns) for name, played in games.items()}
 
 
-def zoo():
-    """Stable-Baselines3's DQN on CartPole, with RL Zoo's settings."""
-    keep("own_environments", {"row": "zoo", "seconds": python("-c", ZOO).wall})
+CHECKS = {
+    "Tiger": lambda policy: {"exact score": round(exact_tiger_score(policy), 2)},
+    "TicTacToe": lambda policy: {"lost lines": lost_lines(policy)},
+    "ConnectFour": connect_four,
+}
 
 
-def sb3_minatar():
-    """Its DQN with default settings, but for ε, which falls over the first 20,000 steps."""
-    from minatar.gym import register_envs
-    from stable_baselines3 import DQN
-    from stable_baselines3.common.callbacks import ConvertCallback
-
-    register_envs()
-    deadline = time.perf_counter() + MINATAR_SECONDS
-    model = DQN("MlpPolicy", gym.make(MINATAR), exploration_fraction=0.002, seed=0)
-    model.learn(10**7, ConvertCallback(lambda *_: time.perf_counter() < deadline))
-    played = qcade.evaluate(lambda seen, _: model.predict(seen, deterministic=True)[0], 100, env=MINATAR)
-    keep("own_environments", {"row": "sb3-minatar", "score": played.mean, "steps": model.num_timesteps})
-
-
-def units():
-    """Whether rewards × 1,000 and × 0.001 give the very same weights, over 5,000 steps."""
-    for env in ("Acrobot-v1", "MountainCar-v0", "LunarLander-v3"):
-        weights = []
-        for factor in (1, 1000, 0.001):
-
-            def make(env=env, factor=factor):
-                return gym.wrappers.TransformReward(gym.make(env), lambda reward: factor * reward)
-
-            with tempfile.TemporaryDirectory() as out:
-                run = qcade.train(make, steps=5000, eval_episodes=0, out=out, quiet=True)
-                weights.append(qcade.load(run).arrays()["hidden.weight"])
-        same = all(np.array_equal(weights[0], other) for other in weights[1:])
-        keep("own_environments", {"row": "units", "env": env, "same_weights": same})
-
-
-class Waiting(gym.Wrapper):
-    def step(self, action):
-        time.sleep(0.005)
-        return self.env.step(action)
-
-
-def waiting():
-    """A step that waits 5 ms allows one process 200 steps a second."""
+def run(name, seed):
+    row = ROWS[name]
+    limit = ("--minutes", (row.seconds - SAVING_SECONDS) / 60) if row.seconds else ()
     with tempfile.TemporaryDirectory() as out:
-        run = qcade.train(lambda: Waiting(gym.make("Acrobot-v1")), steps=10_000, eval_episodes=0, out=out, quiet=True)
-    keep("own_environments", {"row": "waiting", "steps_per_second": round(run.summary["steps_per_second"])})
+        seconds = command("train", "--env", row.env, "--seed", seed, "--out", out, *row.flags, *limit).wall
+        policy = qcade.load(out, env=row.env)
+        summary, points = policy.summary, map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines())
+        result = {"row": name, "seed": seed, "score": round(qcade.evaluate(policy, 100).mean, 3), "seconds": seconds}
+        result |= {key: summary[key] for key in ("steps", "random_score", "verdict", "causes")}
+        if row.target is not None:
+            reaching = (point for point in points if point.get("eval/mean_reward", -1e9) >= row.target)
+            result["reached_in"] = next((round(point["seconds"], 1) for point in reaching), None)
+        keep("own_environments", result | {"checks": CHECKS[name](policy) if name in CHECKS else {}})
+
+
+def table(results):
+    print("| Row | Runs | Scores | Target | Runs that end above it | First reached, s | Whole command, s |")
+    print("|---" * 7 + "|")
+    for name, row in ROWS.items():
+        if runs := [result for result in results if result["row"] == name]:
+            scores = [_spread([run["score"] for run in runs])]
+            scores += [f"{check}: {_spread([run['checks'][check] for run in runs])}" for check in runs[0]["checks"]]
+            judged = ["", "", ""]
+            if row.target is not None:
+                above = sum(run["score"] >= row.target for run in runs)
+                judged = [f"{row.target:,}", str(above), _spread([run["reached_in"] for run in runs], 0)]
+            cells = [name, str(len(runs)), "; ".join(scores), *judged, _spread([run["seconds"] for run in runs], 0)]
+            print(f"| {' | '.join(cells)} |")
+
+
+def _spread(values, decimals=None):
+    """Writes up to three values, or else their range and median. None stands for never."""
+
+    def text(value):
+        digits = decimals if decimals is not None else 0 if abs(value) >= 50 else 1 if abs(value) >= 10 else 3
+        return "never" if value == float("inf") else f"{round(value, digits):,g}".replace("-", "−")
+
+    values = [float("inf") if value is None else value for value in values]
+    if len(values) <= 3:
+        return ", ".join(map(text, values))
+    return f"{text(min(values))} to {text(max(values))}, median {text(statistics.median(values))}"
 
 
 if __name__ == "__main__":
-    others = {"zoo": zoo, "sb3-minatar": sb3_minatar, "units": units, "waiting": waiting}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("rows", nargs="*", help=", ".join([*ROWS, *others]))
+    parser.add_argument("what", choices=["run", "table"])
+    parser.add_argument("rows", nargs="*", help=", ".join(ROWS))
     parser.add_argument("--seeds", type=int, nargs="+")
+    parser.add_argument("--published", action="store_true", help="for table: the rows in benchmarks/results/")
     args = parser.parse_args()
-    for name in args.rows or [*ROWS, *others]:
-        if name in others:
-            others[name]()
-        else:
-            train_and_score(name, args.seeds)
+    if unknown := [name for name in args.rows if name not in ROWS]:
+        parser.error(f"{unknown[0]} is not one of the rows: {', '.join(ROWS)}")
+    if args.what == "table":
+        table(kept("own_environments", PUBLISHED if args.published else YOURS))
+    else:
+        for name in args.rows or ROWS:
+            for seed in args.seeds or ROWS[name].seeds:
+                run(name, seed)

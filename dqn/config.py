@@ -415,7 +415,7 @@ class DQNConfig(QConfig, MemorySettings, ExplorationSettings, EpsilonSettings):
         if self.memory and own_code:
             raise UserError(f"Your {own_code[0]} takes single steps, and --memory learns from sequences. Drop one.")
         sequence = self.burn_in + self.sequence_length if self.memory else 0
-        least = self.num_envs * (sequence + self.longest_window + 2)
+        least = self.num_envs * (sequence + self.n_step + 2)
         if self.replay_size < least:
             raise UserError(
                 f"Replay must hold {'a sequence' if sequence else 'an n-step window'} for each environment. "

@@ -85,7 +85,7 @@ def pendulum():
     [
         ("no update", Cue, SCORED | {"steps": 90}),
         ("no reward", Cue, SCORED | {"env_kwargs": {"prize": 0}}),
-        ("time limit", "MountainCar-v0", {"steps": 3000}),
+        ("time limit", "MountainCar-v0", {"steps": 4000, "exploration_run": 1}),
         ("stuck", Switched, {"steps": 20_000, "max_episode_steps": 100, "epsilon_end": 0.5}),
         ("diverged", Cue, SCORED | {"gamma": 0.9, "lr": 30, "layer_norm": False, "target_every": 0}),
         ("hidden state", Recall, SCORED | {"steps": 6000, "update_every": 50}),

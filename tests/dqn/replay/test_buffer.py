@@ -51,6 +51,28 @@ def test_n_step_return(ending, expected):
     assert set((batch.rewards + batch.discounts * 16)[first].tolist()) == {expected}
 
 
+@pytest.mark.parametrize(
+    ("explored", "passes", "reward", "discount"),
+    [
+        ("000", "000", 1 + 2 / 2 + 8 / 4, 1 / 8),
+        ("101", "000", 1 + 2 / 2, 1 / 4),  # the first action is the one being valued, so it may explore
+        ("010", "000", 1, 1 / 2),
+        ("000", "111", 1 - 2 / 2 + 8 / 4, -1 / 8),
+        ("000", "101", 1 - 2 / 2 - 8 / 4, 1 / 8),  # the other player moves twice
+    ],
+)
+def test_a_return_stops_before_exploring_and_changes_sign_with_the_turn(explored, passes, reward, discount):
+    task = task_of(Spaces(ObservationSpace("vector", (1,), "float32"), ActionSpace(2)), against=print)
+    replay = Replay(ReplaySettings(batch_size=256, replay_size=8, n_step=3, cut_returns=True), task, 1, CPU)
+    add(replay, 0, acted=False)
+    for frame, paid, *flags in zip((1, 2, 3), (1, 2, 8), map(int, explored), map(int, passes), strict=True):
+        step = np.array([0]), np.array([paid]), np.array([False]), np.array([True]), np.float32([[frame]])
+        replay.add(*step, None, *np.array(flags)[:, None])
+    batch = three_step_batch(replay, gamma=0.5)
+    first = batch.observations[:, 0] == 0
+    assert (set(batch.rewards[first].tolist()), set(batch.discounts[first].tolist())) == ({reward}, {discount})
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.sampled_from(["on", "on", "on", "life", "ended", "cut"]), min_size=19, max_size=19))
 def test_samples_are_what_was_acted_on(events):
