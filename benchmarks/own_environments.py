@@ -22,7 +22,7 @@ from two_player_games import lost_lines, minimax
 import qcade
 
 HERE = Path(__file__).parent
-TEN, THREE, ONE = range(100, 110), range(100, 103), range(100, 101)
+TEN, THREE, ONE = range(200, 210), range(200, 203), range(200, 201)
 SAVING_SECONDS = 15  # of a row's time, left for the final evaluation
 
 

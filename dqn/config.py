@@ -118,7 +118,7 @@ class MemorySettings(Settings):
     memory: bool = setting(False, "remember the episode so far, where an observation is not the whole state")
     memory_size: int = setting(64, "cells in the LSTM", 1, 4096, when=MEMORY)
     sequences: int = setting(16, "sequences in each update", 1, 4096, when=MEMORY)
-    sequence_length: int = setting(40, "steps that are learned from in a sequence", 16, 4096, when=MEMORY)
+    sequence_length: int = setting(40, "steps that are learned from in a sequence", 1, 4096, when=MEMORY)
     burn_in: int = setting(8, "steps before those, which only refresh the stored memory", 0, 4096, when=MEMORY)
 
 

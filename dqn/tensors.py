@@ -27,7 +27,7 @@ def require_fit(tensors: Mapping[str, Tensor], arrays: Mapping[str, np.ndarray])
         if name not in arrays or arrays[name].shape != tensor.shape:
             raise UserError(
                 f"The checkpoint has no {name} of shape {tuple(tensor.shape)}, which its settings call for. "
-                "Use the environment and torso that the run was trained with."
+                "Use the environment and the network (torso, sizes and --memory) that the run was trained with."
             )
 
 

@@ -96,13 +96,22 @@ class Display:
         width = max(map(len, rows))
         self.log("\n".join(f"{label:<{width}}  {text}" for label, text in rows.items()))
 
-    def progress(self, share: float, steps: int, score: float | None, speed: float, seconds_left: float) -> None:
+    def progress(
+        self,
+        share: float,
+        steps: int,
+        score: float | None,
+        speed: float,
+        seconds_left: float,
+        may_end_sooner: bool = False,
+    ) -> None:
         live = self._notebook or not self._bar.disable
         if time.monotonic() - self._shown_at < (0.25 if live else SECONDS_BETWEEN_LINES):
             return
         self._shown_at = time.monotonic()
         shown = "-" if score is None else number(score, 4)
         line = f"step {steps:,}  score {shown}  {speed:,.0f} steps/s  {clock(seconds_left)} left"
+        line += " at most" if may_end_sooner else ""
         if self._notebook_bar:
             html = f'<progress value="{share:.3f}"></progress> <code>{share:.0%}  {line}</code>'
             self._notebook_bar.update({"text/html": html, "text/plain": line}, raw=True)

@@ -155,7 +155,8 @@ class Session:
             share, left = steps / config.steps, (config.steps - steps) / max(speed, 1e-9)
         if config.minutes:
             share, left = max(share, seconds / 60 / config.minutes), min(left, 60 * config.minutes - seconds)
-        self.display.progress(min(share, 1), steps, self.state.mean_score(LATEST_EPISODES), speed, max(left, 0))
+        score, may_end_sooner = self.state.mean_score(LATEST_EPISODES), bool(config.stop_if_level_after)
+        self.display.progress(min(share, 1), steps, score, speed, max(left, 0), may_end_sooner)
 
     def _log_point(self, evaluation_is_due: bool) -> None:
         """Evaluates if that is due, calls the user's callback, and logs the metrics of the current step.

@@ -53,6 +53,8 @@ class _Game:
             is_users_turn = game_in(self._env).seat == self._seat
             move = self._ask(values) if is_users_turn else choose_actions(self._policy, [episode])[0] + first
             if not is_users_turn:
+                if board_of(view := self._users_view(self._env)) is None:  # dice, say, which would otherwise go unseen
+                    print(position_text(view, {}, {}))
                 print(f"The agent plays {move}, which it values at {values[move]:+z.2f}.")
             episode.take(move)
             self._moves.append(move)
@@ -74,7 +76,7 @@ class _Game:
                 raise Quit
             if typed in map(str, values):
                 return int(typed)
-            print(f"That is not a legal move. Type one of {', '.join(map(str, values))}, or q to quit.")
+            print(f"That is not a legal move. Type {', '.join(map(str, values))}, or q to quit.")
 
     def _landing_cells(self, board: np.ndarray | None, moves: list[int]) -> tuple[dict[int, tuple[int, int]], str]:
         """Returns the cell of each move that fills one empty cell which no other move does, and the user's mark."""

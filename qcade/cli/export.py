@@ -3,7 +3,7 @@
 import argparse
 
 from qcade.onnx.exporting import MEMORY_RULE, export, may_have_masks, output_name, wrappers_to_apply
-from qcade.onnx.inputs import column_inputs, memory_inputs, model_inputs
+from qcade.onnx.inputs import NEXT_MEMORY, column_inputs, memory_inputs, model_inputs
 from qcade.runs.loading import load
 from qcade_core.progress import printable
 from qcade_core.storage.outputs import output_path
@@ -34,8 +34,9 @@ def run(args: argparse.Namespace) -> int:
         f"{name} [{', '.join(map(str, ['batch', *sample.shape[1:]]))}] {sample.dtype}"
         for name, sample in memory_inputs(policy, 1).items()
     ]
+    more = f", {NEXT_MEMORY}" if policy.has_memory else ""
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
-    print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.action.count}]"))
+    print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.action.count}]{more}"))
     if policy.has_memory:
         print(MEMORY_RULE)
     if wrappers_to_apply(policy):

@@ -1,5 +1,7 @@
 """Finds the likely causes of a poor score. docs/did-not-learn.md has a section for each."""
 
+import math
+
 import numpy as np
 
 from qcade_core.spaces import Spaces
@@ -60,7 +62,10 @@ def likely_causes(evidence: Evidence, verdict: Verdict, spaces: Spaces, random_p
         if errors:
             found["hidden state"] = errors.history_matters or (is_mystery and errors.rewards_are_unpredictable)
     found["time limit"] = failed and _never_ends(evidence)
-    found["few episodes"] = failed and evidence.lead > 0 and len(evidence.result.returns) < FEW_EPISODES
+    least_lead = (
+        0 if len(evidence.result.returns) < FEW_EPISODES else math.hypot(evidence.result.error, evidence.random.error)
+    )
+    found["few episodes"] = failed and evidence.lead > least_lead and not any(found.values())
     return [cause for cause, applies in found.items() if applies]
 
 

@@ -1,13 +1,17 @@
 """Decides when a run with --stop-if-level-after has stopped rising, and so should end."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from qcade_core.config import RunConfig
-from qcade_core.verdict.judging import LEAST_RISE, Evidence
+from qcade_core.verdict.judging import Evidence
 
 # The earliest stop, as a multiple of --stop-if-level-after, for a policy with the top score, and for one that has
 # learned nothing yet. The first cannot improve, and the second may only be slow to find a reward.
 AT_TOP, NOT_LEARNED = 1 / 8, 4
+SMALL_RISE, LARGE_RISE, SURE_ERRORS = 0.005, 0.02, 3  # of the lead over random play; and standard errors
 
 
 def may_stop(config: RunConfig, steps: int) -> bool:
@@ -24,11 +28,16 @@ def should_stop(evidence: Evidence) -> bool:
         return True
     if evidence.steps < (after if evidence.has_learned else NOT_LEARNED * after):
         return False
-    # Unlike the verdict, this asks for no clear rise to go on: a slow one is lost in the noise, but adds up.
-    least = LEAST_RISE * abs(evidence.lead)
-    return not any(_rises(evidence, tag, least) for tag in ("eval/mean_reward", "rollout/ep_rew_mean"))
+    return not (
+        _rises(evidence, "eval/mean_reward", lambda points: points * len(evidence.result.returns))
+        or _rises(evidence, "rollout/ep_rew_mean", lambda _: evidence.state.episodes / 4)
+    )
 
 
-def _rises(evidence: Evidence, tag: str, least: float) -> bool:
+def _rises(evidence: Evidence, tag: str, episodes_in: Callable[[int], float]) -> bool:
+    """Returns whether the last quarter leads the one before: by much, or by a little that is beyond doubt."""
     before, last = evidence.last_quarters(tag)
-    return bool(before and last and np.mean(last) - np.mean(before) > least)
+    if not (before and last):
+        return False
+    error, lead = evidence.result.std * math.sqrt(2 / episodes_in(len(last))), abs(evidence.lead)
+    return bool(np.mean(last) - np.mean(before) > np.clip(SURE_ERRORS * error, SMALL_RISE * lead, LARGE_RISE * lead))

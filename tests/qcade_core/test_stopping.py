@@ -23,8 +23,9 @@ def episodes(mean):
     [
         (100, [2, 8, 8, 8], [1, 6, 6, 6], True),
         (96, [2, 8, 8, 8], [1, 6, 6, 6], False),
-        (100, [2, 8, 8, 8.2], [1, 6, 6, 6], False),  # too small a rise to be sure of, but it may add up
-        (100, [2, 8, 8, 7], [1, 5, 6, 6.2], False),
+        (100, [2, 8, 8, 8.2], [1, 6, 6, 6], False),
+        (100, [2, 8, 8, 8.1], [1, 6, 6, 6], True),  # small, and may be luck
+        (100, [2, 8, 8, 7], [1, 5, 6, 6.1], False),  # as small, but over many episodes
         (396, [0, 0, 0, 0], [0, 0, 0, 0], False),  # a reward may yet be found
         (400, [0, 0, 0, 0], [0, 0, 0, 0], True),
     ],
@@ -36,7 +37,10 @@ def test_it_stops_when_neither_score_has_risen(steps, evaluations, training, sto
     ]
     config = RunConfig(stop_if_level_after=100)
     assert (
-        should_stop(Evidence(config, TrainState(), logged, steps, 9, episodes(evaluations[-1]), episodes(0))) == stops
+        should_stop(
+            Evidence(config, TrainState(episodes=40_000), logged, steps, 9, episodes(evaluations[-1]), episodes(0))
+        )
+        == stops
     )
 
 
