@@ -3,7 +3,8 @@
     python benchmarks/own_environments.py run [ROW ...] [--seeds 0 1 2]
     python benchmarks/own_environments.py table [--published]
 
-Rows need their environments' packages: minigrid, minatar, gymnasium-2048, highway-env, popgym and pettingzoo.
+Rows need their environments' packages: minigrid, minatar, gymnasium-2048, highway-env, flappy-bird-gymnasium,
+popgym and pettingzoo.
 """
 
 import argparse
@@ -49,6 +50,9 @@ ROWS = {
     "SpaceInvaders": Row("MinAtar/SpaceInvaders-v1", ONE, 131, 300),
     "Highway": Row("highway_env:highway-fast-v0", ONE, seconds=180),
     "DoorKey": Row("MiniGrid-DoorKey-5x5-v0", ONE),
+    "FlappyBird": Row("flappy_bird_gymnasium:FlappyBird-v0", ONE, None, 60, ("--env-kwargs", "use_lidar=false")),
+    "Obstacles": Row("MiniGrid-Dynamic-Obstacles-6x6-v0", ONE, seconds=60),
+    "Concentration": Row("popgym:popgym-ConcentrationEasy-v0", ONE, seconds=60),
     "Tiger": Row(f"{HERE / 'memory_tasks.py'}:Tiger", THREE, flags=MEMORY),
     "RepeatPrevious": Row("popgym:popgym-RepeatPreviousEasy-v0", THREE, 0.95, flags=MEMORY),
     "PositionOnly": Row("popgym:popgym-PositionOnlyCartPoleMedium-v0", THREE, 0.95, flags=MEMORY),

@@ -63,10 +63,8 @@ class NetworkPolicy(QPolicy):
 
     @torch.no_grad()
     def _run(self, function: Callable[..., Any], observations: np.ndarray, *more: np.ndarray) -> Any:
-        arrays, device = (
-            (np.array(observations, self.spaces.observation.dtype), *more),
-            self.network.head.hidden.weight.device,
-        )
+        arrays = np.array(observations, self.spaces.observation.dtype), *more
+        device = self.network.head.hidden.weight.device
         with tuned_torch(self._threads, fixed_shapes=False):
             return function(*(torch.from_numpy(array).to(device) for array in arrays))
 

@@ -327,18 +327,9 @@ class Session:
         return min(episodes, math.ceil(self.config.eval_share * steps_trained / length))
 
     def _evaluate(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
-        config, envs, waiting = self.config, self.evaluation_envs, self._waiting(f"evaluating {episodes} episodes")
-        return evaluate(
-            policy,
-            self.task,
-            episodes,
-            seed,
-            config.eval_epsilon,
-            waiting,
-            config.cores,
-            envs,
-            config.eval_episode_steps,
-        )
+        epsilon, cores, most_steps = self.config.eval_epsilon, self.config.cores, self.config.eval_episode_steps
+        waiting = self._waiting(f"evaluating {episodes} episodes")
+        return evaluate(policy, self.task, episodes, seed, epsilon, waiting, cores, self.evaluation_envs, most_steps)
 
     def _waiting(self, activity: str) -> Callable[[], None]:
         """Returns a function to call at each step of an evaluation, which shows the activity and heeds Ctrl-C."""

@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from qcade.reports.curves import SAME_LENGTH, SCORE_METRICS, Metric
 from qcade.reports.groups import Group, by_environment, reference_scores
 from qcade.reports.statistics import BANDS, band, common_span
-from qcade.runs.reference_scores import draw_references
+from qcade.runs.reference_scores import GREY, draw_references
 from qcade.runs.run import Curve
 from qcade_core.figures import NotebookFigure
 from qcade_core.progress import number, printable
@@ -23,7 +23,6 @@ from qcade_core.progress import number, printable
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes do the same in greyscale.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 DASHES: list[Any] = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)), (0, (2.5, 1, 1, 1, 1, 1))]
-GREY = "#555555"
 COLUMN_WIDTH, PAGE_WIDTH, MOST_COLUMNS = 3.4, 6.8, 3  # inches, as in a two-column paper
 CHARACTERS_AN_INCH, SAMPLE_WIDTH = 16, 0.4  # the second is the inches beside each name in the legend
 STYLE: Any = {

@@ -6,8 +6,9 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-from qcade.reports.figure import GREY, STYLE, line_style
+from qcade.reports.figure import STYLE, line_style
 from qcade.reports.nature import HUMAN_LEVEL, GameScores, papers_scores
+from qcade.runs.reference_scores import GREY
 from qcade_core.figures import NotebookFigure
 from qcade_core.progress import printable
 

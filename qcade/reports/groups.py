@@ -12,6 +12,7 @@ from qcade.reports import published, traits
 from qcade.reports.records import UNRECORDED, Record
 from qcade.reports.statistics import iqm, iqm_interval, probability_of_improvement, rank_test
 from qcade.runs.provenance import PACKAGES
+from qcade.runs.reference_scores import REFERENCES
 from qcade.runs.run import Curve
 from qcade_core.errors import UserError, did_you_mean
 from qcade_core.redaction import HIDDEN
@@ -195,8 +196,9 @@ def by_environment(groups: list[Group]) -> list[list[Group]]:
 
 def reference_scores(groups: list[Group]) -> dict[str, float]:
     """Returns the mean scores of random play and of the user's rule, over the runs that have them."""
-    pairs = (pair for group in groups for record in group.records for pair in record.references.items())
-    return {same[0][0]: float(np.mean([score for _, score in same])) for same in partition(pairs, lambda pair: pair[0])}
+    references = [record.references for group in groups for record in group.records]
+    scores = {key: [each[key] for each in references if key in each] for key in REFERENCES}
+    return {key: float(np.mean(values)) for key, values in scores.items() if values}
 
 
 def by_protocol(aggregates: list[Aggregate]) -> list[list[Aggregate]]:

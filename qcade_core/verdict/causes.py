@@ -62,9 +62,8 @@ def likely_causes(evidence: Evidence, verdict: Verdict, spaces: Spaces, random_p
         if errors:
             found["hidden state"] = errors.history_matters or (is_mystery and errors.rewards_are_unpredictable)
     found["time limit"] = failed and _never_ends(evidence)
-    least_lead = (
-        0 if len(evidence.result.returns) < FEW_EPISODES else math.hypot(evidence.result.error, evidence.random.error)
-    )
+    noise = math.hypot(evidence.result.error, evidence.random.error)
+    least_lead = 0 if len(evidence.result.returns) < FEW_EPISODES else noise
     found["few episodes"] = failed and evidence.lead > least_lead and not any(found.values())
     return [cause for cause, applies in found.items() if applies]
 
