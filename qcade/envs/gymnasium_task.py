@@ -35,6 +35,8 @@ DISCRETE_STEP_LIMIT, STEP_LIMIT = 1_000, 27_000
 MOST_ACTIONS_MASKED_IN_CASE = 1024  # replay keeps room for masks that may turn up late, unless that would be large
 LIGHT_COPIES = 50  # evaluation copies of Gymnasium's own environments, whose steps cost less than a forward pass
 SLOW_STEP_SECONDS, SLOW_RUN_SECONDS = 0.002, 10  # above both, worker processes save more time than they cost
+# Above this, a preset's many episodes of evaluation could take longer than the training.
+VERY_SLOW_STEP_SECONDS, FEW_EVALUATIONS = 0.01, {"eval_episodes": 20, "periodic_episodes": 5}
 
 
 class GymnasiumSource:
@@ -132,7 +134,8 @@ class GymnasiumSource:
             or (may_mask_later and spaces.action.count <= MOST_ACTIONS_MASKED_IN_CASE),
             step_limit=limit,
             parallelism=Parallelism(1 if why_single else copies, bool(why_single), make_remote),
-            settings={} if self._gamma is None else {"gamma": self._gamma},
+            settings=({} if self._gamma is None else {"gamma": self._gamma})
+            | (FEW_EVALUATIONS if self._trial.step_seconds > VERY_SLOW_STEP_SECONDS else {}),
             fixed={"num_envs": Fixed(1, f"It allows one copy, since {why_single}.")} if why_single else {},
             notes=notes,
             protocol_if_cut=protocol(limit, config.env_kwargs),

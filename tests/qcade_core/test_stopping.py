@@ -1,7 +1,7 @@
 """A default run stops once it is level, and goes on while it is rising."""
 
 import pytest
-from cues import QUICK, Cue
+from cues import QUICK, Cue, Slow
 
 import qcade
 from qcade.runs.configuration import plan_run
@@ -67,6 +67,11 @@ def _level_after(folder, steps):
 @pytest.mark.parametrize("limit", [{"steps": 10**6}, {"minutes": 5}, {"stop_at_score": 3}])
 def test_a_limit_of_the_users_takes_its_place(limit):
     assert plan_run(Cue, {}).config.stop_if_level_after and not plan_run(Cue, limit).config.stop_if_level_after
+
+
+def test_a_slow_environment_is_evaluated_on_fewer_episodes():
+    slow = {"env_kwargs": {"seconds": 0.02}, "env_processes": "off"}
+    assert [plan_run(Slow, slow | more).config.eval_episodes for more in ({}, {"eval_episodes": 50})] == [20, 50]
 
 
 def test_no_preset_is_chosen_by_name():
