@@ -1,7 +1,7 @@
 """Small environments with default settings. Each run is a whole command, and is then scored on 100 fresh episodes.
 
     python benchmarks/own_environments.py run [ROW ...] [--seeds 0 1 2]
-    python benchmarks/own_environments.py table [--published]
+    python benchmarks/own_environments.py table [ROW ...] [--published]
 
 Rows need their environments' packages: minigrid, minatar, gymnasium-2048, highway-env, flappy-bird-gymnasium,
 popgym and pettingzoo.
@@ -49,7 +49,6 @@ ROWS = {
     "Freeway": Row("MinAtar/Freeway-v1", ONE, 58, 300),
     "SpaceInvaders": Row("MinAtar/SpaceInvaders-v1", ONE, 131, 300),
     "Highway": Row("highway_env:highway-fast-v0", ONE, seconds=180),
-    "DoorKey": Row("MiniGrid-DoorKey-5x5-v0", ONE),
     "FlappyBird": Row("flappy_bird_gymnasium:FlappyBird-v0", ONE, None, 60, ("--env-kwargs", "use_lidar=false")),
     "Obstacles": Row("MiniGrid-Dynamic-Obstacles-6x6-v0", ONE, seconds=60),
     "Concentration": Row("popgym:popgym-ConcentrationEasy-v0", ONE, seconds=60),
@@ -132,7 +131,8 @@ if __name__ == "__main__":
     if unknown := [name for name in args.rows if name not in ROWS]:
         parser.error(f"{unknown[0]} is not one of the rows: {', '.join(ROWS)}")
     if args.what == "table":
-        table(kept("own_environments", PUBLISHED if args.published else YOURS))
+        results = kept("own_environments", PUBLISHED if args.published else YOURS)
+        table([result for result in results if result["row"] in (args.rows or ROWS)])
     else:
         for name in args.rows or ROWS:
             for seed in args.seeds or ROWS[name].seeds:
