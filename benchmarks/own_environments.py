@@ -103,7 +103,11 @@ def table(results):
             judged = ["", "", ""]
             if row.target is not None:
                 above = sum(run["score"] >= row.target for run in runs)
-                judged = [f"{row.target:,}", str(above), _spread([run["reached_in"] for run in runs], 0)]
+                judged = [
+                    f"{row.target:,}".replace("-", "−"),
+                    str(above),
+                    _spread([run["reached_in"] for run in runs], 0),
+                ]
             cells = [name, str(len(runs)), "; ".join(scores), *judged, _spread([run["seconds"] for run in runs], 0)]
             print(f"| {' | '.join(cells)} |")
 

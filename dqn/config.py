@@ -89,6 +89,9 @@ class ExplorationSettings(Settings):
         0, "stop repeating random actions at this step; 0: never stop", 0, MOST_STEPS,
         when=given("--exploration-run above 1", lambda config: config.exploration_run > 1),
     )  # fmt: skip
+    explore_again: bool = setting(
+        False, "start ε and --exploration-run anew whenever they have run out and every episode has had the same score"
+    )
     optimism: float = setting(
         0.0, "explore by acting on Q plus up to this many standard deviations of the return", 0, 100,
         when=given("--returns c51, qr or iqn", lambda config: config.returns != "scalar"), replaces="optimism_steps",

@@ -43,6 +43,8 @@ class DQNLearner:
         self.steps, self.warmup_steps = 0, config.warmup_steps
         self._refill_steps = 0  # without updates, to make up for lost replay
         self._episodes, self._mid_step = 0, False
+        self._explored_from = 0  # the step at which the exploration schedules last began
+        self._first_scores: list[float] = []  # two different ones at most
         self._fixed_states: np.ndarray | None = None  # from the warm-up, to measure progress on
         self._reward_scale = RewardScale()
         self._mask_table = mask_table(task)
@@ -81,7 +83,9 @@ class DQNLearner:
         while not finished or (self.steps < until and time.monotonic() < deadline):
             if self.steps >= self.warmup_steps and self._fixed_states is None:
                 self._end_warm_up()
-            longest_run = int(self._exploration_run(self.steps))
+            if self._config.explore_again and len(self._first_scores) == 1:
+                self._explore_again_if_due()
+            longest_run = int(self._exploration_run(self.steps - self._explored_from))
             with self.trainer.fast.emulators_cores():
                 # A memory must see every step, even one where all the environments explore.
                 values = self.action_values().copy if self._memory else self.action_values
@@ -97,6 +101,8 @@ class DQNLearner:
             self._remember(actions, step)
             self.steps, self._mid_step = steps, False
             self._episodes += len(step.finished.scores)
+            if len(self._first_scores) < 2:
+                self._first_scores = sorted({*self._first_scores, *step.finished.scores.tolist()})[:2]
             finished.append(step.finished)
         self.trainer.require_finite(self.steps)
         return Episodes.concatenate(finished)
@@ -113,6 +119,14 @@ class DQNLearner:
             return prediction.q
         optimism = self._optimism * torch.linspace(1, 0, len(observations), device=observations.device)
         return prediction.q + optimism[:, None] * prediction.distribution().std()
+
+    def _explore_again_if_due(self) -> None:
+        """With one score for every episode there is nothing to learn from, and a low ε would seldom find more."""
+        config = self._config
+        if self.steps - self._explored_from >= max(
+            config.warmup_steps + config.epsilon_steps, config.exploration_run_steps
+        ):
+            self._explored_from = self.steps
 
     def _fit_to_episodes(self) -> None:
         """Shortens what replay samples where episodes are short. There a long return would only add noise."""
@@ -188,7 +202,7 @@ class DQNLearner:
     def epsilon(self) -> float:
         if self.steps < self.warmup_steps and not self._config.init_from:
             return 1.0
-        return self._config.epsilon(max(0, self.steps - self.warmup_steps))
+        return self._config.epsilon(max(0, self.steps - self._explored_from - self.warmup_steps))
 
     def metrics(self) -> dict[str, float]:
         metrics = {"rollout/exploration_rate": self.epsilon}
@@ -212,6 +226,8 @@ class DQNLearner:
         return self.trainer.state(self._memory.tensors() if self._memory else None) | {
             "steps": self.steps,
             "episodes": self._episodes,
+            "explored_from": self._explored_from,
+            "first_scores": self._first_scores,
             "refill_steps": self._refill_steps,
             "mid_step": self._mid_step,
             "replay": self.replay.state(),
@@ -226,6 +242,7 @@ class DQNLearner:
         config = self._config
         self.steps, self._refill_steps = state["steps"], state.get("refill_steps", 0)
         self._episodes = state.get("episodes", 0)
+        self._explored_from, self._first_scores = state.get("explored_from", 0), state.get("first_scores", [])
         self._action_masks, self._fixed_states = state["masks"], state["held_out"]
         self._mask_table = policy["offered"].copy() if "offered" in policy else self._mask_table
         self._reward_scale = RewardScale(**state.get("reward_scale", {}))

@@ -2,12 +2,15 @@
 
 import contextlib
 import functools
+import itertools
 
 import numpy as np
 import pytest
 import torch
+from cues import QUICK, Cue
 from toys import TINY, advance_to
 
+import qcade
 from benchmarks.exact_q import small_task
 from dqn.config import DQNConfig, OptimizerSettings
 from dqn.learner import DQNLearner
@@ -63,3 +66,11 @@ def test_weight_decay_is_apart_from_the_gradient(kind):
     before, layer.weight.grad = layer.weight.detach().clone(), torch.zeros(2, 2)
     Optimizer(OptimizerSettings(optimizer=kind, lr=0.1, weight_decay=0.5), layer, torch.device("cpu")).step()
     torch.testing.assert_close(layer.weight.detach(), 0.95 * before)
+
+
+@pytest.mark.parametrize(("prize", "starts_again"), [(0, True), (1, False)])
+def test_exploration_starts_again_only_while_every_episode_scores_the_same(prize, starts_again, tmp_path):
+    settings = QUICK | {"epsilon_steps": 200, "exploration_run_steps": 100, "log_every": 50, "eval_episodes": 0}
+    run = qcade.train(Cue, env_kwargs={"prize": prize}, out=tmp_path, **settings)
+    rates = run.metrics["rollout/exploration_rate"][1]
+    assert any(later > earlier for earlier, later in itertools.pairwise(rates)) == starts_again
