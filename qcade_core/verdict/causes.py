@@ -79,8 +79,7 @@ def _never_ends(evidence: Evidence) -> bool:
 def _is_stuck(evidence: Evidence) -> bool:
     """Returns whether greedy episodes run out of time, and score far less than the shorter ones of training."""
     result, state = evidence.result, evidence.state
-    still_exploring = len(set(evidence.curve("rollout/exploration_rate")[-2:])) > 1  # ε is still falling
-    if still_exploring or len(state.recent_scores) < 2 or np.mean(result.truncated) < STUCK_SHARE:
+    if len(state.recent_scores) < 2 or np.mean(result.truncated) < STUCK_SHARE:
         return False
     training, error = np.mean(state.recent_scores), np.std(state.recent_scores) / len(state.recent_scores) ** 0.5
     gap = training - result.mean

@@ -199,7 +199,7 @@ def test_the_time_left_follows_the_machine_that_resumes(tmp_path, monkeypatch):
             return super().step(action)
 
     monkeypatch.setattr("qcade_core.session.time", types.SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(Display, "progress", lambda _, share, steps, score, speed, left: speeds.append(speed))
+    monkeypatch.setattr(Display, "progress", lambda _, share, steps, score, speed, left, _sooner: speeds.append(speed))
     qcade.train(Timed, out=tmp_path / "run", steps=500, log_every=100, eval_episodes=0)
     assert speeds[-1] == pytest.approx(1)
     clock.step = 4.0
