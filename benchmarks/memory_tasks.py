@@ -46,20 +46,25 @@ def best_tiger_score(deepest=12):
     return float(tabular.solve(tabular.MDP(moves, rewards, gamma=1)).values[deepest])
 
 
-def exact_tiger_score(policy, longest=12):
-    """The policy's expected score over every sequence of hints. Listening beyond `longest` counts as the tiger."""
+def exact_tiger_score(policy, longest=40, most_paths=100_000):
+    """The policy's expected score over every sequence of hints. Those beyond either limit count as the tiger.
 
-    def value(heard):
-        policy.reset()
-        action = [policy.act(seen, reward=COST) for seen in (2, *heard)][-1]
-        one = chance_of_side_1(2 * sum(heard) - len(heard))
-        if action != LISTEN or len(heard) == longest:
-            meets = (1 - one, one, 1)[action]
-            return meets * TIGER + (1 - meets) * TREASURE
+    For the best policy, they have a chance of 1 in 40,000.
+    """
+    score, chances, leads, seen, recalls = 0.0, np.ones(1), np.zeros(1), np.array([2]), [None]
+    for _ in range(longest):
+        if not 0 < len(seen) <= most_paths:
+            break
+        actions, recalls = policy.step_batch(seen.reshape(-1, *policy.spaces.observation.shape), None, recalls, None)
+        one, listens = chance_of_side_1(leads), actions == LISTEN
+        meets = np.where(actions == 1, one, 1 - one)
+        score += chances @ np.where(listens, COST, meets * TIGER + (1 - meets) * TREASURE)
         up = one * HEARS_RIGHT + (1 - one) * (1 - HEARS_RIGHT)
-        return COST + up * value((*heard, 1)) + (1 - up) * value((*heard, 0))
-
-    return value(())
+        chances = np.concatenate([(chances * (1 - up))[listens], (chances * up)[listens]])
+        seen = np.repeat([0, 1], listens.sum())
+        leads = np.tile(leads[listens], 2) + 2 * seen - 1
+        recalls = [recalls[path]._replace(reward=COST) for path in np.flatnonzero(listens)] * 2
+    return float(score + TIGER * chances.sum())
 
 
 class CueUnderMasks(gym.Env):

@@ -14,6 +14,8 @@ import qcade
 from benchmarks.memory_tasks import CueUnderMasks, Tiger, best_tiger_score, exact_tiger_score
 from dqn.learner import DQNLearner
 from qcade.runs.configuration import plan_run
+from qcade_core.gym_spaces import spaces_of
+from qcade_core.policy import Recall
 
 SMALL = {"memory": True, "num_envs": 4, "warmup_steps": 200, "sequences": 4, "memory_size": 16, "update_every": 16}
 SHORT = SMALL | {"steps": 600, "eval_episodes": 2, "quiet": True}
@@ -137,11 +139,10 @@ def test_what_cannot_use_memory_refuses(settings, tmp_path):
 
 def test_the_tigers_best_score_is_that_of_waiting_for_a_lead_of_three():
     class Waits:
-        def reset(self):
-            self.lead = 0
+        spaces = spaces_of(Tiger(), "auto")
 
-        def act(self, heard, reward):
-            self.lead += (-1, 1, 0)[heard]
-            return {3: 0, -3: 1}.get(self.lead, 2)
+        def step_batch(self, heard, masks, recalls, luck):
+            leads = np.array([-1, 1, 0])[heard] + [recall.memory if recall else 0 for recall in recalls]
+            return np.select([leads == 3, leads == -3], [0, 1], 2), [Recall(lead, 2) for lead in leads]
 
-    assert exact_tiger_score(Waits(), longest=17) == pytest.approx(best_tiger_score(), abs=0.05)
+    assert exact_tiger_score(Waits()) == pytest.approx(best_tiger_score(), abs=0.005)
