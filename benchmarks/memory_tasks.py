@@ -49,7 +49,7 @@ def best_tiger_score(deepest=12):
 def exact_tiger_score(policy, longest=40, most_paths=100_000):
     """The policy's expected score over every sequence of hints. Those beyond either limit count as the tiger.
 
-    For the best policy, they have a chance of 1 in 40,000.
+    For the best policy, they have a chance of 1 in 6,000, and cost it 0.02.
     """
     score, chances, leads, seen, recalls = 0.0, np.ones(1), np.zeros(1), np.array([2]), [None]
     for _ in range(longest):
