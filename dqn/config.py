@@ -192,7 +192,7 @@ class TorsoSettings(Settings):
         False, "keep updating --centre-inputs from replay, for vectors",
         when=[FLAT, CONTINUOUS, given("--centre-inputs", lambda config: config.centre_inputs)],
     )  # fmt: skip
-    torso: Literal["auto", "fine", "small", "pooled", "dqn2013", "nature", "impala", "custom"] = setting(
+    torso: Literal["auto", "fine", "padded", "small", "pooled", "dqn2013", "nature", "impala", "custom"] = setting(
         "auto", "the convolutions; auto is fine under 32 pixels, else small", when=IMAGES
     )
     width: int = setting(1, "multiplies the torso's channels", 1, 16, when=[IMAGES, OUR_TORSO])

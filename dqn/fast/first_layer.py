@@ -18,7 +18,7 @@ def starts_with_cells(settings: TorsoSettings, shape: tuple[int, ...]) -> bool:
     if layers is None or len(shape) != 3:
         return False
     stack, side, _ = shape
-    return layers[0][1:] == (2 * CELL, CELL) and side % CELL == 0 and stack < side
+    return layers[0][1:] == (2 * CELL, CELL, 0) and side % CELL == 0 and stack < side
 
 
 class RawPixels(NamedTuple):

@@ -15,11 +15,12 @@ from qcade_core.settings import CUSTOM
 TorsoFactory = Callable[..., nn.Module]
 """A function that builds a torso. It may take the shape of one input: (channels, height, width) or (features,)."""
 
-CONVOLUTIONS = {  # channels, kernel, stride
-    "fine": [(16, 3, 1)],
-    "small": [(32, 8, 4), (32, 3, 2)],
-    "dqn2013": [(16, 8, 4), (32, 4, 2)],
-    "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+CONVOLUTIONS = {  # channels, kernel, stride, padding
+    "fine": [(16, 3, 1, 0)],
+    "padded": [(64, 5, 1, 2), (16, 1, 1, 0)],
+    "small": [(32, 8, 4, 0), (32, 3, 2, 0)],
+    "dqn2013": [(16, 8, 4, 0), (32, 4, 2, 0)],
+    "nature": [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)],
 }
 IMPALA_CHANNELS = (16, 32, 32)
 POOLED_CHANNELS = (32, 32, 64, 64)
@@ -98,9 +99,9 @@ def _convolutional(settings: TorsoSettings, name: str, shape: tuple[int, ...]) -
             layers.append(PooledConv2d(channels, settings.width * base, stride, pool, inhibition))
             channels, sides = settings.width * base, [side // stride // pool for side in sides]
     else:
-        for base, kernel, stride in CONVOLUTIONS[name]:
-            layers += [nn.Conv2d(channels, settings.width * base, kernel, stride), nn.ReLU(inplace=True)]
-            channels, sides = settings.width * base, [(side - kernel) // stride + 1 for side in sides]
+        for base, kernel, stride, padding in CONVOLUTIONS[name]:
+            layers += [nn.Conv2d(channels, settings.width * base, kernel, stride, padding), nn.ReLU(inplace=True)]
+            channels, sides = settings.width * base, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
     if min(sides) < 1:
         raise UserError(f"{shape[1]}×{shape[2]} images are too small for the {name} torso. --torso pooled fits any.")
     if 0 < settings.pool < max(sides):

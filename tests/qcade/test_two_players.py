@@ -76,7 +76,7 @@ def noughts(tmp_path_factory):
 
 @pytest.mark.parametrize("returns", ["scalar", "c51"])
 def test_the_values_are_the_movers_under_best_play(stones, returns, tmp_path):
-    run = stones if returns == "scalar" else qcade.train(Stones, returns=returns, out=tmp_path, **QUICK)
+    run = stones if returns == "c51" else qcade.train(Stones, returns=returns, out=tmp_path, **QUICK)
     policy = qcade.load(run, "last")
     for count in range(1, STONES + 1):
         np.testing.assert_allclose(policy.q_values(count)[: len(exact_q(count))], exact_q(count), atol=0.12)
