@@ -24,7 +24,6 @@ import qcade
 
 HERE = Path(__file__).parent
 TEN, THREE, ONE = range(200, 210), range(200, 203), range(200, 201)
-SAVING_SECONDS = 15  # of a row's time, left for the final evaluation
 
 
 class Row(NamedTuple):
@@ -33,6 +32,7 @@ class Row(NamedTuple):
     target: float | None = None
     seconds: int = 0  # for the whole command; 0: until the run stops by itself
     flags: tuple[str, ...] = ()
+    scoring_seconds: int = 15  # of the row's time, left for the final evaluation
 
 
 MEMORY = ("--memory",)
@@ -48,10 +48,11 @@ ROWS = {
     "Asterix": Row("MinAtar/Asterix-v1", ONE, 15, 300),
     "Freeway": Row("MinAtar/Freeway-v1", ONE, 58, 300),
     "SpaceInvaders": Row("MinAtar/SpaceInvaders-v1", ONE, 131, 300),
-    "Highway": Row("highway_env:highway-fast-v0", ONE, seconds=180),
+    "Highway": Row("highway_env:highway-fast-v0", ONE, seconds=180, scoring_seconds=50),
     "FlappyBird": Row("flappy_bird_gymnasium:FlappyBird-v0", ONE, None, 60, ("--env-kwargs", "use_lidar=false")),
     "Obstacles": Row("MiniGrid-Dynamic-Obstacles-6x6-v0", ONE, seconds=60),
     "Concentration": Row("popgym:popgym-ConcentrationEasy-v0", ONE, seconds=60),
+    "HigherLower": Row("popgym:popgym-HigherLowerEasy-v0", ONE, seconds=60),
     "Tiger": Row(f"{HERE / 'memory_tasks.py'}:Tiger", THREE, flags=MEMORY),
     "RepeatPrevious": Row("popgym:popgym-RepeatPreviousEasy-v0", THREE, 0.95, flags=MEMORY),
     "PositionOnly": Row("popgym:popgym-PositionOnlyCartPoleMedium-v0", THREE, 0.95, flags=MEMORY),
@@ -80,7 +81,7 @@ CHECKS = {
 
 def run(name, seed):
     row = ROWS[name]
-    limit = ("--minutes", (row.seconds - SAVING_SECONDS) / 60) if row.seconds else ()
+    limit = ("--minutes", (row.seconds - row.scoring_seconds) / 60) if row.seconds else ()
     with tempfile.TemporaryDirectory() as out:
         seconds = command("train", "--env", row.env, "--seed", seed, "--out", out, *row.flags, *limit).wall
         policy = qcade.load(out, env=row.env)

@@ -16,7 +16,7 @@ EPISODES_AT_A_TIME = 10
 FEW_EPISODES = 20  # an evaluation of fewer is compared with further random episodes too
 ENOUGH_STEPS = 20_000  # random episodes may be far longer than the policy's, and must not hold up a quick run
 RECORDED_STEPS = 1_000  # of each episode
-LARGEST_RECORDED = 64  # numbers in an observation
+LARGEST_RECORDED = 256  # numbers in an observation
 
 
 class RecordedEpisode(Episode):
