@@ -23,8 +23,7 @@ class _Game(Episode):
         self._opening = seed % (LONGEST_OPENING + 1)
 
     def explore(self, action: int) -> int:
-        self._epsilon = float(self.length < self._opening)
-        return super().explore(action)
+        return super().explore(action) if self.length < self._opening else action + self._spaces.action.first
 
     def take(self, action: int) -> None:
         super().take(action)

@@ -1,7 +1,7 @@
 """Presents a two-player, turn-based, zero-sum game as a Gymnasium environment, for self-play or against an opponent."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import gymnasium as gym
@@ -40,6 +40,9 @@ class SelfPlayEnv(gym.Env):
     def seat(self) -> int:
         """The player who moves next: 0 or 1."""
         return self.players.index(self.game.agent_selection)
+
+    def observe(self, seat: int) -> Any:
+        return self.game.observe(self.players[seat])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self.game.reset(seed=seed, options=options)
@@ -112,6 +115,11 @@ def random_opponent(spaces: Spaces) -> Opponent:
         return spaces.action.decode(int(masked_argmax(random.random(spaces.action.count), mask)))
 
     return move
+
+
+def wins_draws_losses(results: Sequence[float]) -> tuple[int, int, int]:
+    won, lost = sum(result > 0 for result in results), sum(result < 0 for result in results)
+    return won, len(results) - won - lost, lost
 
 
 def game_in(env: gym.Env) -> SelfPlayEnv:

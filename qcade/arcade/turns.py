@@ -9,9 +9,9 @@ import numpy as np
 
 from qcade.arcade.boards import MARKS, board_of, position_text
 from qcade.runs.loading import TrainedPolicy
-from qcade_core.evaluation import Episode, choose_actions
+from qcade_core.evaluation import Episode
 from qcade_core.progress import printable
-from qcade_core.two_players import game_in
+from qcade_core.two_players import game_in, wins_draws_losses
 
 MOST_TRIED = 100  # moves of a position that are tried out, to find their cells
 
@@ -32,8 +32,7 @@ def play_against(policy: TrainedPolicy, *, episodes: int | None, seed: int) -> N
             scratch = None if task.parallelism.single_copy else spare
             results.append(_Game(policy, env, scratch, seed + number, seat=number % 2).play())
             print("You win." if results[-1] > 0 else "The agent wins." if results[-1] < 0 else "It is a draw.")
-    won, lost = sum(result > 0 for result in results), sum(result < 0 for result in results)
-    print(f"You won {won}, drew {len(results) - won - lost} and lost {lost}.")
+    print("You won {}, drew {} and lost {}.".format(*wins_draws_losses(results)))
 
 
 class _Game:
@@ -51,7 +50,7 @@ class _Game:
             legal = np.flatnonzero(episode.info.get("action_mask", np.ones(len(q))))
             values = {int(index) + first: float(q[index]) for index in legal}
             is_users_turn = game_in(self._env).seat == self._seat
-            move = self._ask(values) if is_users_turn else choose_actions(self._policy, [episode])[0] + first
+            move = self._ask(values) if is_users_turn else max(values, key=values.__getitem__)
             if not is_users_turn:
                 if board_of(view := self._users_view(self._env)) is None:  # dice, say, which would otherwise go unseen
                     print(position_text(view, {}, {}))
@@ -94,5 +93,4 @@ class _Game:
         return cells if len(set(cells.values())) == len(cells) else {}, mark
 
     def _users_view(self, env: gym.Env) -> Any:
-        game = game_in(env)
-        return game.game.observe(game.players[self._seat])
+        return game_in(env).observe(self._seat)

@@ -14,6 +14,7 @@ from qcade.video.q_panel import QPanel
 from qcade_core.errors import UserError
 from qcade_core.evaluation import Episode, Evaluation, cut_text, evaluate, score_text
 from qcade_core.progress import number, printable
+from qcade_core.two_players import wins_draws_losses
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,8 +74,7 @@ def run(args: argparse.Namespace) -> int:
         + (f"; {truncated} truncated at the time limit" if truncated else "")
     )
     if task.against:
-        won, lost = sum(score > 0 for score in result.returns), sum(score < 0 for score in result.returns)
-        print(f"Won {won}, drew {episodes - won - lost} and lost {lost}.")
+        print("Won {}, drew {} and lost {}.".format(*wins_draws_losses(result.returns)))
     if video:
         print(printable(f"{video} shows the first episode, which scored {number(result.returns[0], 6)}."))
     return 0

@@ -27,13 +27,9 @@ def run(args: argparse.Namespace) -> int:
     difference, spaces = export(policy, path, action_mask=masked), policy.spaces
     mask = f", optional action_mask [batch, {spaces.action.count}] bool" if masked else ""
     inputs = [f"{column.name} [batch] {column.dtype}" for column in column_inputs(policy)] or [
-        f"{name} [{', '.join(map(str, ['batch', *each.shape]))}] {each.dtype}"
-        for name, each in model_inputs(spaces.observation).items()
+        _input_text(name, each.shape, each.dtype) for name, each in model_inputs(spaces.observation).items()
     ]
-    inputs += [
-        f"{name} [{', '.join(map(str, ['batch', *sample.shape[1:]]))}] {sample.dtype}"
-        for name, sample in memory_inputs(policy, 1).items()
-    ]
+    inputs += [_input_text(name, each.shape[1:], each.dtype) for name, each in memory_inputs(policy, 1).items()]
     more = f", {NEXT_MEMORY}" if policy.has_memory else ""
     print(printable(f"Wrote {path}: the {policy.checkpoint} checkpoint, from step {policy.step:,}."))
     print(printable(f"{', '.join(inputs)}{mask} -> {output_name(policy)} [batch, {spaces.action.count}]{more}"))
@@ -45,3 +41,7 @@ def run(args: argparse.Namespace) -> int:
         print("This policy draws its actions at random, by the softmax of the logits.")
     print(f"On sample observations, ONNX Runtime differs from the policy by at most {difference:.1g}.")
     return 0
+
+
+def _input_text(name: str, shape: tuple[int, ...], dtype: object) -> str:
+    return f"{name} [{', '.join(map(str, ['batch', *shape]))}] {dtype}"

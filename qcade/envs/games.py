@@ -28,7 +28,7 @@ def try_game(env: gym.Env, spaces: Spaces) -> None:
     random, outcomes = np.random.default_rng(0), dict[tuple[bytes, str, bytes], bytes]()
 
     def view(seat: int) -> bytes:
-        return spaces.observation.encode(game.game.observe(game.players[seat])).tobytes()
+        return spaces.observation.encode(game.observe(seat)).tobytes()
 
     is_over, can_compare = True, env.observation_space == game.observation_space
     for move in range(TRIAL_MOVES):

@@ -221,7 +221,7 @@ def test_own_image_environment_and_torso(tmp_path, cli):
     assert "torso=" in cli("eval", "run")[2]
     with pytest.raises(qcade.UserError, match="env="):
         qcade.load(run, torso=torso).make_env()
-    with pytest.raises(qcade.UserError, match="that the run was trained with"):
+    with pytest.raises(qcade.UserError, match=r"the network \(torso, sizes and memory\) that the run was trained with"):
         qcade.load(run, torso=lambda: torch.nn.Identity())
 
 
