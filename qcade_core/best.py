@@ -4,46 +4,35 @@ import math
 from collections.abc import Callable
 
 from qcade_core.evaluation import Evaluation
-from qcade_core.policy import Policy
-from qcade_core.storage.checkpoints import Checkpoint
 
 
 class Best:
-    """Tracks the top score. A newer policy becomes best unless it trails that by more than `margin` standard errors."""
+    """Tracks the top score. A newer policy becomes best if it is within `margin` standard errors of that.
 
-    def __init__(self, margin: float) -> None:
+    The top of many scores is partly luck, and a resumed run's environment may have changed. So a policy that trails it
+    still becomes best, unless the best so far scores more on the same episodes.
+    """
+
+    def __init__(self, margin: float, top: dict[str, float] | None = None) -> None:
         self._margin = margin
-        self.top: dict[str, float] | None = None  # the highest score so far, and its standard error
-        self._inherited: tuple[Policy, int, float] | None = None  # with its step and score
+        self.top = top if top and math.isfinite(top["score"] + top["error"]) else None  # with its standard error
 
-    def inherit(self, checkpoint: Checkpoint, policy: Policy | None) -> None:
-        """Continues from a stored `best` checkpoint. Pass its `policy` if the environment may have changed since."""
-        metadata = checkpoint.metadata
-        if math.isfinite(metadata["top"]["score"] + metadata["top"]["error"]):
-            self.top = metadata["top"]
-            self._inherited = (policy, metadata["step"], metadata["score"]) if policy else None
-
-    def is_replaced_by(self, result: Evaluation, evaluate: Callable[[Policy, int], Evaluation]) -> bool:
+    def is_replaced_by(self, result: Evaluation, evaluate_best: Callable[[], Evaluation | None]) -> bool:
         """Records a new evaluation, and returns whether its policy becomes the best.
 
-        `evaluate(policy, step)` must repeat the evaluation that was made at `step`.
+        `evaluate_best` plays the stored best policy on the same episodes, and returns None if that is gone.
         """
-        latest = _estimate(result)
+        latest, top = _estimate(result), self.top
         if not latest:
             return False
-        if self._inherited and not self._matches_top(latest):  # an old score must be earned again to keep one out
-            policy, step, score = self._inherited
-            again = evaluate(policy, step)
-            if again.mean != score:
-                self.top = _estimate(again)
-        self._inherited = None
-        if self.top is None or latest["score"] >= self.top["score"]:
-            self.top = latest
-        return self._matches_top(latest)
-
-    def _matches_top(self, latest: dict[str, float]) -> bool:
-        top = self.top or latest
-        return latest["score"] >= top["score"] - self._margin * math.hypot(top["error"], latest["error"])
+        if top and latest["score"] < top["score"]:
+            if top["score"] - latest["score"] <= self._margin * math.hypot(top["error"], latest["error"]):
+                return True
+            again = evaluate_best()
+            if again and again.mean > result.mean:
+                return False
+        self.top = latest
+        return True
 
 
 def is_clearly_better(result: Evaluation, other: Evaluation) -> bool:

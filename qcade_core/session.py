@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from qcade_core.policy import Policy
 from qcade_core.progress import Display, number
 from qcade_core.schedules import next_multiple
 from qcade_core.seeds import derive_seed
-from qcade_core.storage.checkpoints import Checkpoint, Kind
+from qcade_core.storage.checkpoints import Checkpoint, Damaged, Kind
 from qcade_core.storage.run_folder import RunFolder
 from qcade_core.storage.run_writer import RunWriter
 from qcade_core.task import Task
@@ -201,8 +201,8 @@ class Session:
         scalars = {"eval/mean_reward": result.mean, "eval/mean_ep_length": float(np.mean(result.lengths))}
         scalars |= self._match_against_best()
         # An environment only watches a run on data, so the policy is the same as without one.
-        is_top = not self._data_learner and self.best.is_replaced_by(result, self._evaluate_periodic)
-        if is_top and scalars.get(AGAINST_BEST, 0) >= 0:
+        may_be_best = not self._data_learner and scalars.get(AGAINST_BEST, 0) >= 0
+        if may_be_best and self.best.is_replaced_by(result, self._evaluate_best):
             self._save("best", {}, score=result.mean, top=self.best.top)
             state.best_step = step
         state.is_level = self._is_level(result, scalars)
@@ -210,9 +210,30 @@ class Session:
         self.display.log(f"step {step:,}: evaluation {number(result.mean, 6)} over {len(result.returns)} episodes")
         return scalars
 
+    def _best_checkpoint(self) -> Checkpoint | None:
+        try:
+            return self.folder.checkpoints.load("best", self.display.log)
+        except Damaged:  # the current policy then takes its place
+            return None
+
+    def _evaluate_best(self) -> Evaluation | None:
+        """Plays the stored best policy on the episodes of this step's periodic evaluation."""
+        checkpoint = self._best_checkpoint()
+        if not checkpoint:
+            return None
+        with self._stored_policy(checkpoint) as policy:
+            return self._evaluate_periodic(policy, self.learner.steps)
+
+    @contextlib.contextmanager
+    def _stored_policy(self, checkpoint: Checkpoint) -> Iterator[Policy]:
+        """Loads a policy, and meanwhile sets the wrappers' running statistics to those that it was saved with."""
+        statistics = self.task.statistics
+        with statistics.as_they_were(checkpoint.metadata.get("statistics")) if statistics else contextlib.nullcontext():
+            yield self.load_policy(checkpoint)
+
     def _match_against_best(self) -> dict[str, float]:
         """In a two-player game, plays the policy against the best of its earlier selves, and returns what to log."""
-        best = self.task.against and self.folder.checkpoints.load("best", self.display.log)
+        best = self.task.against and self._best_checkpoint()
         if not (self.task.against and best):
             return {}
         seed, waiting = derive_seed(self.config.seed, "match", self.learner.steps), self._waiting("playing a match")
@@ -264,10 +285,9 @@ class Session:
         checkpoint = self.folder.checkpoints.load_default(self.display.log)
         if checkpoint is None:
             raise RunError(f"The checkpoints in {self.folder.path} were moved or deleted while the run was scored.")
-        seed, asked, statistics = self._final_seed, self.config.eval_episodes, self.task.statistics
+        seed, asked = self._final_seed, self.config.eval_episodes
         episodes = max(self._affordable(asked, self.learner.steps), min(asked, FEWEST_FINAL_EPISODES))
-        with statistics.as_they_were(checkpoint.metadata.get("statistics")) if statistics else contextlib.nullcontext():
-            policy = self.load_policy(checkpoint)
+        with self._stored_policy(checkpoint) as policy:
             result = self._evaluate(policy, episodes, seed)
             verdict = self._verdict(result, seed)
         source = {"checkpoint": checkpoint.kind, "step": checkpoint.metadata["step"], "seed": seed}

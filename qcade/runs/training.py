@@ -155,7 +155,7 @@ class _Launcher:
             task = with_stored_data(task, config, checkpoint.metadata.get("data_sha256") if checkpoint else None, frame)
         made_by = self._provenance(task, env)
         baseline = checked_baseline(self.baseline, config, task)
-        best = self._stored_best(folder, config, task)  # first, as making a network draws random numbers
+        best = self._stored_best(folder, config)
         task, learner = (task, self._learner(config, task)) if checkpoint else self._fresh_learner(config, task)
         if checkpoint:
             with checkpoint.being_read():
@@ -181,19 +181,16 @@ class _Launcher:
         """Describes the versions and the user's code. A callback counts, since it can change the agent."""
         return provenance.describe(task, env, {**self.code, **({"callback": self.callback} if self.callback else {})})
 
-    def _stored_best(self, folder: RunFolder, config: RunConfig, task: Task) -> Best:
-        best = Best(config.best_margin)
+    def _stored_best(self, folder: RunFolder, config: RunConfig) -> Best:
         try:
             checkpoint = folder.checkpoints.load("best", self.display.log)
         except Damaged as error:
             self.display.log(f"{error} Until then, the next evaluation picks a new best.")
-            return best
-        if checkpoint:
-            with checkpoint.being_read():  # an emulator's rules are all in the settings, so they cannot have changed
-                best.inherit(
-                    checkpoint, None if task.is_built_in_game else policy_from(checkpoint, self.code, config.device)
-                )
-        return best
+            checkpoint = None
+        if not checkpoint:
+            return Best(config.best_margin)
+        with checkpoint.being_read():
+            return Best(config.best_margin, checkpoint.metadata["top"])
 
     def _learner(self, config: RunConfig, task: Task) -> Learner:
         if task.load_data:

@@ -11,6 +11,7 @@ import pytest
 from lever import Lever, raising, train
 
 import qcade
+from qcade_core.best import Best
 from qcade_core.evaluation import Evaluation
 from qcade_core.storage.checkpoints import CheckpointStore
 
@@ -76,7 +77,23 @@ def test_a_better_best_survives_a_resume(monkeypatch):
 
 
 def scores(by_step):
-    return lambda session, policy, step: Evaluation([by_step[step]], [5], [False])
+    """Gives each policy the score of the step at which it was trained."""
+
+    def evaluate(session, policy, step):
+        is_current = np.array_equal(policy.arrays()["q"], session.learner.policy().arrays()["q"])
+        return Evaluation([by_step[step if is_current else session.state.best_step]], [5], [False])
+
+    return evaluate
+
+
+@pytest.mark.parametrize(("again", "is_replaced"), [(9, False), (5, True), (4, True), (None, True)])
+def test_a_top_score_must_be_earned_again_to_keep_a_newer_policy_out(again, is_replaced):
+    def played(score):
+        return None if score is None else Evaluation([score] * 2, [5] * 2, [False] * 2)
+
+    best = Best(1, {"score": 9, "error": 0})
+    assert best.is_replaced_by(played(5), lambda: played(again)) == is_replaced
+    assert best.top["score"] == (5 if is_replaced else 9)
 
 
 @pytest.mark.parametrize(
