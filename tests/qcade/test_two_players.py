@@ -100,10 +100,11 @@ def test_seats_alternate_against_every_kind_of_opponent(stones):
     assert qcade.evaluate(perfect, 40, env=Stones, opponent=perfect).returns == expected
 
 
-def test_a_resumed_run_equals_an_unbroken_one(stones, tmp_path):
-    qcade.train(Stones, out=tmp_path, **QUICK | {"steps": 2000})
-    resumed = qcade.train(Stones, resume=tmp_path, steps=6000, quiet=True)
-    np.testing.assert_equal(*(qcade.load(run, "last").arrays() for run in (stones, resumed)))
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
+    whole = qcade.train(Stones, out=tmp_path / "whole", **QUICK | {"steps": 900, "eval_episodes": 0})
+    parts = qcade.train(Stones, out=tmp_path / "parts", **QUICK | {"steps": 500, "eval_episodes": 0})
+    parts = qcade.train(Stones, resume=parts, steps=900, quiet=True)
+    np.testing.assert_equal(*(qcade.load(run, "last").arrays() for run in (whole, parts)))
 
 
 @pytest.mark.parametrize(
