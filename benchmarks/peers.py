@@ -3,9 +3,9 @@
     python benchmarks/peers.py run [ROW ...] [--peers SB3 SBX] [--seeds 200 201 202]
     python benchmarks/peers.py table [ROW ...] [--published]
 
-The peers are in the packages stable-baselines3, sbx-rl, rlox and sb3-contrib. Each has the settings that RL Zoo 2.9.2
-lists for the task. A peer plays 10 episodes every 5,000 steps, and its time is that of the first mean to meet the
-target. The time includes its imports. Unlike qcade's, it leaves out those episodes.
+Install the peers with pip install -e ".[peers]". Each has the settings that RL Zoo 2.9.2 lists for the task.
+A peer plays 10 episodes every 5,000 steps, and its time is that of the first mean to meet the target.
+The time includes its imports. Unlike qcade's, it leaves out those episodes.
 """
 
 import argparse
@@ -48,7 +48,7 @@ ROWS = {
     "CartPole": Row("CartPole-v1", 475, 90, Zoo(50_000, 2.3e-3, 64, 100_000, 1000, 0.99, 10, 256, 128, 0.16, 0.04)),
     "Acrobot": Row("Acrobot-v1", -100, 90, Zoo(100_000, 6.3e-4, 128, 50_000, 0, 0.99, 250, 4, 4, 0.12, 0.1)),
     "MountainCar": Row("MountainCar-v0", -110, 90, Zoo(120_000, 4e-3, 128, 10_000, 1000, 0.98, 600, 16, 8, 0.2, 0.07)),
-    "LunarLander": Row("LunarLander-v3", 200, 90, Zoo(100_000, 6.3e-4, 128, 50_000, 0, 0.99, 250, 4, 4, 0.12, 0.1)),
+    "LunarLander": Row("LunarLander-v3", 200, 180, Zoo(100_000, 6.3e-4, 128, 50_000, 0, 0.99, 250, 4, 4, 0.12, 0.1)),
     "RepeatPrevious": Row("popgym:popgym-RepeatPreviousEasy-v0", 0.95, 120),
     "PositionOnly": Row("popgym:popgym-PositionOnlyCartPoleMedium-v0", 0.95, 120),
 }
