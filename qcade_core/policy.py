@@ -187,9 +187,12 @@ class QPolicy(Policy):
         recalls: list[Recall | None],
         luck: np.ndarray | None,
     ) -> tuple[np.ndarray, list[Recall | None]]:
+        if not self.has_memory:  # through `act_batch`, which a subclass may extend
+            return super().step_batch(observations, action_masks, recalls, luck)
         q, memories = self.q_step(observations, recalls)
+        assert memories is not None
         actions = _greedy(q, action_masks)
-        return actions, recalls if memories is None else list(map(Recall, memories, actions.tolist()))
+        return actions, list(map(Recall, memories, actions.tolist()))
 
 
 def _greedy(q: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
